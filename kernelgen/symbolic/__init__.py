@@ -1,0 +1,1 @@
+"""From sympy formulas to real-valued pymbolic assignments. Knows neither loopy nor devices."""

@@ -1,0 +1,104 @@
+"""Derivatives along a real direction.
+
+sympy's own need assumptions on the symbols to see through Abs, re or floor, and cannot be told
+that `r` moves with `x0`.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import sympy as sp
+
+from kernelgen.symbolic import vocabulary
+from kernelgen.symbolic.formula import with_fractions
+from kernelgen.symbolic.parse import apply
+
+
+def derivative(expression: sp.Expr, rates: Mapping[sp.Symbol, sp.Expr]) -> sp.Expr:
+    """Return d(expression)/dt for a real t, given d(symbol)/dt for each symbol that moves.
+
+    Jumps contribute nothing.
+    """
+
+    @cache
+    def rate(node: sp.Expr) -> sp.Expr:
+        if node.free_symbols.isdisjoint(rates):
+            return sp.S.Zero
+        if node.is_Symbol:
+            return sp.S(rates[node])
+        if node.is_Add:
+            return sp.Add(*map(rate, node.args))
+        if node.is_Mul:
+            return sp.Add(
+                *(
+                    sp.Mul(*node.args[:k], rate(factor), *node.args[k + 1 :])
+                    for k, factor in enumerate(node.args)
+                )
+            )
+        if node.is_Pow:
+            base, exponent = node.args
+            along_base = exponent * base ** (exponent - 1) * rate(base)
+            moves = rate(exponent) != 0
+            return along_base + (node * sp.log(base) * rate(exponent) if moves else 0)
+        if isinstance(node, sp.Piecewise):
+            return sp.Piecewise(*((rate(value), condition) for value, condition in node.args))
+        if isinstance(node, sp.Min | sp.Max):
+            first, rest = node.args[0], apply(node.func, *node.args[1:])
+            wins = first <= rest if isinstance(node, sp.Min) else first >= rest
+            return sp.Piecewise((rate(first), wins), (rate(rest), True))
+        if isinstance(node, sp.sinc):
+            return rate(_smooth_sinc(*node.args))
+        if type(node) in vocabulary.REWRITTEN:
+            return rate(vocabulary.REWRITTEN[type(node)](*node.args))
+        if isinstance(node, vocabulary.BESSEL):
+            return _bessel_slope(node.func, node.order, node.argument) * rate(node.argument)
+        return function_rate(node, node.args[0])
+
+    def function_rate(node: sp.Expr, inner: sp.Expr) -> sp.Expr:
+        if isinstance(node, sp.floor):
+            return sp.S.Zero
+        if isinstance(node, sp.re | sp.im | sp.conjugate):
+            return node.func(rate(inner), evaluate=rate(inner).is_number)
+        if isinstance(node, sp.Abs):
+            return sp.re(sp.conjugate(sp.sign(inner), evaluate=False) * rate(inner), evaluate=False)
+        if isinstance(node, sp.arg):
+            return sp.im(rate(inner) / inner, evaluate=False)
+        if isinstance(node, sp.sign):
+            # i sign(f) Im(f'/f), written without i so that a real f keeps a real result.
+            ratio = rate(inner) / inner
+            turn = node * (ratio - sp.conjugate(ratio, evaluate=False)) / 2
+            return sp.Piecewise(
+                (
+                    0,
+                    sp.Eq(sp.im(inner, evaluate=False), 0)
+                    & sp.Eq(sp.im(rate(inner), evaluate=False), 0),
+                ),
+                (turn, True),
+            )
+        return sp.Add(
+            *(
+                node.fdiff(k + 1) * rate(argument)
+                for k, argument in enumerate(node.args)
+                if rate(argument) != 0
+            )
+        )
+
+    return rate(with_fractions(expression))
+
+
+def _smooth_sinc(x: sp.Expr) -> sp.Expr:
+    """With a series near zero, where the quotient's derivatives cancel and a constant has none."""
+    series = sp.Add(*((-1) ** n * x ** (2 * n) / sp.factorial(2 * n + 1) for n in range(10)))
+    return sp.Piecewise((series, apply(sp.Abs, x) < sp.S.Half), (sp.sin(x) / x, True))
+
+
+def _bessel_slope(function: Any, order: sp.Integer, z: sp.Expr) -> sp.Expr:
+    """In orders no higher than it must, since those of order 0 and 1 are the cheap ones."""
+    sign = -1 if function is sp.besselk else 1
+    if order == 0:
+        return function(1, z) if function is sp.besseli else -function(1, z)
+    if function in (sp.besselj, sp.besseli):
+        # Finite at zero, as the form below is not.
+        return function(order, z).fdiff()
+    return sign * function(order - 1, z) - order * function(order, z) / z

@@ -1,0 +1,192 @@
+"""What counts as a formula, and its one stored form: sympy with plain symbols."""
+
+import itertools
+import numbers
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.functions.elementary.piecewise import ExprCondPair
+from sympy.logic.boolalg import BooleanAtom
+
+from kernelgen.errors import FormulaError
+from kernelgen.symbolic import vocabulary
+from kernelgen.symbolic.parse import (
+    MAX_EXPONENT,
+    MAX_NESTING,
+    apply,
+    check_constant,
+    check_order,
+    parse,
+)
+
+MAX_OPERATIONS = 20_000
+
+# Python calls: most of a second, and the same on every machine.
+_USUAL_EFFORT = 300_000
+_LONGEST_FRACTION = 2**4096
+
+Formula = str | sp.Expr | complex
+
+_ALLOWED: Any = (
+    sp.Symbol,
+    sp.Number,
+    sp.NumberSymbol,
+    type(sp.I),
+    sp.Add,
+    sp.Mul,
+    sp.Pow,
+    ExprCondPair,
+    BooleanAtom,
+    sp.ITE,
+    *vocabulary.FUNCTIONS,
+    *vocabulary.COMPARISONS,
+    *vocabulary.CONNECTIVES,
+)
+
+
+def as_formula(value: object) -> sp.Expr:
+    """Check text, a number or a sympy expression, and return it with plain symbols.
+
+    Plain symbols carry no assumptions, so two of one name are equal.
+    """
+    if isinstance(value, str):
+        with limited_effort(50 * len(value)):
+            expression = parse(value)
+    elif isinstance(value, sp.Expr) and not value.is_Matrix:
+        expression = value
+    elif isinstance(value, numbers.Complex) and not isinstance(value, bool):
+        expression = sp.sympify(value.item() if isinstance(value, np.generic) else value)
+    else:
+        raise FormulaError(
+            f"a formula is text, a number or a sympy expression, not {type(value).__name__}"
+        )
+    _check_size(expression)
+    if expression.has(sp.Derivative):
+        _check_constants(expression)
+        with limited_effort():
+            expression = expression.doit()
+        _check_size(expression)
+    for node in sp.preorder_traversal(expression):
+        _check_node(node)
+    plain = {s: sp.Symbol(s.name) for s in expression.atoms(sp.Symbol)}
+    long = {n: sp.Float(n, 20) for n in expression.atoms(sp.Rational) if n.q > _LONGEST_FRACTION}
+    _check_constants(expression)
+    return substitute(expression, plain | long)
+
+
+class _Exhausted(BaseException):
+    """Not an Exception, which sympy would catch in places and carry on."""
+
+
+@contextmanager
+def limited_effort(more: int = 0) -> Iterator[None]:
+    """Raise FormulaError once this thread has made the usual number of calls, and `more`.
+
+    sympy takes exponential time on some short formulas, such as tanh(k + tanh(k + ...)), so no
+    limit on size can bound it. A debugger keeps its hook, and then there is no limit.
+    """
+    if sys.gettrace():
+        yield
+        return
+    count, calls = itertools.count(), _USUAL_EFFORT + more
+
+    def on_call(frame: object, event: str, argument: object) -> None:
+        if next(count) > calls:
+            raise _Exhausted
+
+    sys.settrace(on_call)
+    try:
+        yield
+    except _Exhausted:
+        raise FormulaError(
+            "the formula is too intricate for sympy; nest it less deeply, or split it into kernels"
+        ) from None
+    finally:
+        sys.settrace(None)
+
+
+def substitute(expression: sp.Basic, replacements: Mapping[sp.Basic, sp.Basic]) -> sp.Expr:
+    """Like `xreplace`, but without sympy's slowest evaluations."""
+    if expression in replacements:
+        return replacements[expression]
+    arguments = tuple(substitute(argument, replacements) for argument in expression.args)
+    if arguments == expression.args:
+        return expression
+    if expression.is_Pow or expression.is_Function:
+        for argument in arguments:
+            check_constant(argument)
+    return apply(expression.func, *arguments)
+
+
+def with_fractions(expression: sp.Expr) -> sp.Expr:
+    """Write decimals as fractions, so that poles which cancel still do after arithmetic on them."""
+    decimals = expression.atoms(sp.Float)
+    return substitute(expression, {n: sp.Rational(repr(float(n))) for n in decimals})
+
+
+def weight(expressions: Iterable[sp.Basic]) -> int:
+    """Roughly the arithmetic operations in evaluating the expressions together."""
+    nodes = {node for expression in expressions for node in sp.preorder_traversal(expression)}
+    return sum(
+        100
+        if node.is_Function or (node.is_Pow and not (2 * node.exp).is_Integer)
+        else 2 * len(node.args)
+        for node in nodes
+    )
+
+
+def _check_size(expression: sp.Basic) -> None:
+    level, total = [expression], 0
+    # sympy spends up to two levels on one of the text's, as in a / b = a * b**-1.
+    for _ in range(2 * MAX_NESTING):
+        total += len(level)
+        if total > MAX_OPERATIONS:
+            raise FormulaError(f"the formula has more than {MAX_OPERATIONS} operations")
+        level = [argument for node in level for argument in node.args]
+    if level:
+        raise FormulaError(f"the formula is nested more than {MAX_NESTING} deep")
+
+
+def _check_constants(expression: sp.Basic) -> None:
+    constants = dict.fromkeys(n for n in sp.postorder_traversal(expression) if n.is_number)
+    with limited_effort():
+        for constant in constants:
+            check_constant(constant)
+
+
+def _check_node(node: sp.Basic) -> None:
+    if node is sp.zoo or node is sp.nan:
+        raise FormulaError("the formula divides by zero or is undefined everywhere")
+    if not isinstance(node, _ALLOWED):
+        known = ", ".join(sorted(function.__name__ for function in vocabulary.FUNCTIONS))
+        raise FormulaError(f"unknown function {type(node).__name__}; a formula may use {known}")
+    if isinstance(node, vocabulary.BESSEL):
+        check_order(type(node), node.order)
+    if isinstance(node, sp.Pow) and node.exp.is_Number and abs(node.exp) > MAX_EXPONENT:
+        raise FormulaError(f"an exponent is {node.exp}, and the limit is {MAX_EXPONENT}")
+
+
+def names_in(expressions: Iterable[sp.Basic]) -> set[str]:
+    return {symbol.name for expression in expressions for symbol in expression.free_symbols}
+
+
+def is_complex(expression: sp.Basic, complex_names: Set[str]) -> bool:
+    """Whether the value has an imaginary part when the named symbols have one.
+
+    As in NumPy, the root or logarithm of a negative real variable is NaN and not complex.
+    """
+    if expression.is_Symbol:
+        return expression.name in complex_names
+    if expression.is_number:
+        return bool(complex(expression).imag) and expression is not sp.nan
+    if isinstance(expression, vocabulary.REAL_VALUED):
+        return False
+    if isinstance(expression, sp.hankel1 | sp.hankel2):
+        return True
+    if isinstance(expression, sp.Piecewise):
+        return any(is_complex(piece.expr, complex_names) for piece in expression.args)
+    return any(is_complex(argument, complex_names) for argument in expression.args)

@@ -1,0 +1,245 @@
+"""Text to sympy, by walking Python's syntax tree. The text is never evaluated."""
+
+import ast
+import difflib
+import keyword
+import operator
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import sympy as sp
+
+from kernelgen.errors import FormulaError
+from kernelgen.symbolic import vocabulary
+from kernelgen.symbolic.bessel import MAX_ORDER
+
+MAX_LENGTH = 20_000
+MAX_NESTING = 50
+MAX_EXPONENT = 1024
+
+# sympy does exact arithmetic on larger rationals, at a cost that has no bound.
+_LARGEST_EXACT = 2**20
+_LARGEST_NUMBER = sp.Float(sys.float_info.max)
+
+_CONSTANTS = {"I": sp.I, "pi": sp.pi, "oo": sp.oo}
+_ARITHMETIC: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+_LOGIC = {
+    ast.BitAnd: sp.And,
+    ast.And: sp.And,
+    ast.BitOr: sp.Or,
+    ast.Or: sp.Or,
+    ast.Invert: sp.Not,
+    ast.Not: sp.Not,
+}
+_COMPARISONS = {
+    ast.Lt: sp.Lt,
+    ast.LtE: sp.Le,
+    ast.Gt: sp.Gt,
+    ast.GtE: sp.Ge,
+    ast.Eq: sp.Eq,
+    ast.NotEq: sp.Ne,
+}
+_SIGNS = str.maketrans({"^": "**", "\u2212": "-", "\u00d7": "*", "\u00b7": "*", "\u03c0": "pi"})
+
+# Python's keywords, such as `lambda`, pass through its parser under this suffix.
+_ESCAPE = "__keyword"
+_KEYWORDS = re.compile(
+    r"\b(" + "|".join(sorted(set(keyword.kwlist) - {"and", "or", "not", "True", "False"})) + r")\b"
+)
+
+
+def parse(text: str) -> sp.Expr:
+    """Return the sympy form of `text`, with plain symbols."""
+    if len(text) > MAX_LENGTH:
+        raise FormulaError(f"the formula has {len(text)} characters, and the limit is {MAX_LENGTH}")
+    shown = repr(text if len(text) <= 80 else text[:77] + "...")
+    if "#" in text:
+        raise FormulaError(f"cannot read the formula {shown}: '#' has no meaning in a formula")
+    source = _KEYWORDS.sub(r"\1" + _ESCAPE, " ".join(text.translate(_SIGNS).split()))
+    try:
+        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+            tree = ast.parse(source, mode="eval")
+    except (SyntaxError, ValueError) as error:
+        raise FormulaError(
+            f"cannot read the formula {shown}: {getattr(error, 'msg', error)}. "
+            "Write it like 'exp(-r**2 / (2*sigma**2))', with * for every product"
+        ) from None
+    except (RecursionError, MemoryError):
+        raise FormulaError(f"the formula {shown} is nested too deeply") from None
+    try:
+        return _number(tree.body, 0)
+    except FormulaError as error:
+        raise FormulaError(f"in the formula {shown}: {error}") from None
+    except (TypeError, ValueError, ArithmeticError, RecursionError, NotImplementedError) as error:
+        raise FormulaError(f"the formula {shown} has no value: {error}") from None
+
+
+def _number(node: ast.expr, depth: int) -> sp.Expr:
+    result = _convert(node, depth + 1)
+    if not isinstance(result, sp.Expr):
+        raise FormulaError("a condition stands where a number is expected; use Piecewise")
+    return _tamed(result)
+
+
+def _condition(node: ast.expr, depth: int) -> sp.Basic:
+    result = _convert(node, depth + 1)
+    if isinstance(result, sp.Expr):
+        raise FormulaError(f"{result} stands where a condition such as r < 1 is expected")
+    return result
+
+
+def _convert(node: ast.expr, depth: int) -> sp.Basic:
+    if depth > MAX_NESTING:
+        raise FormulaError(f"it is nested more than {MAX_NESTING} deep")
+    match node:
+        case ast.Constant(value=bool(value)):
+            return sp.true if value else sp.false
+        case ast.Constant(value=int(value)):
+            return sp.Integer(value)
+        case ast.Constant(value=float() | complex() as value):
+            if abs(value) > sys.float_info.max:
+                raise FormulaError("a number is too large for float64")
+            return sp.Float(value) if isinstance(value, float) else _imaginary(value.imag)
+        case ast.Name(id=name):
+            name = name.removesuffix(_ESCAPE)
+            return _CONSTANTS.get(name) or sp.Symbol(name)
+        case ast.BinOp(op=ast.Add() | ast.Sub()):
+            return _long_sum(node, depth)
+        case ast.BinOp(left=left, op=ast.Pow(), right=right):
+            return _power(_number(left, depth), _number(right, depth))
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
+            return _ARITHMETIC[type(op)](_number(left, depth), _number(right, depth))
+        case ast.UnaryOp(op=op, operand=operand) if type(op) in _ARITHMETIC:
+            return _ARITHMETIC[type(op)](_number(operand, depth))
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _LOGIC:
+            return _LOGIC[type(op)](_condition(left, depth), _condition(right, depth))
+        case ast.UnaryOp(op=op, operand=operand):
+            return _LOGIC[type(op)](_condition(operand, depth))
+        case ast.BoolOp(op=op, values=values):
+            return _LOGIC[type(op)](*(_condition(value, depth) for value in values))
+        case ast.Compare(left=left, ops=ops, comparators=others) if all(
+            type(op) in _COMPARISONS for op in ops
+        ):
+            sides = [_number(side, depth) for side in (left, *others)]
+            return sp.And(
+                *(
+                    _COMPARISONS[type(op)](a, b)
+                    for op, a, b in zip(ops, sides, sides[1:], strict=False)
+                )
+            )
+        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
+            return _call(name.removesuffix(_ESCAPE), arguments, depth)
+        case ast.Call(func=ast.Attribute(attr=name)) if name in vocabulary.BY_NAME:
+            raise FormulaError(f"write {name}(...) with no module in front")
+    raise FormulaError(
+        f"{type(node).__name__} syntax is not part of a formula, which has numbers, names, "
+        "+ - * / **, comparisons and function calls"
+    )
+
+
+def _imaginary(value: float) -> sp.Expr:
+    return sp.I * (sp.Integer(int(value)) if value.is_integer() else sp.Float(value))
+
+
+def _long_sum(node: ast.expr, depth: int) -> sp.Expr:
+    """Python nests a + b + c to the left, which should not count as nesting."""
+    terms = []
+    while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+        term = _number(node.right, depth)
+        terms.append(term if isinstance(node.op, ast.Add) else -term)
+        node = node.left
+    return sp.Add(_number(node, depth), *terms)
+
+
+def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
+    if exponent.is_number and exponent.is_finite and abs(exponent.evalf()) > MAX_EXPONENT:
+        raise FormulaError(f"an exponent is {exponent.evalf(6)}, and the limit is {MAX_EXPONENT}")
+    return apply(sp.Pow, base, exponent)
+
+
+def _call(name: str, arguments: list[ast.expr], depth: int) -> sp.Basic:
+    function = vocabulary.BY_NAME.get(name)
+    if function is None:
+        close = difflib.get_close_matches(name, vocabulary.BY_NAME, n=1)
+        hint = f"did you mean {close[0]}?" if close else f"for a product write {name}*(...)"
+        raise FormulaError(f"unknown function {name}; {hint}")
+    if function is sp.Piecewise:
+        return sp.Piecewise(*(_piece(argument, depth) for argument in arguments))
+    if function in vocabulary.CONNECTIVES:
+        return function(*(_condition(argument, depth) for argument in arguments))
+    values = [_number(argument, depth) for argument in arguments]
+    if not values or (function is sp.sqrt and len(values) > 1):
+        raise FormulaError(f"{name} cannot take {len(values)} arguments")
+    if function in vocabulary.BESSEL and not abs(values[0]).is_Integer:
+        raise FormulaError(f"{name} takes an integer order first, as in {name}(0, k*r)")
+    return apply(function, *values)
+
+
+def apply(function: Any, *arguments: sp.Basic) -> sp.Expr:
+    """`function(*arguments)`, without the evaluations that could take sympy minutes."""
+    if function in vocabulary.BESSEL:
+        check_order(function, arguments[0])
+    if function is sp.Pow:
+        return sp.Pow(arguments[0], _rounded_exponent(arguments[1]))
+    if function is sp.exp and len(arguments) == 1 and arguments[0].has(sp.log):
+        terms = (term.as_coeff_Mul() for term in sp.Add.make_args(arguments[0]))
+        return sp.exp(sp.Add(*(_rounded_exponent(number) * rest for number, rest in terms)))
+    # sympy would multiply these arguments out, or compare every pair of them.
+    if function in vocabulary.REAL_VALUED and not arguments[0].is_number:
+        return function(*arguments, evaluate=False)
+    if function in (sp.Min, sp.Max) and sum(not each.is_number for each in arguments) > 1:
+        if any(each.is_number and not each.is_extended_real for each in arguments):
+            raise FormulaError(f"{function.__name__} needs real values")
+        return function(*arguments, evaluate=False)
+    return function(*arguments)
+
+
+def _rounded_exponent(exponent: sp.Expr) -> sp.Expr:
+    is_long = exponent.is_Rational and max(abs(exponent.p), exponent.q) > MAX_EXPONENT
+    return sp.Float(exponent, 20) if is_long else exponent
+
+
+def check_order(function: type, order: sp.Expr) -> None:
+    if not (order.is_Integer and abs(order) <= MAX_ORDER):
+        raise FormulaError(
+            f"the order of {function.__name__} must be an integer from {-MAX_ORDER} to "
+            f"{MAX_ORDER}, not {order}"
+        )
+
+
+def check_constant(node: sp.Basic) -> None:
+    """Check a constant's parts before it, or merely estimating it may never end."""
+    if node.is_number and not node.has(sp.oo, -sp.oo, sp.zoo, sp.nan):
+        size = abs(node.evalf())
+        if size.is_Float and size > _LARGEST_NUMBER:
+            raise FormulaError("a constant is too large for float64")
+
+
+def _piece(node: ast.expr, depth: int) -> tuple[sp.Expr, sp.Basic]:
+    match node:
+        case ast.Tuple(elts=[value, condition]):
+            return _number(value, depth), _condition(condition, depth)
+    raise FormulaError("Piecewise takes pairs, as in Piecewise((1 - r, r < 1), (0, True))")
+
+
+def _tamed(expression: sp.Expr) -> sp.Expr:
+    """Refuse constants beyond float64, and round rationals too large for exact arithmetic."""
+    check_constant(expression)
+    coefficients = {term.as_coeff_Mul()[0] for term in sp.Add.make_args(expression)}
+    return expression.xreplace(
+        {
+            number: sp.Float(number, 20)
+            for number in coefficients
+            if number.is_Rational and max(abs(number.p), number.q) > _LARGEST_EXACT
+        }
+    )

@@ -1,0 +1,235 @@
+"""A sequential program under construction: nested loops of real-valued pymbolic assignments.
+
+Arithmetic is recorded once however often it is asked for, and lands in the outermost loop where
+its operands are known. That is all there is to sharing subexpressions and to hoisting.
+"""
+
+import math
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymbolic.primitives as p
+from pymbolic.mapper.dependency import DependencyMapper
+
+#: A pymbolic expression or a Python number.
+Expression = Any
+#: An operand: a float, a variable, or a negated variable.
+Real = Any
+
+INDEX = np.dtype(np.int32)
+
+_dependencies: Any = DependencyMapper(
+    include_subscripts=False, include_lookups=False, include_calls="descend_args"
+)
+
+
+def names_read(expression: Expression) -> set[str]:
+    return {variable.name for variable in _dependencies(expression)}
+
+
+def if_(
+    a: Expression, comparison: str, b: Expression, then: Expression, otherwise: Expression
+) -> p.If:
+    return p.If(p.Comparison(a, comparison, b), then, otherwise)
+
+
+@dataclass
+class Statement:
+    assignees: tuple[Expression, ...]
+    expression: Expression
+    #: Written once, from values that never change, so it may be dropped when unused.
+    pure: bool = True
+    #: Pure arithmetic, which may also move into its only user.
+    movable: bool = False
+    roles: tuple[Hashable, ...] = ()
+
+
+@dataclass
+class Loop:
+    """`for index in range(lower, upper)`. The outermost one has no index and runs once."""
+
+    index: str | None = None
+    lower: Expression = 0
+    upper: Expression = 1
+    roles: tuple[Hashable, ...] = ()
+    body: list["Statement | Loop"] = field(default_factory=list)
+
+    def loops(self) -> Iterator["Loop"]:
+        yield self
+        for item in self.body:
+            if isinstance(item, Loop):
+                yield from item.loops()
+
+    def statements(self) -> Iterator[Statement]:
+        for item in self.body:
+            yield from item.statements() if isinstance(item, Loop) else (item,)
+
+
+class Tape:
+    """Records a program whose floating-point values all have type `real`."""
+
+    def __init__(self, real: np.dtype) -> None:
+        self.real = real
+        self.root = Loop()
+        #: The type and shape of every temporary.
+        self.temporaries: dict[str, tuple[np.dtype, tuple[int, ...]]] = {}
+        self._open = [self.root]
+        self._places: dict[str, tuple[int, int]] = {}
+        self._recorded: dict[Expression, p.Variable] = {}
+        self._suffixes: dict[str, int] = {}
+
+    # Structure
+
+    def declare(self, name: str) -> p.Variable:
+        """Reserve a name that is defined outside, such as an argument's."""
+        assert name not in self._places, name
+        return self._new_name(name, 0)
+
+    @contextmanager
+    def loop(
+        self,
+        name: str,
+        upper: Expression,
+        *roles: Hashable,
+        lower: Expression = 0,
+    ) -> Iterator[p.Variable]:
+        index = self._new_name(name, len(self._open))
+        self._open.append(Loop(index.name, lower, upper, roles))
+        yield index
+        finished = self._open.pop()
+        self._open[-1].body.append(finished)
+
+    def load(self, name: str, expression: Expression, dtype: np.dtype | None = None) -> p.Variable:
+        """Name an entry of an input array, or a function of loop indices."""
+        return self._define(expression, name, dtype, movable=False)
+
+    def variable(
+        self,
+        name: str,
+        initial: Expression,
+        dtype: np.dtype | None = None,
+    ) -> p.Variable:
+        """Start a variable that `assign` may change. Arithmetic needs a `read` of it."""
+        variable = self._temporary(name, len(self._open) - 1, dtype)
+        self.assign(variable, initial)
+        return variable
+
+    def array(self, name: str, length: int) -> p.Variable:
+        """Start a small private array, whose entries are used like variables."""
+        return self._temporary(name, len(self._open) - 1, None, (length,))
+
+    def read(self, place: Expression, name: str = "t") -> p.Variable:
+        """Take the present value of a variable, or of an entry of a private array."""
+        holder = place.aggregate if isinstance(place, p.Subscript) else place
+        copy = self._temporary(name, len(self._open) - 1, self.temporaries[holder.name][0])
+        self._open[-1].body.append(Statement((copy,), place))
+        return copy
+
+    def assign(self, place: Expression, expression: Expression, *roles: Hashable) -> None:
+        """Change a variable or an array entry, here and now."""
+        self._open[-1].body.append(Statement((place,), expression, pure=False, roles=roles))
+
+    def depth(self, operand: Expression) -> int:
+        """The number of loops around the place where an operand becomes known."""
+        return self._place(operand)[0]
+
+    # Arithmetic
+
+    def negate(self, a: Real) -> Real:
+        if isinstance(a, float):
+            return -a if a else 0.0
+        return a.children[1] if isinstance(a, p.Product) else p.Product((-1, a))
+
+    def add(self, a: Real, b: Real) -> Real:
+        if isinstance(a, float) and isinstance(b, float):
+            return a + b
+        if a == 0 or b == 0:
+            return b if a == 0 else a
+        return self._define(p.Sum(tuple(sorted((a, b), key=self._place))))
+
+    def multiply(self, a: Real, b: Real) -> Real:
+        if a == 0 or b == 0:
+            return 0.0
+        if isinstance(a, float) and isinstance(b, float):
+            return a * b
+        if _is_negated(a):
+            return self.negate(self.multiply(self.negate(a), b))
+        if _is_negated(b):
+            return self.negate(self.multiply(a, self.negate(b)))
+        if a == 1 or b == 1:
+            return b if a == 1 else a
+        return self._define(p.Product(tuple(sorted((a, b), key=self._place))))
+
+    def divide(self, a: Real, b: Real) -> Real:
+        if a == 0 or b == 1:
+            return a
+        if isinstance(a, float) and isinstance(b, float) and b:
+            return a / b
+        return self._define(p.Quotient(a, b))
+
+    def call(self, function: str, *arguments: Real) -> Real:
+        """Apply a function of the math library."""
+        return self._define(p.Call(p.Variable(function), arguments), movable=False)
+
+    def calls(self, function: str, count: int, *arguments: Real) -> tuple[Real, ...]:
+        """Apply a function of the math library that has `count` results."""
+        call = p.Call(p.Variable(function), arguments)
+        keys = [p.Subscript(call, k) for k in range(count)]
+        if keys[0] not in self._recorded:
+            depth = self.depth(call)
+            results = tuple(self._temporary("t", depth, None) for _ in keys)
+            self._open[depth].body.append(Statement(results, call))
+            self._recorded.update(zip(keys, results, strict=True))
+        return tuple(self._recorded[key] for key in keys)
+
+    def select(self, a: Real, comparison: str, b: Real, then: Real, otherwise: Real) -> Real:
+        """`then if a <comparison> b else otherwise`, where only `!=` holds for a NaN."""
+        if then == otherwise:
+            return then
+        if isinstance(a, float) and isinstance(b, float):
+            holds = {"<": a < b, "<=": a <= b, ">": a > b, ">=": a >= b, "==": a == b, "!=": a != b}
+            return then if holds[comparison] else otherwise
+        return self._define(if_(a, comparison, b, then, otherwise), movable=False)
+
+    def _define(
+        self,
+        expression: Expression,
+        name: str = "t",
+        dtype: np.dtype | None = None,
+        movable: bool = True,
+    ) -> p.Variable:
+        key = expression if dtype is None else (expression, dtype)
+        if key not in self._recorded:
+            depth = self.depth(expression)
+            self._recorded[key] = variable = self._temporary(name, depth, dtype)
+            self._open[depth].body.append(Statement((variable,), expression, movable=movable))
+        return self._recorded[key]
+
+    def _temporary(
+        self,
+        name: str,
+        depth: int,
+        dtype: np.dtype | None,
+        shape: tuple[int, ...] = (),
+    ) -> p.Variable:
+        variable = self._new_name(name, depth)
+        self.temporaries[variable.name] = (self.real if dtype is None else dtype, shape)
+        return variable
+
+    def _new_name(self, stem: str, depth: int) -> p.Variable:
+        name = stem
+        while name in self._places:
+            self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
+            name = f"{stem}_{self._suffixes[stem]}"
+        self._places[name] = (depth, len(self._places))
+        return p.Variable(name)
+
+    def _place(self, expression: Expression) -> tuple[int, int]:
+        return max((self._places[name] for name in names_read(expression)), default=(0, -1))
+
+
+def _is_negated(a: Real) -> bool:
+    return math.copysign(1, a) < 0 if isinstance(a, float) else isinstance(a, p.Product)

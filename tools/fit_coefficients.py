@@ -1,0 +1,78 @@
+"""Derive the math library's constants with mpmath, and write kernelgen/mathlib/coefficients.json.
+
+    python tools/fit_coefficients.py
+
+Each polynomial interpolates at Chebyshev points, with the fewest terms that meet the precision.
+"""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import mpmath as mp
+import numpy as np
+
+OUTPUT = Path(__file__).parent.parent / "kernelgen" / "mathlib" / "coefficients.json"
+
+
+def fit(function, lower, upper, tolerance):
+    """Return the coefficients, constant first, of a polynomial within `tolerance`."""
+    function = cache(function)
+    # The series of a longer interpolant shows where its terms fall below the tolerance.
+    nodes = [mp.cospi((k + mp.mpf(0.5)) / 48) for k in range(48)]
+    values = [function((lower + upper + node * (upper - lower)) / 2) for node in nodes]
+    sizes = [abs(mp.fdot(values, [mp.chebyt(n, x) for x in nodes])) / 24 for n in range(48)]
+    fewest = next(n for n in range(2, 48) if max(sizes[n:]) < tolerance)
+    for terms in range(fewest, 40):
+        coefficients, error = mp.chebyfit(function, [lower, upper], terms, error=True)
+        if error < tolerance:
+            return [float(coefficient) for coefficient in reversed(coefficients)]
+    raise ArithmeticError("no polynomial of fewer than 40 terms is close enough")
+
+
+def fit_from(constant, function, lower, upper, tolerance):
+    """The same, but with exactly `constant` at zero."""
+
+    def slope(x):
+        x = x if abs(x) > 1e-25 else mp.mpf("1e-25")
+        return (function(x) - constant) / x
+
+    return [constant, *fit(slope, lower, upper, tolerance / max(-lower, upper))]
+
+
+def pieces(value, dtype, count):
+    """Split a constant into floats of falling size that add up to it."""
+    result = []
+    for _ in range(count):
+        result.append(float(dtype(float(value))))
+        value -= result[-1]
+    return result
+
+
+def elementary(dtype):
+    eps = float(np.finfo(dtype).eps)
+    # A little beyond pi / 4, since the multiple that is taken off is itself rounded.
+    angle = (mp.pi / 4 * (1.001 if dtype is np.float64 else 1.1)) ** 2
+    ratio = (3 - 2 * mp.sqrt(2)) ** 2
+    return {
+        "exp2": fit_from(1.0, lambda f: 2**f, -0.5, 0.5, eps),
+        "log": fit_from(2.0, lambda u: 2 * mp.atanh(mp.sqrt(u)) / mp.sqrt(u), 0, ratio, 2 * eps),
+        "sin": fit_from(1.0, lambda u: mp.sinc(mp.sqrt(u)), 0, angle, eps / 2),
+        "cos": fit_from(1.0, lambda u: mp.cos(mp.sqrt(u)), 0, angle, eps / 2),
+        "log2_e": pieces(1 / mp.log(2), dtype, 2),
+        "half_pi": pieces(mp.pi / 2, dtype, 3),
+    }
+
+
+def tables():
+    result = {}
+    with mp.workdps(60):
+        for dtype in (np.float32, np.float64):
+            for name, table in elementary(dtype).items():
+                result.setdefault(name, {})[dtype.__name__] = table
+    return result
+
+
+if __name__ == "__main__":
+    lines = (f" {json.dumps(name)}: {json.dumps(table)}" for name, table in tables().items())
+    OUTPUT.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,0 +1,173 @@
+"""The schedule that a kernel gets when nobody has tuned it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+from loopy.symbolic import UncachedWalkMapper
+
+from kernelgen.transforms import nest, roles
+from kernelgen.transforms.device import Device
+from kernelgen.transforms.lanes import varying_temporaries
+from kernelgen.transforms.prefetch import shared_arrays
+from kernelgen.transforms.schedule import Schedule
+from kernelgen.transforms.tile_defaults import tiled_schedule
+
+# The sum of 128 equal float32 terms errs by 1e-6, and that of 256 by more than 2e-6.
+_BLOCK = 128
+_THREADS = 128
+#: Above this many operations a term hides its rare cases, and a second copy slows the build.
+_HEAVIEST_SPECULATION = 400
+#: Above this many, a term has work enough that does not wait on its first function.
+_HEAVIEST_STAGING = 100
+#: Up to this many, a term is little more than one function.
+_LIGHTEST = 45
+
+
+@dataclass(frozen=True)
+class SizeClass:
+    """All that a schedule knows of the sizes. Sizes of one class share their code."""
+
+    #: Into how many parts the reduction must be cut to fill the device.
+    parts: int = 1
+    #: Whether there is work enough to give each thread several iterations.
+    plentiful: bool = True
+
+    @staticmethod
+    def of(device: Device, iterations: int, terms: int) -> SizeClass:
+        """The class of `iterations` parallel iterations that each reduce `terms` terms."""
+        if device.kind == "cpu":
+            starved = iterations < 32 * device.cores and terms >= 2**16
+            return SizeClass(parts=64 if starved else 1)
+        # Several waves of groups, so that the last and partly empty one matters little.
+        wanted, parts = 16384 * device.cores, 1
+        while iterations * parts < wanted and 4 * parts * _BLOCK <= terms and parts < 1024:
+            parts *= 4
+        return SizeClass(parts, iterations >= 2048 and 8 * iterations * parts >= wanted)
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a kernel asks of the hardware, as far as the choice of a schedule goes."""
+
+    real_bytes: int
+    reduces: bool
+    exits: bool
+    #: Arithmetic operations in the reduction loop, or in the whole kernel if it has none.
+    weight: int
+    #: Values that each iteration of the parallel loop keeps across the reduction loop.
+    registers: int
+    #: The bytes that one term reads and all threads share.
+    shared_bytes: int
+    #: Whether some loop's length is read from memory.
+    ragged: bool
+    is_lone_loop: bool
+    #: Whether the reduction loop has no loop inside it.
+    is_flat: bool
+
+    @staticmethod
+    def of(program: Any) -> Traits:
+        kernel = program.default_entrypoint
+        parallel, reductions = (
+            nest.loops_with(kernel, r) for r in (roles.Parallel, roles.Reduction)
+        )
+        body, registers, shared = list(kernel.instructions), 0, 0
+        if parallel and reductions:
+            before, body, _ = nest.around(kernel, reductions[-1])
+            used = {name for insn in body for name in insn.dependency_names()}
+            registers = len(
+                used & {*nest.written(before)} & varying_temporaries(kernel, parallel[-1])
+            )
+            arrays = map(kernel.arg_dict.get, shared_arrays(kernel, reductions[-1], parallel[-1]))
+            shared = sum(
+                array.dtype.itemsize * int(np.prod([n for n in array.shape if isinstance(n, int)]))
+                for array in arrays
+            )
+        counter = _OperationCounter()
+        for insn in body:
+            counter(insn.expression)
+        return Traits(
+            real_bytes=nest.real_bytes(kernel),
+            reduces=bool(reductions),
+            exits=any(nest.has_role(insn, roles.Exit) for insn in kernel.instructions),
+            weight=counter.count + 10 * sum(isinstance(insn, lp.CallInstruction) for insn in body),
+            registers=registers,
+            shared_bytes=shared,
+            is_lone_loop=len(kernel.inames) == 1,
+            is_flat=len({insn.within_inames for insn in body}) == 1,
+            ragged=not kernel.all_params().isdisjoint(kernel.temporary_variables),
+        )
+
+
+class _OperationCounter(UncachedWalkMapper):
+    count = 0
+
+    def visit(self, expr: object) -> bool:
+        self.count += isinstance(expr, p.Sum | p.Product | p.Quotient | p.If)
+        return not isinstance(expr, p.Subscript)
+
+
+def default_schedule(program: Any, device: Device, size: SizeClass) -> Schedule:
+    if nest.loops_with(program.default_entrypoint, roles.Tiled):
+        return tiled_schedule(program.default_entrypoint, device)
+    traits = Traits.of(program)
+    return (_for_cpu if device.kind == "cpu" else _for_gpu)(traits, device, size)
+
+
+def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
+    # A vector wider than a register is several independent chains of arithmetic, interleaved,
+    # which hides the latency of each. An iteration with an exit is one long chain.
+    per_register = max(device.vector_bytes // traits.real_bytes, 1)
+    # Many sums are chains enough, and would not fit in the 16 registers that come before AVX-512.
+    crowded = traits.registers > 5 and traits.is_flat and device.vector_bytes < 64
+    width = (4 if traits.exits else 1 if crowded else 2) * per_register
+    is_light = traits.is_flat and traits.weight <= _HEAVIEST_STAGING and not traits.ragged
+    lanes = min(width, 16)
+    return Schedule(
+        lanes=lanes,
+        # A lone loop with little in it would spend its time starting groups.
+        threads=min(32, device.max_threads) if traits.is_lone_loop else 1,
+        repeat=width // lanes,
+        block=_BLOCK,
+        parts=size.parts,
+        unroll=2 if traits.reduces and traits.weight <= _LIGHTEST else 1,
+        speculate=traits.reduces and traits.weight <= _HEAVIEST_SPECULATION,
+        staged=traits.reduces and is_light and not crowded,
+        # Without AVX-512 a float64 estimate takes many multiplications, which several sums lack.
+        divider=traits.real_bytes == 8 and crowded,
+    )
+
+
+def _for_gpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
+    threads = min(_THREADS, device.max_threads)
+    if traits.ragged:
+        return Schedule(threads=min(32, threads), block=_BLOCK)
+    if not traits.reduces:
+        return Schedule(threads=threads)
+    # Repeats share each read of local memory, for as long as the registers last.
+    words = traits.registers * traits.real_bytes // 4
+    light = traits.weight <= _HEAVIEST_SPECULATION
+    repeat = (
+        1
+        if not (size.plentiful and light)
+        else 8
+        if words <= 4
+        else 4
+        if words <= 10
+        else 2
+        if words <= 24
+        else 1
+    )
+    return Schedule(
+        threads=threads,
+        repeat=repeat,
+        block=_BLOCK,
+        parts=size.parts,
+        prefetch=_BLOCK * traits.shared_bytes <= device.local_memory // 2,
+        unroll=8 if traits.weight <= 80 else 4 if light else 1,
+        speculate=light,
+    )

@@ -1,0 +1,86 @@
+"""Lay any loopy kernel's parallel loops on groups and threads, with loopy's own transforms."""
+
+from collections.abc import Collection
+from typing import Any
+
+import loopy as lp
+from constantdict import constantdict
+from loopy.kernel.array import VectorArrayDimTag
+from loopy.kernel.data import InameImplementationTag
+
+from kernelgen.transforms.survey import Survey, loops_along_special_axes
+
+_AXES = 3
+
+
+def unroll_along_axes(program: Any, in_lanes: Collection[str] = ()) -> Any:
+    """Write out the loops along `sep` and `vec` axes. Those `in_lanes` may be vectors instead."""
+    kernel = program.default_entrypoint
+    return lp.tag_inames(
+        program,
+        {
+            loop: "vec" if axis is VectorArrayDimTag and loop in in_lanes else "unr"
+            for loop, axis in loops_along_special_axes(kernel)
+            if not kernel.iname_tags_of_type(loop, InameImplementationTag)
+        },
+    )
+
+
+def map_to_grid(program: Any, survey: Survey, threads: int, each: int) -> Any:
+    """A group has up to `threads` threads, and a thread takes `each` neighbouring iterations.
+
+    for e, j, k  (j and k short)   ->   e (g.0), j (l.1), k (l.0)
+    for i                          ->   i_group (g.0), i_thread (l.0), i_each
+    """
+    has_vectors = not isinstance(program.target, lp.CudaTarget)
+    program = unroll_along_axes(program, survey.independent if has_vectors else ())
+    kernel = program.default_entrypoint
+    local: list[str] = []
+    loops, room, grid = list(survey.parallel), threads, []
+    if not loops:
+        return program
+    while (
+        len(loops) > 1
+        and len(local) < _AXES
+        and (survey.length(loops[-1]) or threads * each + 1) <= max(room, each)
+    ):
+        loop = loops.pop()
+        if threads > 1:
+            local.append(loop)
+            room //= survey.length(loop) or 1
+        each = 1
+    if local or threads * each == 1:
+        grid.append(loops.pop())
+    else:
+        fresh, loop = kernel.get_var_name_generator(), loops.pop()
+        grid.append(fresh(f"{loop}_group"))
+        inner = fresh(f"{loop}_thread" if threads > 1 else f"{loop}_each")
+        program = lp.split_iname(
+            program, loop, threads if threads > 1 else each, outer_iname=grid[0], inner_iname=inner
+        )
+        local += [inner] * (threads > 1)
+        if has_vectors and VectorArrayDimTag in survey.along_axes.values():
+            # Only the last group needs the guard, which makes loopy give up on vectors.
+            kernel = program.default_entrypoint
+            slabs = constantdict({**kernel.iname_slab_increments, grid[0]: (0, 1)})
+            program = program.with_kernel(kernel.copy(iname_slab_increments=slabs))
+    grid += loops[::-1][: _AXES - 1]
+    # A GPU's first axis is its only long one.
+    grid.sort(key=lambda loop: loop in survey.parallel and survey.length(loop) is not None)
+
+    tags = {
+        loop: f"{kind}.{k}"
+        for kind, axes in (("g", grid), ("l", local))
+        for k, loop in enumerate(axes)
+    }
+    kernel = lp.tag_inames(program, tags).default_entrypoint
+    return program.with_kernel(
+        kernel.copy(
+            instructions=[
+                i.copy(within_inames=i.within_inames | {*tags}) for i in kernel.instructions
+            ],
+            loop_priority=frozenset(
+                tuple(n for n in order if n not in tags) for order in kernel.loop_priority
+            ),
+        )
+    )

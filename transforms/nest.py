@@ -1,0 +1,180 @@
+"""Small tools for reading and rewriting plain kernels, shared by the transforms."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import islpy as isl
+import loopy as lp
+import pymbolic.primitives as p
+from loopy.symbolic import SubstitutionMapper, aff_from_expr, get_dependencies
+from pymbolic.mapper.substitutor import make_subst_func
+from pytools.tag import Tag
+
+from kernelgen.transforms import roles
+
+Kernel = Any
+Instruction = Any
+
+
+def loops_with(kernel: Kernel, role: type[Tag]) -> list[str]:
+    """The loops that have a role, outermost first."""
+    found = [name for name, iname in kernel.inames.items() if iname.tags_of_type(role)]
+    return outermost_first(kernel, found)
+
+
+def outermost_first(kernel: Kernel, inames: Iterable[str]) -> list[str]:
+    return sorted(inames, key=kernel.get_home_domain_index)
+
+
+def has_role(instruction: Instruction, role: type[Tag]) -> bool:
+    return any(isinstance(tag, role) for tag in instruction.tags)
+
+
+def real_bytes(kernel: Kernel) -> int:
+    """The size of the widest floating-point temporary."""
+    types = (temporary.dtype for temporary in kernel.temporary_variables.values())
+    return max((dtype.itemsize for dtype in types if not dtype.is_integral()), default=4)
+
+
+def written(instructions: Iterable[Instruction]) -> list[str]:
+    return list(dict.fromkeys(name for insn in instructions for name in insn.assignee_var_names()))
+
+
+def around(kernel: Kernel, iname: str) -> tuple[list[Instruction], ...]:
+    """The instructions before a loop, in it, and after it."""
+    inside = [k for k, insn in enumerate(kernel.instructions) if iname in insn.within_inames]
+    start, stop = inside[0], inside[-1] + 1
+    return tuple(
+        list(kernel.instructions[part])
+        for part in (slice(start), slice(start, stop), slice(stop, None))
+    )
+
+
+def in_order(kernel: Kernel, instructions: Sequence[Instruction], **changes: Any) -> Kernel:
+    """The kernel with these instructions, each depending on the one before."""
+    chained = [
+        insn.copy(
+            id=f"insn_{k}",
+            depends_on=frozenset({f"insn_{k - 1}"} if k else ()),
+            depends_on_is_final=True,
+        )
+        for k, insn in enumerate(instructions)
+    ]
+    return kernel.copy(instructions=chained, **changes)
+
+
+def assignment(assignee: Any, expression: Any, inames: Iterable[str], *tags: Tag) -> Instruction:
+    return lp.Assignment(
+        assignee, expression, id="new", within_inames=frozenset(inames), tags=frozenset(tags)
+    )
+
+
+def substitution(replacements: Mapping[str, Any]) -> Callable[[Instruction], Instruction]:
+    """Return a function that replaces variables in an instruction, where they are written too."""
+    mapper = SubstitutionMapper(make_subst_func(replacements))
+    return lambda insn: insn.with_transformed_expressions(mapper)
+
+
+def without_unused(instructions: Sequence[Instruction], keep: Iterable[str]) -> list[Instruction]:
+    """Drop the instructions that the variables in `keep` do not depend on."""
+    needed, before = set(keep), -1
+    while len(needed) != before:
+        before = len(needed)
+        for insn in reversed(instructions):
+            if not needed.isdisjoint(insn.assignee_var_names()):
+                needed |= insn.read_dependency_names()
+    return [insn for insn in instructions if not needed.isdisjoint(insn.assignee_var_names())]
+
+
+def fold_terms(body: Iterable[Instruction]) -> dict[str, str]:
+    """Each variable of a fold's state, with the variable that holds a term's value for it."""
+    folds = (tag for insn in body for tag in insn.tags if isinstance(tag, roles.Fold))
+    return dict(pair for fold in folds for pair in fold.terms)
+
+
+def fold_steps(body: Sequence[Instruction]) -> list[Instruction]:
+    """The instructions that merge a term into the state, without those that make the term."""
+    terms = fold_terms(body)
+    others = [insn for insn in body if {*terms.values()}.isdisjoint(insn.assignee_var_names())]
+    return without_unused(others, terms)
+
+
+def with_temporaries_like(kernel: Kernel, originals: Mapping[str, str]) -> Kernel:
+    """Add a temporary for each key, of the same type as the one that it maps to."""
+    temporaries = kernel.temporary_variables
+    added = {new: temporaries[old].copy(name=new) for new, old in originals.items()}
+    return kernel.copy(temporary_variables={**temporaries, **added})
+
+
+def interval(iname: str, lower: Any, upper: Any, stride: int = 1) -> isl.BasicSet:
+    """The domain `lower <= stride * iname < upper`, for affine bounds."""
+    space = isl.Space.create_from_names(
+        isl.DEFAULT_CONTEXT, set=[iname], params=sorted(get_dependencies((lower, upper)))
+    )
+    index = stride * p.Variable(iname)
+    domain = isl.BasicSet.universe(space)
+    for slack in (index - lower, upper - 1 - index):
+        domain = domain.add_constraint(
+            isl.Constraint.inequality_from_aff(aff_from_expr(space, slack))
+        )
+    return domain
+
+
+def bounds(kernel: Kernel, iname: str) -> tuple[Any, Any]:
+    """The `lower` and `upper` of a loop `lower <= iname < upper` with a domain of its own."""
+    domain = kernel.domains[kernel.get_home_domain_index(iname)]
+    lower = upper = None
+    for constraint in domain.get_constraints():
+        coefficients = {k: v.to_python() for k, v in constraint.get_coefficients_by_name().items()}
+        sign = coefficients.pop(iname, 0)
+        rest = p.flattened_sum(
+            [
+                value if name == 1 else p.flattened_product([value, p.Variable(name)])
+                for name, value in coefficients.items()
+            ]
+        )
+        if constraint.is_equality() and sign:
+            return -sign * rest, -sign * rest + 1
+        if sign == 1:
+            lower = lp.symbolic.simplify_via_aff(-rest)
+        elif sign == -1:
+            upper = lp.symbolic.simplify_via_aff(rest + 1)
+    return lower, upper
+
+
+def with_domains(kernel: Kernel, iname: str, domains: Sequence[isl.BasicSet]) -> list[isl.BasicSet]:
+    """The kernel's domains, with `domains` in the place of the one of `iname`."""
+    home = kernel.get_home_domain_index(iname)
+    return [*kernel.domains[:home], *domains, *kernel.domains[home + 1 :]]
+
+
+def tagged(kernel: Kernel, tags: Mapping[str, Any]) -> Kernel:
+    return lp.tag_inames(kernel, dict(tags)) if tags else kernel
+
+
+def with_priorities(kernel: Kernel, iname: str, new: Sequence[str]) -> frozenset[tuple[str, ...]]:
+    """The kernel's nesting orders, with the loops `new` in the place of `iname`."""
+    orders = (
+        tuple(name for old in order for name in (new if old == iname else (old,)))
+        for order in (*kernel.loop_priority, (iname,))
+    )
+    return frozenset(order for order in orders if len(order) > 1)
+
+
+def declared(kernel: Kernel, name: str, dtype: Any) -> Kernel:
+    """The kernel with one more private scalar."""
+    temporary = lp.TemporaryVariable(name, dtype, shape=(), address_space=lp.AddressSpace.PRIVATE)
+    return kernel.copy(temporary_variables={**kernel.temporary_variables, name: temporary})
+
+
+def pruned(kernel: Kernel) -> Kernel:
+    """The kernel without the loops and temporaries that no instruction uses."""
+    loops = {name for insn in kernel.instructions for name in insn.within_inames}
+    used = set(written(kernel.instructions))
+    return kernel.copy(
+        domains=[
+            d for d in kernel.domains if not loops.isdisjoint(d.get_var_names(isl.dim_type.set))
+        ],
+        temporary_variables={n: t for n, t in kernel.temporary_variables.items() if n in used},
+        loop_priority=frozenset(order for order in kernel.loop_priority if loops.issuperset(order)),
+    )

@@ -1,0 +1,90 @@
+"""Read a kernel with two `Tiled` loops as rows, columns and the sums that join them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import pymbolic.primitives as p
+
+from kernelgen.errors import InputError
+from kernelgen.transforms import nest, roles
+from kernelgen.transforms.lanes import varying_temporaries
+
+
+@dataclass(frozen=True)
+class Side:
+    """What the sums read that depends on one of the two loops alone."""
+
+    loop: str
+    #: The temporaries that the sums read, and the instructions that compute them.
+    values: list[str]
+    instructions: list[nest.Instruction]
+    #: Whether neighbouring terms lie side by side in memory, rather than neighbouring lines.
+    terms_adjoin: bool
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    #: The parallel loops outside the tiled ones.
+    outer: list[str]
+    row: Side
+    column: Side
+    term: str
+    totals: list[str]
+    #: Instructions that depend on neither tiled loop, on both, and those after the sums.
+    common: list[nest.Instruction]
+    products: list[nest.Instruction]
+    finish: list[nest.Instruction]
+
+    @staticmethod
+    def of(kernel: nest.Kernel) -> Anatomy:
+        tiled = nest.loops_with(kernel, roles.Tiled)
+        (term,) = nest.loops_with(kernel, roles.Reduction)
+        before, body, after = nest.around(kernel, term)
+        by_row, by_column = ({loop, *varying_temporaries(kernel, loop)} for loop in tiled)
+
+        def varies(insn: nest.Instruction, names: set[str]) -> bool:
+            return not names.isdisjoint(insn.dependency_names())
+
+        totals = nest.written(insn for insn in body if nest.has_role(insn, roles.Sum))
+        before = [insn for insn in before if not varies(insn, {*totals})]
+        products = [i for i in before + body if varies(i, by_row) and varies(i, by_column)]
+        common = [insn for insn in before if not varies(insn, by_row | by_column)]
+        others = [insn for insn in before + body if insn not in common + products]
+        read = {name for insn in products for name in insn.read_dependency_names()}
+        if read & {*tiled, term}:
+            raise InputError("a load in the sum depends on both of the loops marked Tiled")
+
+        def side(loop: str, is_column: bool) -> Side:
+            values = [
+                name
+                for name in nest.written(others)
+                if name in read and (name in by_column) == is_column
+            ]
+            instructions = nest.without_unused(others, values)
+            return Side(loop, values, instructions, not _adjoins(instructions, loop))
+
+        return Anatomy(
+            [loop for loop in nest.loops_with(kernel, roles.Parallel) if loop not in tiled],
+            side(tiled[0], is_column=False),
+            side(tiled[1], is_column=True),
+            term,
+            totals,
+            common,
+            products,
+            nest.without_unused(others + after, nest.written(after)),
+        )
+
+
+def _adjoins(instructions: list[nest.Instruction], loop: str) -> bool:
+    """Whether `loop` is the last index that varies in some load."""
+    for insn in instructions:
+        if isinstance(insn.expression, p.Subscript):
+            indices = [k for k in insn.expression.index_tuple if not isinstance(k, int)]
+            if indices and loop in nest.get_dependencies(indices[-1]):
+                return True
+    return False
+
+
+def most_iterations(kernel: nest.Kernel, loop: str) -> int:
+    return min((tag.length for tag in kernel.iname_tags_of_type(loop, roles.AtMost)), default=2**31)

@@ -1,0 +1,89 @@
+"""Stage what all threads of a group read through local memory."""
+
+from typing import Any
+
+import islpy as isl
+import loopy as lp
+import pymbolic.primitives as p
+from loopy.transform.data import add_prefetch_for_single_kernel
+
+from kernelgen.transforms import nest
+
+
+def shared_arrays(kernel: nest.Kernel, loop: str, lane_loop: str) -> list[str]:
+    """The arrays that only `loop` reads, at indices that are the same in every thread."""
+    before, body, after = nest.around(kernel, loop)
+    temporaries = kernel.temporary_variables.keys()
+    shared: set[str] = set()
+    rows: dict[str, Any] = {}
+    other = {n for insn in before + after for n in insn.dependency_names()}
+    for insn in body:
+        names = insn.dependency_names() - set(insn.assignee_var_names())
+        is_shared = lane_loop not in names and temporaries.isdisjoint(names)
+        is_shared = is_shared and _is_one_row(insn.expression, loop, rows)
+        (shared if is_shared else other).update(names)
+    return [
+        arg.name
+        for arg in kernel.args
+        if isinstance(arg, lp.ArrayArg) and arg.name in shared - other
+    ]
+
+
+def _is_one_row(load: Any, loop: str, rows: dict[str, Any]) -> bool:
+    """Whether this reads its array where all earlier loads did, with one axis following `loop`.
+
+    The tile of a diagonal, or of rows far apart, would not fit. `rows` remembers those loads.
+    """
+    if not isinstance(load, p.Subscript):
+        return False
+    row = tuple(None if isinstance(index, int) else index for index in load.index_tuple)
+    moving = [k for k in row if k is not None and loop in nest.get_dependencies(k)]
+    return len(moving) == 1 and rows.setdefault(load.aggregate.name, row) == row
+
+
+def prefetch_tiles(kernel: nest.Kernel, terms: str, lane_loop: str, threads: int) -> nest.Kernel:
+    """
+    for j_block                   for j_block
+        for j_term        ->          all threads together:  y_tile[:] = y[this block]
+            use y[j]                  for j_term:  use y_tile[j_term]
+    """
+    # add_prefetch scrambles a domain when the assumptions name a size that the domain lacks.
+    assumptions, kernel = kernel.assumptions, kernel.copy(assumptions=isl.BasicSet("{ : }"))
+    for array in shared_arrays(kernel, terms, lane_loop):
+        body = nest.around(kernel, terms)[1]
+        outer = frozenset.intersection(*(insn.within_inames for insn in body)) - {terms, lane_loop}
+        fresh = kernel.get_var_name_generator()
+        tile = fresh(f"{array}_tile")
+        axes = [fresh(f"{array}_axis{k}") for k in range(len(kernel.arg_dict[array].shape))]
+        loads = [insn for insn in body if array in insn.read_dependency_names()]
+        inner = {name for insn in loads for name in insn.within_inames} - outer - {lane_loop}
+        kernel = add_prefetch_for_single_kernel(
+            kernel,
+            {},
+            array,
+            sorted(inner),
+            dim_arg_names=axes,
+            temporary_name=tile,
+            fetch_outer_inames=outer,
+            fetch_bounding_box=True,
+            default_tag=None,
+            temporary_address_space=lp.AddressSpace.LOCAL,
+            prefetch_insn_id="fetch",
+        )
+
+        fetch = kernel.id_to_insn["fetch"]
+        others = kernel.copy(instructions=[i for i in kernel.instructions if i is not fetch])
+        before, body, after = nest.around(others, terms)
+        # Aligned, so that the compiler reads four numbers at once.
+        aligned = kernel.temporary_variables[tile].copy(alignment=16)
+        kernel = nest.in_order(
+            kernel,
+            [*before, fetch, *body, *after],
+            temporary_variables={**kernel.temporary_variables, tile: aligned},
+        )
+
+        loops = [axis for axis in axes if axis in fetch.within_inames]
+        if loops:
+            kernel = lp.split_iname(kernel, loops[0], threads, inner_tag="l.0")
+            kernel = nest.tagged(kernel, dict.fromkeys(loops[1:], "unr"))
+    return kernel.copy(assumptions=assumptions)

@@ -1,0 +1,90 @@
+"""Write a kernel's loops anew, around instructions taken from the old ones."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from kernelgen.transforms import nest
+
+
+class Rewriting:
+    """The base of a transform that keeps only the loops `outer`, and a kernel's arguments."""
+
+    #: The type of new temporaries.
+    real: np.dtype
+
+    def __init__(self, kernel: nest.Kernel, outer: Sequence[str]) -> None:
+        self.kernel, self.fresh = kernel, kernel.get_var_name_generator()
+        self.temporaries = dict(kernel.temporary_variables)
+        self.instructions: list[nest.Instruction] = []
+        self.domains = [kernel.domains[kernel.get_home_domain_index(name)] for name in outer]
+        self.tags: dict[str, str] = {}
+        self.priorities: set[tuple[str, ...]] = set()
+        #: The temporaries whose last axis is a SIMD vector.
+        self.vectors: list[str] = []
+        #: The loops around the next instruction: the device's own, and the sequential ones.
+        self.hardware = list(outer)
+        self.open: list[str] = []
+
+    def _new_loop(self, stem: str, length: Any, tag: str | None, stride: int = 1) -> str:
+        name: str = self.fresh(stem)
+        self.domains.append(nest.interval(name, 0, length, stride))
+        self.tags.update({name: tag} if tag else {})
+        return name
+
+    @contextmanager
+    def _loop(self, stem: str, length: Any, tag: str | None = None, step: int = 1) -> Iterator[Any]:
+        if length == 1:
+            yield 0
+            return
+        self.open.append(self._new_loop(stem, length, tag, step))
+        self.priorities.update([tuple(self.open)] * (len(self.open) > 1))
+        yield p.Variable(self.open[-1])
+        self.open.pop()
+
+    def _add(
+        self,
+        instructions: Iterable[nest.Instruction],
+        replacements: Mapping[str, Any] | None = None,
+        conditions: Iterable[Any] = (),
+    ) -> None:
+        self.instructions += [
+            nest.substitution(replacements or {})(insn).copy(
+                within_inames=frozenset(self.hardware + self.open), predicates=frozenset(conditions)
+            )
+            for insn in instructions
+        ]
+
+    def _assign(self, place: Any, value: Any, conditions: Iterable[Any] = ()) -> None:
+        self._add([nest.assignment(place, value, ())], conditions=conditions)
+
+    def _array(self, stem: str, shape: tuple[int, ...], dtype: Any = None, **options: Any) -> Any:
+        name = self.fresh(stem)
+        options.setdefault("address_space", lp.AddressSpace.PRIVATE)
+        self.temporaries[name] = lp.TemporaryVariable(
+            name, dtype or self.real, shape=shape, order="C", **options
+        )
+        return p.Variable(name)
+
+    def _index(self, stem: str, value: Any) -> Any:
+        index = self._array(stem, (), np.int32)
+        self._assign(index, value)
+        return index
+
+    def _assembled(self) -> nest.Kernel:
+        kernel = nest.in_order(
+            self.kernel,
+            self.instructions,
+            domains=self.domains,
+            temporary_variables=self.temporaries,
+            loop_priority=frozenset(self.priorities),
+        )
+        kernel = nest.tagged(nest.pruned(kernel), self.tags)
+        for name in self.vectors:
+            axes = len(self.temporaries[name].shape)
+            kernel = lp.tag_array_axes(kernel, name, ["c"] * (axes - 1) + ["vec"])
+        return kernel

@@ -1,0 +1,79 @@
+"""The words in which a plain kernel says what may be done to it.
+
+A plain kernel lists its instructions in the order they run, and gives each loop a domain of its
+own. Only plain loads and stores touch its array arguments. Roles are loopy tags: a transform
+finds its way by them, and never by a name.
+"""
+
+from pytools.tag import Tag, tag_dataclass
+
+
+@tag_dataclass
+class Plain(Tag):
+    """On a kernel: it has the form described above."""
+
+
+@tag_dataclass
+class Parallel(Tag):
+    """On a loop: its iterations are independent. The innermost one gets the lanes or threads."""
+
+
+@tag_dataclass
+class Reduction(Tag):
+    """On a loop: its iterations only feed `Sum` or `Fold` instructions, in any order."""
+
+
+@tag_dataclass
+class Unrolled(Tag):
+    """On a loop of fixed length: it pays to write it out."""
+
+
+@tag_dataclass
+class Tiled(Tag):
+    """On the two innermost parallel loops around a sum: no load in the sum depends on both."""
+
+
+@tag_dataclass
+class AtMost(Tag):
+    """On a loop: it runs at most `length` times."""
+
+    length: int
+
+
+@tag_dataclass
+class Sum(Tag):
+    """On an instruction `total = total + term`, where the total starts at zero."""
+
+
+@tag_dataclass
+class Fold(Tag):
+    """On the instructions that merge a term into a reduction's state, other than by adding.
+
+    `terms` pairs each variable of the state with the one that holds the term's value for it.
+    A state is itself a valid term, so the same instructions merge two partial results.
+    """
+
+    terms: tuple[tuple[str, str], ...]
+
+
+@tag_dataclass
+class Repair(Tag):
+    """On an instruction that overwrites a term only where that term is not finite."""
+
+
+@tag_dataclass
+class Exit(Tag):
+    """On an instruction that sets a flag: once it is zero, the rest of its loop has no effect."""
+
+
+# The transforms write the two below, for later steps to read.
+
+
+@tag_dataclass
+class Quick(Tag):
+    """On a call: it may give NaN for rare arguments, since the result is checked."""
+
+
+@tag_dataclass
+class Vote(Tag):
+    """On `outcome = flag`: tells whether the flag is nonzero in any of a thread's lanes."""

@@ -1,0 +1,120 @@
+"""Run a user's loopy program on random arguments, under stock loopy."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import loopy as lp
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+from loopy.kernel.array import get_strides
+from pymbolic import evaluate, var
+from pymbolic.mapper.evaluator import UnknownVariableError
+
+from kernelgen.errors import DeviceError, InputError
+from kernelgen.transforms.mapping import unroll_along_axes
+from kernelgen.transforms.survey import check_program, quietly
+
+
+@cache
+def any_queue() -> Any:
+    """A queue on the first device that can build a kernel, a CPU if there is one."""
+    try:
+        devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+    except cl.Error:
+        devices = []
+    for device in sorted(devices, key=lambda device: not device.type & cl.device_type.CPU):
+        try:
+            context = cl.Context([device])
+            cl.Program(context, "__kernel void probe(__global int *out) { *out = 1; }").build()
+        except cl.Error:
+            continue
+        return cl.CommandQueue(context)
+    raise DeviceError(
+        "found no OpenCL device; pip install pocl-binary-distribution, or pass queue="
+    )
+
+
+class Arguments:
+    """One set of arguments on a device. `parameters` gives the scalars, and may give arrays."""
+
+    def __init__(self, program: Any, queue: Any, parameters: Mapping[str, Any]) -> None:
+        check_program(program)
+        self.queue, self._parameters = queue, parameters
+        self._random = np.random.default_rng(0)
+        self._values: dict[str, Any] = {}
+        #: What each written array holds at the start, and its memory on the device.
+        self._written: list[tuple[np.ndarray, Any]] = []
+        try:
+            with quietly():
+                kernel = lp.preprocess_kernel(_for_opencl(program)).default_entrypoint
+            self._declare(program.default_entrypoint, kernel)
+        except lp.diagnostic.LoopyError as error:
+            raise InputError(f"{error}. Give every input a type with loopy.add_dtypes") from error
+        except UnknownVariableError as error:
+            raise InputError(f"parameters= has no value for {error}") from None
+
+    def _declare(self, given: Any, kernel: Any) -> None:
+        written = kernel.get_written_variables()
+        for arg in map(kernel.arg_dict.get, given.arg_dict):
+            if isinstance(arg, lp.ValueArg):
+                self._values[arg.name] = arg.dtype.numpy_dtype.type(
+                    evaluate(var(arg.name), self._parameters)
+                )
+            elif arg._separation_info:
+                names = arg._separation_info.subarray_names
+                holder = self._values[arg.name] = np.empty(np.max(list(names), axis=0) + 1, object)
+                for index, name in names.items():
+                    holder[index] = self._array(kernel.arg_dict[name], name in written)
+            else:
+                self._values[arg.name] = self._array(arg, arg.name in written)
+
+    def _array(self, arg: Any, is_written: bool) -> Any:
+        dtype, given = arg.dtype.numpy_dtype, self._parameters.get(arg.name)
+        if given is not None:
+            storage = np.array(given, dtype, order="K")
+            shape, strides, storage = storage.shape, storage.strides, storage.ravel("K")
+        else:
+            if arg.shape is None or None in arg.shape or (dtype.kind not in "fc" and arg.is_input):
+                raise InputError(
+                    f"{arg.name} cannot be made up; pass an array for it in parameters="
+                )
+            shape = tuple(evaluate(arg.shape, self._parameters))
+            strides = tuple(
+                dtype.itemsize * s for s in evaluate(get_strides(arg), self._parameters)
+            )
+            reach = sum((n - 1) * s for n, s in zip(shape, strides, strict=True)) // dtype.itemsize
+            numbers = 0.5 + self._random.random((2, max(reach + 1, 1)))
+            storage = (numbers[0] + 1j * numbers[1] if dtype.kind == "c" else numbers[0]).astype(
+                dtype
+            )
+        memory = cl_array.to_device(self.queue, storage)
+        if is_written:
+            self._written.append((storage, memory))
+        return cl_array.Array(self.queue, shape, dtype, strides=strides, data=memory.data)
+
+    def runner(self, program: Any) -> Any:
+        """A function that runs a program on these arguments, and waits for it."""
+        executor = _for_opencl(program).executor(self.queue.context)
+
+        def run() -> None:
+            with quietly():
+                executor(self.queue, **self._values)
+            self.queue.finish()
+
+        return run
+
+    def outputs(self, run: Any) -> list[np.ndarray]:
+        """All the memory of each written array after one run, gaps between entries included."""
+        for start, memory in self._written:
+            memory.set(start)
+        run()
+        return [memory.get() for _, memory in self._written]
+
+
+def _for_opencl(program: Any) -> Any:
+    is_ready = isinstance(program.target, lp.PyOpenCLTarget)
+    program = program if is_ready else program.copy(target=lp.PyOpenCLTarget())
+    # loopy cannot run a loop along a `sep` axis as it is written.
+    return unroll_along_axes(program)

@@ -1,0 +1,129 @@
+"""A schedule is a value, and applying it is a pure function."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import loopy as lp
+
+from kernelgen.errors import InputError
+from kernelgen.transforms import nest, roles
+from kernelgen.transforms.adoption import as_plain
+from kernelgen.transforms.blocks import compensate, split_into_blocks
+from kernelgen.transforms.exits import exit_early
+from kernelgen.transforms.lanes import spread, without_global_sync
+from kernelgen.transforms.mapping import map_to_grid
+from kernelgen.transforms.parts import concatenate, deal_blocks, may_split, split_in_stages
+from kernelgen.transforms.prefetch import prefetch_tiles
+from kernelgen.transforms.speculate import speculate
+from kernelgen.transforms.stages import stage_calls
+from kernelgen.transforms.survey import Survey, check_program, quietly
+from kernelgen.transforms.tiles import tile
+
+_LIMITS = {"threads": 1024, "repeat": 16, "block": 4096, "unroll": 128, "parts": 4096}
+_LIMITS |= {"rows": 16, "row_threads": 1024, "passes": 256}
+_MERGE_BLOCK = 32
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a kernel's loops are laid on a device. Any schedule gives the right result on any."""
+
+    #: Iterations of the parallel loop in one SIMD vector: 1, 2, 4, 8 or 16.
+    lanes: int = 1
+    #: Threads in a group.
+    threads: int = 1
+    #: Vectors that each thread carries, so that one load serves several.
+    repeat: int = 1
+    #: Terms of a reduction in one partial sum, which is also one tile.
+    block: int = 64
+    #: Whether a group copies each tile to local memory.
+    prefetch: bool = False
+    #: Terms of a block that the compiler writes out.
+    unroll: int = 1
+    #: Groups that share one reduction, for when the parallel loop cannot fill the device.
+    parts: int = 1
+    #: Whether a block first runs without its handling of rare cases.
+    speculate: bool = False
+    #: Whether a block first computes the argument of its first function for all of its terms.
+    staged: bool = False
+    #: Whether a speculating block still takes 1 / sqrt from the divider, not from an estimate.
+    divider: bool = False
+
+    # Only a kernel with two `Tiled` loops, such as a matrix product, reads the fields below. Its
+    # columns take the lanes, threads and repeats.
+
+    #: Rows that each thread carries in registers.
+    rows: int = 1
+    #: Threads along the rows. A group has `threads * row_threads` in all.
+    row_threads: int = 1
+    #: Sets of rows that a thread takes in turn, so that one copy of the columns serves them all.
+    passes: int = 1
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value: Any = getattr(self, field.name)
+            if type(value).__name__ != field.type:
+                raise InputError(
+                    f"a schedule's {field.name} is of type {field.type}, not {value!r}"
+                )
+            if field.name in _LIMITS and not 1 <= value <= _LIMITS[field.name]:
+                raise InputError(
+                    f"a schedule's {field.name} is from 1 to {_LIMITS[field.name]}, not {value}"
+                )
+        if self.lanes not in (1, 2, 4, 8, 16):
+            raise InputError(f"a schedule's lanes is 1, 2, 4, 8 or 16, not {self.lanes}")
+
+    def apply(self, program: Any) -> Any:
+        """Return the loopy program, scheduled. Its arguments stay as they are."""
+        check_program(program)
+        if not program.default_entrypoint.tags_of_type(roles.Plain):
+            return self._apply_to_any(program)
+        kernel = program.default_entrypoint.without_tags(roles.Plain())
+        if nest.loops_with(kernel, roles.Tiled):
+            return program.with_kernel(without_global_sync(tile(kernel, self)))
+        if self.parts == 1 or not may_split(kernel):
+            return program.with_kernel(without_global_sync(self._apply(kernel)))
+        partial, merge, part, scratch = split_in_stages(kernel, self.parts, self.block)
+        merging = Schedule(self.lanes, self.threads, block=_MERGE_BLOCK, unroll=self.unroll)
+        return program.with_kernel(
+            without_global_sync(
+                concatenate(self._apply(partial, part), merging._apply(merge), scratch)
+            )
+        )
+
+    def _apply_to_any(self, program: Any) -> Any:
+        with quietly():
+            survey = Survey.of(program)
+            plain = as_plain(survey)
+            if plain is None:
+                return map_to_grid(program, survey, self.threads, self.lanes * self.repeat)
+            is_cuda = isinstance(program.target, lp.CudaTarget)
+            # A second stage would repeat stores that a user's kernel makes before its sum.
+            return replace(self.without_lanes() if is_cuda else self, parts=1).apply(plain)
+
+    def _apply(self, kernel: nest.Kernel, part: str | None = None) -> nest.Kernel:
+        parallel = ([part] if part else []) + nest.loops_with(kernel, roles.Parallel)
+        hints = dict.fromkeys(nest.loops_with(kernel, roles.Unrolled), "unr_hint")
+        for reduction in nest.loops_with(kernel, roles.Reduction)[-1:]:
+            kernel, blocks, terms = split_into_blocks(kernel, reduction, self.block)
+            if self.prefetch and self.threads > 1 and parallel:
+                kernel = prefetch_tiles(kernel, terms, parallel[-1], self.threads)
+            kernel, partials = compensate(kernel, terms)
+            if self.speculate:
+                kernel = speculate(kernel, terms, partials, self.divider)
+            if self.staged and self.speculate:
+                kernel = stage_calls(kernel, terms, self.block)
+            if part:
+                kernel = deal_blocks(kernel, blocks, part, self.parts)
+            if self.unroll > 1:
+                hints[terms] = f"unr_hint.{self.unroll}"
+        kernel = exit_early(kernel)
+        if parallel:
+            kernel = spread(kernel, parallel, self.threads, self.repeat, self.lanes)
+        return nest.tagged(kernel, hints)
+
+    def without_lanes(self) -> Schedule:
+        """The nearest schedule for a language with no vector arithmetic, as CUDA is."""
+        return replace(self, lanes=1, repeat=min(self.lanes * self.repeat, _LIMITS["repeat"]))

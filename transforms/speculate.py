@@ -1,0 +1,76 @@
+"""Run a block without its handling of rare cases, and again with it if that went wrong."""
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from kernelgen.transforms import nest, roles
+
+
+def _may_be_quick(insn: nest.Instruction, divider: bool) -> bool:
+    return isinstance(insn, lp.CallInstruction) and not (
+        divider and insn.expression.function.name == "rsqrt"
+    )
+
+
+def speculate(kernel: nest.Kernel, terms: str, partials: list[str], divider: bool) -> nest.Kernel:
+    """
+    for j_term                    for j_term
+        term = f(...)                 partial += quick_f(...)
+        repair term       ->      if partial is not finite
+        partial += term               partial = 0
+                                      for j_again:  the loop as it was
+
+    A NaN stays in a sum, so one test covers the whole block.
+    """
+    before, careful, after = nest.around(kernel, terms)
+    is_flat = len({insn.within_inames for insn in careful}) == 1
+    if not partials or not is_flat:
+        return kernel
+    quick = [
+        insn.tagged(roles.Quick()) if _may_be_quick(insn, divider) else insn
+        for insn in nest.without_unused(
+            [insn for insn in careful if not nest.has_role(insn, roles.Repair)], partials
+        )
+    ]
+    if quick == careful:
+        return kernel
+
+    fresh = kernel.get_var_name_generator()
+    suspect, redo = p.Variable(fresh("suspect")), p.Variable(fresh("redo"))
+    real = np.dtype(f"f{nest.real_bytes(kernel)}")
+    kernel = nest.declared(nest.declared(kernel, suspect.name, real), redo.name, np.int32)
+    zero, one, largest = real.type(0), real.type(1), np.finfo(real).max
+    inside = careful[0].within_inames
+    per_block = inside - {terms}
+    resets = [insn for insn in before if not {*partials}.isdisjoint(insn.assignee_var_names())]
+
+    # A fold can lose a NaN, so its terms are summed too.
+    watched = nest.written(insn for insn in careful if nest.has_role(insn, roles.Sum))
+    folded = {tag.terms[0][1] for i in careful for tag in i.tags if isinstance(tag, roles.Fold)}
+    if folded:
+        watched.append(suspect.name)
+        before.append(nest.assignment(suspect, zero, per_block))
+        total = p.flattened_sum(map(p.Variable, [suspect.name, *sorted(folded)]))
+        quick.append(nest.assignment(suspect, total, inside))
+    is_finite = p.If(p.Comparison(suspect, ">=", -largest), zero, one)
+    check = [
+        nest.assignment(suspect, p.flattened_sum(map(p.Variable, watched)), per_block),
+        nest.assignment(
+            suspect, p.If(p.Comparison(suspect, "<=", largest), is_finite, one), per_block
+        ),
+        nest.assignment(redo, suspect, per_block, roles.Vote()),
+    ]
+    again = [
+        insn.copy(predicates=insn.predicates | {p.Comparison(redo, "!=", 0)})
+        for insn in (*resets, *careful)
+    ]
+
+    kernel = nest.in_order(kernel, [*before, *quick, *check, *again, *after])
+    copies = [insn.id for insn in kernel.instructions[-len(careful) - len(after) :][: len(careful)]]
+    return lp.duplicate_inames(
+        kernel,
+        terms,
+        within=lp.match.Or(tuple(map(lp.match.Id, copies))),
+        new_inames=[fresh(f"{terms}_again")],
+    )

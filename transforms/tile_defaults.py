@@ -1,0 +1,73 @@
+"""The schedule that a kernel with `Tiled` loops gets when nobody has tuned it."""
+
+from kernelgen.transforms import nest
+from kernelgen.transforms.device import Device
+from kernelgen.transforms.panels import Anatomy, most_iterations
+from kernelgen.transforms.schedule import Schedule
+
+
+def tiled_schedule(kernel: nest.Kernel, device: Device) -> Schedule:
+    parts = Anatomy.of(kernel)
+    lengths = [most_iterations(kernel, n) for n in (parts.row.loop, parts.column.loop, parts.term)]
+    choose = _for_cpu if device.kind == "cpu" else _for_gpu
+    return choose(device, nest.real_bytes(kernel), len(parts.totals), *lengths)
+
+
+def _divided(length: int, size: int) -> int:
+    return -(-length // size)
+
+
+def _for_cpu(
+    device: Device, real_bytes: int, totals: int, rows: int, columns: int, terms: int
+) -> Schedule:
+    lanes = min(max(device.vector_bytes // real_bytes, 1), 16)
+    # Three quarters of the registers hold sums, and the rest their factors.
+    sums = (24 if device.vector_bytes >= 64 else 12) // totals
+    # Narrow results take one tile, so that each row is read once and written in one piece.
+    vectors = _divided(columns, lanes)
+    repeat = vectors if vectors <= min(sums, 16) and rows > 64 else min(max(sums // 6, 1), vectors)
+    held = min(sums // repeat, 8, rows)
+    tile_bytes = held * repeat * lanes * totals * real_bytes
+    # Sums that take several panels wait in memory, which should be the first cache.
+    passes = 256 if terms <= 256 else min(_divided(256, held), 32768 // tile_bytes)
+    return Schedule(
+        lanes=lanes,
+        repeat=repeat,
+        rows=held,
+        passes=min(_divided(rows, held), _divided(512, held), passes, 2**17 // tile_bytes),
+        block=min(terms, 256),
+        unroll=4,
+    )
+
+
+def _for_gpu(
+    device: Device, real_bytes: int, totals: int, rows: int, columns: int, terms: int
+) -> Schedule:
+    most = min(256, device.max_threads)
+    if columns <= 48 and terms <= 48 and rows > 64:
+        # Memory bounds these. One panel takes all terms, so that each row is read in one piece,
+        # and threads with three columns each store longer runs than those with four.
+        threads = _divided(columns, 3)
+        return Schedule(
+            threads=threads,
+            repeat=3,
+            rows=4,
+            row_threads=max(min(16 * max(8 // threads, 1), most // threads), 1),
+            block=terms,
+            prefetch=True,
+            unroll=4,
+        )
+    words = totals * real_bytes // 4
+    repeat = 4 if columns > 16 else 2
+    held = (8 if words <= 2 else 4) if rows > 32 else 4 if rows > 16 else 2
+    threads = min(_divided(columns, repeat), 16)
+    row_threads = min(_divided(rows, held), min(128, most) // threads)
+    return Schedule(
+        threads=threads,
+        repeat=repeat,
+        rows=held,
+        row_threads=max(row_threads, 1),
+        block=min(terms, 16),
+        prefetch=True,
+        unroll=4,
+    )

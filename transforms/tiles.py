@@ -1,0 +1,309 @@
+"""Register blocking and packed panels, for sums such as a matrix product's."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from kernelgen.errors import InputError
+from kernelgen.transforms import nest
+from kernelgen.transforms.panels import Anatomy, Side, most_iterations
+from kernelgen.transforms.rewriting import Rewriting
+
+#: The bytes of all panels together. Every OpenCL device has this much local memory.
+PANEL_BYTES = 32768
+# A GPU reads this many bytes of local memory in one instruction.
+_WIDEST_READ = 16
+# CUDA's limit on every axis of the grid but the first.
+_MOST_GROUPS = 65535
+# The totals lie on a thread's stack.
+_MOST_TOTAL_BYTES = 2**18
+
+
+def tile(kernel: nest.Kernel, schedule: Any) -> nest.Kernel:
+    """Give each group a tile of the two `Tiled` loops, and each thread a block of that tile.
+
+    for i, j                          for i_group, j_group
+        for k                             for k_block
+            total += a[i, k] b[k, j]  ->      all threads together:  panel[:, :] = b[block, tile]
+        out[i, j] = total                     for k_term, rows, repeats, lanes
+                                                  totals[...] += a[i, k] panel[...]
+                                          for the i and j that exist:  out[i, j] = totals[...]
+
+    With `prefetch`, the rows get a panel too. Loads beyond an edge are clamped to it.
+    """
+    return _Tiling(kernel, schedule).result()
+
+
+def _least(a: Any, b: Any) -> Any:
+    """The smaller of two integers. PoCL's `min` is a function call, which spills every register."""
+    return p.If(p.Comparison(a, "<", b), a, b)
+
+
+class _Tiling(Rewriting):
+    def __init__(self, kernel: nest.Kernel, schedule: Any) -> None:
+        self.schedule, self.parts = schedule, Anatomy.of(kernel)
+        super().__init__(kernel, self.parts.outer)
+        self.real = self.temporaries[self.parts.totals[0]].dtype.numpy_dtype
+
+        #: The rows and columns of one thread, and those of a group.
+        self.lines = schedule.rows * schedule.passes
+        self.entries = schedule.repeat * schedule.lanes
+        self.height = self.lines * schedule.row_threads
+        self.width = self.entries * schedule.threads
+        self.threads = schedule.threads * schedule.row_threads
+        #: Whether a thread's totals stay in registers from the first term to the last.
+        self.direct = schedule.lanes == 1 and schedule.passes == 1
+        held = self.lines * self.entries * len(self.parts.totals) * self.real.itemsize
+        if self.threads > 1024 or held * self.threads > 8 * _MOST_TOTAL_BYTES:
+            raise InputError(f"a group's tile is too large with {schedule}; choose smaller numbers")
+        if held > _MOST_TOTAL_BYTES:
+            raise InputError(f"a thread's tile is too large with {schedule}; choose fewer passes")
+
+        self.packed = [(self.parts.column, self.width)]
+        self.packed += [(self.parts.row, self.height)] * schedule.prefetch
+        each = sum(len(side.values) * self._padded(n) for side, n in self.packed)
+        self.depth = max(min(schedule.block, PANEL_BYTES // (each * self.real.itemsize)), 1)
+
+    def _padded(self, length: int) -> int:
+        """Shifts each term's line of a panel to other banks of local memory."""
+        read = _WIDEST_READ // self.real.itemsize
+        return length if self.threads == 1 else (-(-length // read) | 1) * read
+
+    def _registers(self, stem: str, *shape: int) -> Any:
+        """An array whose last axis holds the lanes."""
+        array = self._array(stem, (*shape, self.schedule.lanes))
+        self.vectors += [array.name] * (self.schedule.lanes > 1)
+        return array
+
+    def _address(self, loop: str, value: Any) -> Any:
+        """An index into the arguments. A CPU would widen a narrow one anew for every load."""
+        index = self._array(f"{loop}_at", (), np.int64 if self.threads == 1 else np.int32)
+        self._assign(index, value)
+        return index
+
+    def _length(self, loop: str) -> Any:
+        return nest.bounds(self.kernel, loop)[1]
+
+    def _clamped(self, loop: str, index: Any) -> Any:
+        return self._address(loop, _least(index, self._length(loop) - 1))
+
+    # The kernel, from the outside in
+
+    def result(self) -> nest.Kernel:
+        parts = self.parts
+        self._lay_grid()
+        self._add(parts.common)
+        self.lines_left = self._index(
+            "lines_left",
+            _least(self.lines, self._length(parts.row.loop) - self.first_row - self.own_row),
+        )
+        whole = most_iterations(self.kernel, parts.term) <= self.depth
+        if whole and self.threads == 1 and not self.direct:
+            self._sum_at_once()
+        else:
+            self._sum_by_blocks()
+        return self._assembled()
+
+    def _sum_at_once(self) -> None:
+        """One panel holds all terms, so each pass stores its results while the next one sums."""
+        rows = self.schedule.rows
+        self._declare_totals(rows)
+        self._load_block(0)
+        with self._loop("pass", self.lines_left, step=rows) as turn:
+            self._multiply_apart(rows * turn, adds=False)
+            self._finish(rows * turn, rows)
+
+    def _sum_by_blocks(self) -> None:
+        self._declare_totals(self.lines)
+        with (
+            self._loop("line", self.lines, "unr_hint" if self.direct else None) as line,
+            self._loop("entry", self.entries, "unr_hint") as entry,
+        ):
+            for total in self.totals.values():
+                self._assign(total[line, entry], self.real.type(0))
+        with self._loop("block", self._length(self.parts.term), step=self.depth) as block:
+            self._load_block(self.depth * block)
+            if self.direct:
+                self._multiply(0, self.totals)
+            else:
+                with self._loop("pass", self.lines_left, step=self.schedule.rows) as turn:
+                    self._multiply_apart(self.schedule.rows * turn, adds=True)
+        self._finish(0, self.lines)
+
+    def _declare_totals(self, lines: int) -> None:
+        self.totals = {
+            n: self._array(f"{n}_tile", (lines, self.entries)) for n in self.parts.totals
+        }
+
+    def _load_block(self, first_term: Any) -> None:
+        self.first_term, left = first_term, self._length(self.parts.term) - first_term
+        self.terms_left = self._index("terms_left", _least(self.depth, left))
+        self.panels: dict[str, Any] = {}
+        for side, length in self.packed:
+            self._pack(side, length)
+
+    def _lay_grid(self) -> None:
+        parts, groups, counts = self.parts, [], {}
+        for side, span in ((parts.column, self.width), (parts.row, self.height)):
+            groups.append(self._new_loop(f"{side.loop}_group", self._length(side.loop), None, span))
+            counts[groups[-1]] = most_iterations(self.kernel, side.loop) / span
+        counts |= {loop: most_iterations(self.kernel, loop) for loop in parts.outer}
+        self.first_column = self.width * p.Variable(groups[0])
+        self.first_row = self.height * p.Variable(groups[1])
+
+        # Groups that run at the same time should read the same rows, which the cache then holds.
+        sources = nest.without_unused(parts.common + parts.row.instructions, parts.row.values)
+        shared = not any(insn.dependency_names() & {*parts.outer} for insn in sources)
+        grid = parts.outer + groups if shared else groups + parts.outer
+        grid.sort(key=lambda loop: -counts[loop] if counts[loop] > _MOST_GROUPS else 0)
+        self.tags |= {loop: f"g.{axis}" for axis, loop in enumerate(grid)}
+        self.hardware += groups
+
+        self.thread: Any = 0
+        self.own_row = self.own_column = 0
+        if self.threads > 1:
+            self.hardware.append(self._new_loop("thread", self.threads, "l.0"))
+            self.thread = p.Variable(self.hardware[-1])
+            self.own_row = self.lines * (self.thread // self.schedule.threads)
+            self.own_column = self.thread % self.schedule.threads
+
+    def _column(self, entry: Any) -> Any:
+        """Where a thread's entry lies in the tile. Threads store neighbouring columns together."""
+        if self.schedule.lanes > 1:
+            return self.entries * self.own_column + entry
+        return self.own_column + self.schedule.threads * entry
+
+    def _slot(self, thread: Any, entry: Any) -> Any:
+        """Where a thread's entry lies in the panel. It reads several of its own at once."""
+        if self.schedule.lanes > 1 or self.schedule.threads == 1:
+            return self.entries * thread + entry
+        read = _WIDEST_READ // self.real.itemsize
+        if self.entries % read:
+            return thread + self.schedule.threads * entry
+        return entry // read * (read * self.schedule.threads) + read * thread + entry % read
+
+    def _pack(self, side: Side, length: int) -> None:
+        is_column = side is self.parts.column
+        space = lp.AddressSpace.LOCAL if self.threads > 1 else lp.AddressSpace.PRIVATE
+        for name in side.values:
+            self.panels[name] = self._array(
+                f"{name}_panel",
+                (self.depth, self._padded(length)),
+                self.temporaries[name].dtype,
+                address_space=space,
+                alignment=64,
+            )
+
+        def copy(term: Any, line: Any, conditions: list[Any]) -> None:
+            first = self.first_column if is_column else self.first_row
+            at = {
+                side.loop: self._clamped(side.loop, first + line),
+                self.parts.term: self._clamped(self.parts.term, self.first_term + term),
+            }
+            self._add(side.instructions, at)
+            if is_column and self.schedule.lanes == 1 and self.schedule.threads > 1:
+                line = self._slot(line % self.schedule.threads, line // self.schedule.threads)
+            for name in side.values:
+                self._assign(self.panels[name][term, line], p.Variable(name), conditions)
+
+        if self.threads == 1:
+            with (
+                self._loop("pack_term", self.terms_left) as term,
+                self._loop("pack_line", length) as line,
+            ):
+                copy(term, line, [])
+            return
+        # Neighbouring threads read neighbouring addresses.
+        count, run = self.depth * length, self.depth if side.terms_adjoin else length
+        steps = -(-count // self.threads)
+        with self._loop("pack_step", steps, f"unr_hint.{min(steps, 32)}") as step:
+            place = self.thread + self.threads * step
+            slow, fast = place // run, place % run
+            if self.threads % run == 0:
+                slow, fast = self.thread // run + self.threads // run * step, self.thread % run
+            inside = [p.Comparison(place, "<", count)] * bool(count % self.threads)
+            copy(*((fast, slow) if side.terms_adjoin else (slow, fast)), inside)
+
+    def _multiply(self, first_line: Any, sums: Mapping[str, Any]) -> None:
+        """Add one block of terms to `sums`."""
+        parts, schedule = self.parts, self.schedule
+        columns = {n: self._registers(f"{n}_held", schedule.repeat) for n in parts.column.values}
+        between = {n: self._registers(n) for n in nest.written(parts.products) if n not in sums}
+        hint = f"unr_hint.{schedule.unroll}" if schedule.unroll > 1 else None
+        with self._loop(parts.term, self.terms_left, hint) as term:
+            with self._vectors("unr") as (repeat, lane):
+                slot = self._slot(self.own_column, schedule.lanes * repeat + lane)
+                for name, held in columns.items():
+                    self._assign(held[repeat, lane], self.panels[name][term, slot])
+            with self._loop("line", schedule.rows, "unr_hint") as line:
+                row = self.own_row + first_line + line
+                if schedule.prefetch:
+                    for name in parts.row.values:
+                        self._assign(p.Variable(name), self.panels[name][term, row])
+                else:
+                    at = self._clamped(parts.row.loop, self.first_row + row)
+                    which = self._address(parts.term, self.first_term + term)
+                    self._add(parts.row.instructions, {parts.row.loop: at, parts.term: which})
+                with self._vectors("vec") as (repeat, lane):
+                    own = (line, repeat) if self.direct else (line, repeat, lane)
+                    self._add(
+                        parts.products,
+                        {name: held[repeat, lane] for name, held in columns.items()}
+                        | {name: array[(lane,)] for name, array in between.items()}
+                        | {name: array[own] for name, array in sums.items()},
+                    )
+
+    def _multiply_apart(self, first_line: Any, adds: bool) -> None:
+        """Sum a block in registers, and add it to the totals in memory, or else copy it there."""
+        rows, repeats, lanes = self.schedule.rows, self.schedule.repeat, self.schedule.lanes
+        sums = {name: self._registers(f"{name}_partial", rows, repeats) for name in self.totals}
+        with self._loop("line", rows, "unr_hint") as line, self._vectors("vec") as (repeat, lane):
+            for partial in sums.values():
+                self._assign(partial[line, repeat, lane], self.real.type(0))
+        self._multiply(first_line, sums)
+        for name, partial in sums.items():
+            with (
+                self._loop("line", rows, "unr_hint") as line,
+                self._vectors("unr") as (repeat, lane),
+            ):
+                total = self.totals[name][
+                    first_line + line if adds else line, lanes * repeat + lane
+                ]
+                part = partial[line, repeat, lane]
+                self._assign(total, total + part if adds else part)
+
+    @contextmanager
+    def _vectors(self, tag: str) -> Iterator[tuple[Any, Any]]:
+        with (
+            self._loop("repeat", self.schedule.repeat, "unr_hint") as repeat,
+            self._loop("lane", self.schedule.lanes, tag) as lane,
+        ):
+            yield repeat, lane
+
+    def _finish(self, first_line: Any, lines: Any) -> None:
+        row, column = self.parts.row.loop, self.parts.column.loop
+        entries, hint = self.entries, "unr_hint"
+        # Totals in memory can take a loop that stops at the edge, which the compiler vectorises.
+        exact = not self.direct and self.schedule.threads == 1
+        if exact:
+            left = self._length(column) - self.first_column
+            entries = self._index("entries_left", _least(entries, left))
+            lines = self._index("lines_here", _least(lines, self.lines_left - first_line))
+        with (
+            self._loop("line", lines, hint if self.direct else None) as line,
+            self._loop("entry", entries, None if exact else hint) as entry,
+        ):
+            at = {
+                row: self.first_row + self.own_row + first_line + line,
+                column: self.first_column + self._column(entry),
+            }
+            at = {loop: self._address(loop, index) for loop, index in at.items()}
+            self._add(
+                self.parts.finish,
+                at | {name: total[line, entry] for name, total in self.totals.items()},
+                [p.Comparison(at[loop], "<", self._length(loop)) for loop in at if not exact],
+            )

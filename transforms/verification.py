@@ -1,0 +1,59 @@
+"""Compare a scheduled program with the one that it came from."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import loopy as lp
+import numpy as np
+from loopy.diagnostic import AutomaticTestFailure, LoopyWarning
+
+from kernelgen.errors import VerificationError
+
+Agreement = Callable[[np.ndarray, np.ndarray], tuple[bool, str]]
+
+#: Two kernels each have their own rounding errors, and the reference sums in one accumulator.
+TOLERANCES = {"float32": 2e-5, "float64": 1e-12}
+
+
+def close_in_norm(result: np.ndarray, expected: np.ndarray) -> tuple[bool, str]:
+    """Floats agree in the relative 2-norm and in where they are finite, and integers exactly."""
+    if result.dtype.kind not in "fc":
+        return bool(
+            np.array_equal(result, expected)
+        ), f"{np.sum(result != expected)} entries differ"
+    finite = np.isfinite(expected)
+    if not np.array_equal(np.isfinite(result), finite):
+        return False, f"{np.sum(np.isfinite(result) != finite)} entries are finite in only one"
+    scale = float(np.abs(expected[finite]).max(initial=0)) or 1.0
+    error = np.linalg.norm((result[finite] - expected[finite]) / scale) / max(
+        float(np.linalg.norm(expected[finite] / scale)), 1.0
+    )
+    tolerance = TOLERANCES[result.real.dtype.name]
+    return bool(error <= tolerance), f"the relative error is {error:.2g}, above {tolerance:g}"
+
+
+def auto_test(
+    reference: Any,
+    tuned: Any,
+    context: Any,
+    parameters: Mapping[str, Any],
+    agree: Agreement = close_in_norm,
+) -> None:
+    """`loopy.auto_test_vs_ref`, at the precision's tolerance where loopy's own is 1e-3."""
+    names = reference.default_entrypoint.arg_dict
+    try:
+        with warnings.catch_warnings(action="ignore", category=LoopyWarning):
+            lp.auto_test_vs_ref(
+                reference,
+                context,
+                tuned,
+                check_result=agree,
+                quiet=True,
+                warmup_rounds=1,
+                parameters={name: value for name, value in parameters.items() if name in names},
+            )
+    except AutomaticTestFailure as failure:
+        raise VerificationError(
+            f"the tuned kernel disagrees with its reference: {failure}"
+        ) from None

@@ -1,0 +1,120 @@
+"""The arrays of one call, which together decide its precision and the kind of its results."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelgen.errors import InputError
+from kernelgen.runtime import arrays
+from kernelgen.runtime.queue import Array
+
+SINGLE: np.dtype = np.dtype(np.float32)
+DOUBLE: np.dtype = np.dtype(np.float64)
+_COMPLEX: dict[np.dtype, np.dtype] = {
+    SINGLE: np.dtype(np.complex64),
+    DOUBLE: np.dtype(np.complex128),
+}
+
+
+def precision_of(dtype: Any) -> np.dtype:
+    """The real type that a `dtype=` option names. A complex type names its parts' type."""
+    try:
+        char = np.dtype(str(dtype).removeprefix("torch.") if "torch." in str(dtype) else dtype).char
+    except (TypeError, ValueError):
+        char = "?"
+    if char not in "fFdD":
+        raise InputError(f"dtype must be float32 or float64, not {dtype!r}")
+    return SINGLE if char in "fF" else DOUBLE
+
+
+def number_type(real: np.dtype, is_complex: bool) -> np.dtype:
+    return _COMPLEX[real] if is_complex else real
+
+
+class Given:
+    def __init__(self, dtype: np.dtype | None = None, out: Any = None) -> None:
+        self._dtype = dtype
+        self.inputs: list[tuple[str, Array]] = []
+        #: One of the caller's torch tensors, a CUDA one if there is any.
+        self.tensor: Any = None
+        #: What the caller passed as `out`, and the same as arrays.
+        self.out = [] if out is None else list(out) if isinstance(out, list | tuple) else [out]
+        if not all(map(arrays.is_array, self.out)):
+            raise InputError("out must be an array, or a list of arrays with one for each result")
+        self.outputs = [self._convert(buffer, "out") for buffer in self.out]
+
+    def _convert(self, value: Any, name: str) -> Array:
+        if arrays.is_torch(value) and (self.tensor is None or value.is_cuda):
+            self.tensor = value
+        return arrays.as_array(value, name)
+
+    def array(self, value: Any, name: str) -> Array:
+        array = self._convert(value, name)
+        self.inputs.append((name, array))
+        return array
+
+    def real_array(self, value: Any, name: str) -> Array:
+        array = self.array(value, name)
+        if array.dtype.kind == "c":
+            raise InputError(f"{name} must be real, and is {array.dtype.name}")
+        return array
+
+    def index_array(self, value: Any, name: str) -> Array:
+        # An empty list has no type of its own.
+        is_empty = isinstance(value, list | tuple) and not value
+        array = self.array(np.zeros(0, int) if is_empty else value, name)
+        if array.dtype.kind not in "iu" or array.ndim != 1:
+            raise InputError(
+                f"{name} must be a one-dimensional array of integers, "
+                f"and is {array.dtype.name} of shape {array.shape}"
+            )
+        return array
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [array for _, array in self.inputs] + self.outputs
+
+    @property
+    def real(self) -> np.dtype:
+        """float32 when every floating-point array is single precision. Ask after the last array."""
+        if self._dtype is not None:
+            return self._dtype
+        types = {array.dtype.char for array in self.arrays if array.dtype.kind in "fc"}
+        return SINGLE if types and types <= {"f", "F"} else DOUBLE
+
+    def results(
+        self, wanted: Sequence[tuple[tuple[int, ...], np.dtype]], empty: Callable[..., Array]
+    ) -> list[Array]:
+        """The arrays that will hold the results: the caller's `out`, or new ones."""
+        if not self.out:
+            return [empty(shape, dtype) for shape, dtype in wanted]
+        if len(self.outputs) != len(wanted):
+            raise InputError(f"out has {len(self.outputs)} arrays, for {len(wanted)} results")
+        others = list(self.inputs)
+        for buffer, (shape, dtype) in zip(self.outputs, wanted, strict=True):
+            if buffer.shape != shape or buffer.dtype.newbyteorder("=") != dtype:
+                raise InputError(
+                    f"out is {buffer.dtype.name} of shape {buffer.shape}, "
+                    f"and the result is {dtype.name} of shape {shape}"
+                )
+            repeats = any(n > 1 and not step for n, step in zip(shape, buffer.strides, strict=True))
+            if (repeats and buffer.size) or not getattr(buffer.flags, "writeable", True):
+                raise InputError("out is read-only or broadcast; pass an ordinary array")
+            for name, other in others:
+                if arrays.may_overlap(buffer, other):
+                    raise InputError(f"out overlaps {name}; pass a separate array")
+            others.append(("another out", buffer))
+        return self.outputs
+
+    def hand_over(self, results: Sequence[Array]) -> list[Any]:
+        """The results as the kind of array that came in."""
+        if self.out:
+            return self.out
+        tensor = self.tensor
+        return [
+            arrays.to_torch(result)
+            if tensor is not None and (tensor.is_cuda or isinstance(result, np.ndarray))
+            else result
+            for result in results
+        ]

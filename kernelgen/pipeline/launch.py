@@ -1,0 +1,127 @@
+"""Run a job: at once, or in pieces where it is long or large."""
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+
+from kernelgen import transforms
+from kernelgen.errors import InputError
+from kernelgen.pipeline import compiler
+from kernelgen.pipeline.job import Job, shape_of
+from kernelgen.pipeline.workspace import MOST_NUMBERS, Workspace
+from kernelgen.runtime import arrays, selection
+from kernelgen.runtime.code import Code
+from kernelgen.runtime.queue import Array, Device
+from kernelgen.transforms.defaults import SizeClass
+
+#: A schedule, the kind of device whose default is wanted, or None for this device's default.
+Choice = transforms.Schedule | str | None
+
+
+def check_options(device: object, schedule: object) -> None:
+    selection.check_request(device)
+    if not (schedule in (None, "cpu", "gpu") or isinstance(schedule, transforms.Schedule)):
+        raise InputError(
+            f"schedule must be a transforms.Schedule, 'cpu' or 'gpu', not {schedule!r}"
+        )
+
+
+def launch(job: Job, workspace: Workspace, choice: Choice = None) -> list[Array]:
+    """Return the job's outputs, in its `destinations` if it has any."""
+    device = workspace.queue.device
+    check_indices(job, workspace)
+    job.destinations = job.destinations or [workspace.empty(*o) for o in job.outputs.values()]
+    step = rows_at_once(job, device)
+    code = compiler.tuned_code(job.recipe, target_on(job, device, choice, step))
+    if step is None or job.rows is None:
+        run(code, job, workspace)
+        return job.destinations
+
+    inputs = dict(job.inputs)
+    for name in inputs.keys() - job.rows.inputs:
+        source, dtype = inputs[name]
+        workspace.check_fits(shape_of(source), dtype, name)
+        inputs[name] = workspace.resident(workspace.take(source, dtype)), dtype
+    whole, total = replace(job, inputs=inputs), job.rows.total
+    for start in range(0, total, step):
+        run(code, whole.piece(start, min(start + step, total)), workspace)
+        # Python sees Ctrl-C only between pieces.
+        workspace.queue.finish()
+    return job.destinations
+
+
+def check_indices(job: Job, workspace: Workspace) -> None:
+    for name, limits in job.index_ranges.items():
+        workspace.check_indices(job.inputs[name][0], name, *limits)
+
+
+def run(code: Code, job: Job, workspace: Workspace) -> None:
+    values = dict(job.scalars)
+    for name, (source, dtype) in job.inputs.items():
+        workspace.check_fits(shape_of(source), dtype, name)
+        values[name] = workspace.take(source, dtype)
+    for (name, (shape, dtype)), array in zip(job.outputs.items(), job.destinations, strict=True):
+        workspace.check_fits(shape, dtype, "the result")
+        direct = array.dtype == dtype and arrays.is_contiguous(array)
+        values[name] = array if direct else workspace.empty(shape, dtype)
+    if not any(array.size for array in job.destinations):
+        return
+    workspace.queue.run(code, values)
+    for name, array in zip(job.outputs, job.destinations, strict=True):
+        if values[name] is not array:
+            workspace.copy(array, values[name])
+
+
+def rows_at_once(job: Job, device: Device) -> int | None:
+    """The rows that take under a second and fit the device, or None if all do.
+
+    This is an estimate and no measurement, so that every call cuts alike and gives the same bits.
+    """
+    total = job.rows.total if job.rows else 0
+    if job.rows is None or total <= 1:
+        return None
+    if job.iterations <= 1024 and job.rows.work * total < 1e8:
+        return None
+    lanes = (device.vector_bytes or 512) / job.recipe.real.itemsize
+    by_time = 2e9 * device.cores * lanes / max(job.rows.work, 1)
+    size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in job.outputs.values()) + sum(
+        math.prod(shape_of(job.inputs[name][0])) * job.inputs[name][1].itemsize
+        for name in job.rows.inputs
+    )
+    room = min(device.largest_array, device.memory // 4, 4 * MOST_NUMBERS)
+    # However long it takes, a piece must keep the device busy.
+    busy = (32 * device.cores if device.kind == "cpu" else 2048) * total / max(job.iterations, 1)
+    rows = min(max(by_time, busy), room * total / max(size, 1), job.rows.limit)
+    return None if rows >= total else 2 ** max(int(math.log2(max(rows, 1))), 0)
+
+
+def target_on(job: Job, device: Device, choice: Choice, rows: int | None) -> compiler.Target:
+    iterations = job.iterations
+    if rows and job.rows:
+        iterations = iterations // job.rows.total * rows
+    return _target_on(device, choice, iterations, job.terms)
+
+
+@lru_cache(maxsize=256)
+def _target_on(device: Device, choice: Choice, iterations: int, terms: int) -> compiler.Target:
+    target = target_for(device.language, compiler.describe(device), choice, iterations, terms)
+    return target if choice else replace(target, hardware=f"{device.name}; {device.driver}")
+
+
+def target_for(
+    language: str,
+    device: transforms.Device,
+    choice: Choice,
+    iterations: int,
+    terms: int,
+) -> compiler.Target:
+    if isinstance(choice, transforms.Schedule):
+        return compiler.Target(language, device, SizeClass(), choice)
+    if choice and choice != device.kind:
+        typical = transforms.Device.typical(choice)
+        device = replace(
+            typical,
+            local_memory=min(typical.local_memory, device.local_memory),
+            max_threads=min(typical.max_threads, device.max_threads),
+        )
+    return compiler.Target(language, device, SizeClass.of(device, iterations, terms))

@@ -1,0 +1,108 @@
+"""A formula's run-time parameters: their values at a call, and their names in code."""
+
+import difflib
+import numbers
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence, Set
+from typing import Any
+
+import sympy as sp
+
+from kernelgen.errors import InputError
+from kernelgen.pipeline.writer import KernelWriter
+from kernelgen.runtime import arrays
+from kernelgen.symbolic.value import Value
+
+
+def gather(
+    expected: Sequence[str],
+    keywords: Mapping[str, Any],
+    parameters: Mapping[Any, Any] | None,
+) -> dict[str, Any]:
+    """Merge a call's keywords with its `parameters=`, which must give exactly `expected`."""
+    values = dict(keywords)
+    if not isinstance(parameters, Mapping | None):
+        raise InputError(f"parameters must be a dict, not {type(parameters).__name__}")
+    for key, value in (parameters or {}).items():
+        if str(key) in values:
+            raise InputError(f"{key} is given twice, by keyword and in parameters=")
+        values[str(key)] = value
+    if values.keys() == set(expected):
+        return values
+    # Python's parser, and so a formula's, takes the micro sign for a Greek mu, and the like.
+    spellings = {unicodedata.normalize("NFKC", name): name for name in expected}
+    for name in values.keys() - set(expected):
+        spelled = spellings.get(unicodedata.normalize("NFKC", name))
+        if spelled and spelled not in values:
+            values[spelled] = values.pop(name)
+    if values.keys() == set(expected):
+        return values
+    for name in sorted(values.keys() - set(expected)):
+        close = difflib.get_close_matches(name, expected, n=1)
+        hint = (
+            f"{name}= is an option of the constructor"
+            if name in ("device", "dtype", "schedule")
+            else f"did you mean {close[0]}?"
+            if close
+            else f"the formula has {', '.join(expected) or 'none'}"
+        )
+        raise InputError(f"unknown parameter {name}; {hint}")
+    missing = [name for name in expected if name not in values]
+    raise InputError(
+        f"no value for {', '.join(missing)}; pass it by keyword, or in "
+        f"parameters={{{missing[0]!r}: ...}}"
+    )
+
+
+def as_number(value: Any, name: str) -> float | complex:
+    if type(value) is float:
+        return value
+    if arrays.is_array(value) and value.ndim == 0:
+        array = arrays.as_array(value, name)
+        value = (array.get() if hasattr(array, "get") else array).item()
+    if isinstance(value, sp.Expr) and value.is_number:
+        value = complex(value) if complex(value).imag else complex(value).real
+    if not isinstance(value, numbers.Complex):
+        shape = f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else ""
+        raise InputError(f"{name} must be one number, not {type(value).__name__}{shape}")
+    try:
+        return float(value) if isinstance(value, numbers.Real) else complex(value)
+    except OverflowError:
+        raise InputError(f"{name} is too large for float64") from None
+
+
+def as_count(value: Any, name: str, lowest: int, highest: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise InputError(f"{name} must be an integer, not {value!r}")
+    if not lowest <= int(value) <= highest:
+        raise InputError(f"{name} must be from {lowest} to {highest}, not {value}")
+    return int(value)
+
+
+def code_name(kind: str, position: int, name: str) -> str:
+    """A C name that hints at a user's name. No text of the user's can clash or be code."""
+    return f"{kind}{position}_{re.sub('[^A-Za-z0-9]', '', name)[:24]}"
+
+
+def declare(
+    writer: KernelWriter,
+    names: Sequence[str],
+    complex_names: Set[str],
+) -> dict[sp.Symbol, Value]:
+    return {
+        sp.Symbol(name): writer.number(code_name("p", k, name), name in complex_names)
+        for k, name in enumerate(names)
+    }
+
+
+def scalars(values: Mapping[str, float | complex]) -> dict[str, float]:
+    """The kernel arguments for the parameters that `declare` got in the same order."""
+    result = {}
+    for k, (name, value) in enumerate(values.items()):
+        stem = code_name("p", k, name)
+        if isinstance(value, complex):
+            result[f"{stem}_re"], result[f"{stem}_im"] = value.real, value.imag
+        else:
+            result[stem] = value
+    return result

@@ -1,0 +1,164 @@
+"""Where one call runs, and how its arrays get there and back."""
+
+import math
+import sys
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+
+from kernelgen.errors import DeviceError, InputError
+from kernelgen.pipeline.given import DOUBLE, Given
+from kernelgen.pipeline.repack import repack
+from kernelgen.runtime import arrays, cuda, opencl, selection
+from kernelgen.runtime.queue import Array, Queue, claim_drivers
+
+#: Indices in kernels are 32 bits wide, and loops are rounded up to whole groups.
+MOST_NUMBERS = 2**31 - 2**28
+
+Shape = tuple[int, ...]
+
+
+class Workspace:
+    def __init__(self, given: Given, request: selection.Request, real: np.dtype) -> None:
+        self._given = given
+        resident = [array for array in given.arrays if not isinstance(array, np.ndarray)]
+        #: Whether results go to host memory.
+        self.on_host = not resident
+        self.queue: Queue = (
+            self._queue_of(resident, request)
+            if resident
+            else selection.select(request, needs_float64=real == DOUBLE)
+        )
+        if real == DOUBLE and not self.queue.device.has_float64:
+            raise DeviceError(
+                f"{self.queue.device} has no float64; pass float32 arrays or dtype='float32'"
+            )
+
+    def _queue_of(self, resident: Sequence[Array], request: selection.Request) -> Queue:
+        claim_drivers()
+        homes = {a.context if isinstance(a, cl_array.Array) else a.device.id for a in resident}
+        if isinstance(request, cl.CommandQueue):
+            homes.add(request.context)
+        if len(homes) > 1:
+            raise InputError(
+                "the arrays and device= are on different devices or contexts; move them to one"
+            )
+        home, tensor = homes.pop(), self._given.tensor
+        queue: Queue
+        if isinstance(request, cl.CommandQueue):
+            queue = opencl.wrap(request)
+        elif isinstance(home, cl.Context):
+            queue = opencl.wrap(next((a.queue for a in resident if a.queue), None) or _spare(home))
+        elif tensor is not None and tensor.is_cuda:
+            stream = sys.modules["torch"].cuda.current_stream(home).cuda_stream
+            queue = cuda.CudaQueue(cuda.list_devices()[home], stream)
+        else:
+            queue = cuda.CudaQueue(cuda.list_devices()[home])
+        if not selection.matches(request, queue.device):
+            raise InputError(
+                f"the arrays are on {queue.device}, but device= asks for {request}; "
+                "move the arrays, or leave device= out"
+            )
+        return queue
+
+    def check_fits(self, shape: Shape, dtype: np.dtype, name: str) -> None:
+        """Refuse an array that one kernel cannot index or the device cannot hold."""
+        count, device = math.prod(shape), self.queue.device
+        if count * (2 if dtype.kind == "c" else 1) > MOST_NUMBERS:
+            raise InputError(
+                f"{name} has shape {shape}, and the limit is {MOST_NUMBERS} real numbers; "
+                "split the call"
+            )
+        if count * dtype.itemsize > device.largest_array:
+            raise DeviceError(
+                f"{name} of shape {shape} takes {count * dtype.itemsize} bytes, and the largest "
+                f"array on {device} is {device.largest_array} bytes; split the call"
+            )
+
+    def empty(self, shape: Shape, dtype: np.dtype) -> Array:
+        """A new array where results go."""
+        if self.on_host:
+            try:
+                return np.empty(shape, dtype)
+            except MemoryError as error:
+                raise InputError(f"the result does not fit in memory: {error}") from None
+        size = dtype.itemsize * math.prod(shape)
+        if size > self.queue.device.largest_array:
+            raise DeviceError(
+                f"a result of shape {shape} takes {size} bytes, and the largest array on "
+                f"{self.queue.device} is {self.queue.device.largest_array} bytes"
+            )
+        return self.queue.empty(shape, dtype)
+
+    def take(self, source: Array | tuple[Array, ...], dtype: np.dtype) -> Array:
+        """An array, or a tuple of columns side by side, in the form that kernels read."""
+        if isinstance(source, tuple):
+            on_host = all(isinstance(column, np.ndarray) for column in source)
+            shape = (source[0].shape[0], len(source))
+            packed = np.empty(shape, dtype) if on_host else self.queue.empty(shape, dtype)
+            for k, column in enumerate(source):
+                self.copy(packed[:, k], column)
+            return packed
+        if source.dtype == dtype and arrays.is_contiguous(source):
+            return source
+        packed = (np.empty if isinstance(source, np.ndarray) else self.queue.empty)(
+            source.shape, dtype
+        )
+        self.copy(packed, source)
+        return packed
+
+    def resident(self, array: Array) -> Array:
+        """A taken array in the form for many launches: on the device, unless that is the host."""
+        stays = not isinstance(array, np.ndarray) or self.queue.device.kind == "cpu"
+        return array if stays else self.queue.upload(array)
+
+    def fetch(self, array: Array) -> np.ndarray:
+        """A copy on the host, for checks and small results."""
+        if isinstance(array, np.ndarray):
+            return array
+        return self.queue.download(self.take(array, array.dtype))
+
+    def check_indices(self, indices: Array, name: str, lowest: int, count: int) -> None:
+        if not indices.size:
+            return
+        if isinstance(indices, cl_array.Array):
+            wide = self.take(indices, np.dtype(np.int64))
+            wide = wide if wide.queue else wide.with_queue(_spare(wide.context))
+            least, most = (int(extreme(wide).get()) for extreme in (cl_array.min, cl_array.max))
+        else:
+            with self.queue.current():
+                least, most = int(indices.min()), int(indices.max())
+        if least < lowest or most >= count:
+            raise InputError(
+                f"{name} has the index {least if least < lowest else most}, "
+                f"and its range is {lowest} to {count - 1}"
+            )
+
+    def results(self, wanted: Sequence[tuple[Shape, np.dtype]]) -> list[Array]:
+        return self._given.results(wanted, self.empty)
+
+    def hand_over(self, results: Sequence[Array]) -> list[Any]:
+        return self._given.hand_over(results)
+
+    def copy(self, destination: Array, source: Array) -> None:
+        """Copy between arrays of one shape, of any strides and type."""
+        if isinstance(destination, np.ndarray):
+            destination[...] = self.fetch(source)
+            return
+        if isinstance(source, np.ndarray):
+            source = self.queue.upload(np.ascontiguousarray(source, destination.dtype))
+        if isinstance(self.queue, cuda.CudaQueue):
+            with self.queue.current():
+                destination[...] = source
+        else:
+            repack(self.queue, destination, source)
+
+
+@lru_cache(maxsize=16)
+def _spare(context: Any) -> Any:
+    """A queue for arrays that have none."""
+    return cl.CommandQueue(context)

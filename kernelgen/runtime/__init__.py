@@ -1,0 +1,1 @@
+"""Devices, queues, the launch of generated code, and the disk cache. Knows no formula."""

@@ -1,0 +1,118 @@
+"""The kinds of array that callers pass: NumPy, pyopencl, CuPy and torch.
+
+CuPy and torch are looked up among the imported modules. A caller who has such an array has
+imported them already, and nobody else should wait for that.
+"""
+
+import sys
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyopencl.array as cl_array
+
+from kernelgen.errors import InputError
+from kernelgen.runtime import cuda
+from kernelgen.runtime.queue import Array
+
+
+def is_torch(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, getattr(sys.modules["torch"], "Tensor", ()))
+
+
+def find_trainable(values: Any) -> Any:
+    """A tensor whose gradient is being recorded, from nested lists and dicts, or None."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.is_grad_enabled():
+        return None
+    pending = [values]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, torch.Tensor) and value.requires_grad:
+            return value
+        if isinstance(value, dict | list | tuple):
+            # A longer one is a list of numbers, and not of arguments.
+            pending += islice(value.values() if isinstance(value, dict) else value, 256)
+    return None
+
+
+def is_cupy(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray | cl_array.Array) or is_cupy(value) or is_torch(value)
+
+
+def as_array(value: Any, name: str) -> Array:
+    """A NumPy, pyopencl or CuPy array of numbers, which shares memory with `value` if it can."""
+    if type(value) is np.ndarray or isinstance(value, cl_array.Array) or is_cupy(value):
+        array = value
+    elif is_torch(value):
+        array = _from_torch(value, name)
+    elif np.ma.is_masked(value):
+        raise InputError(f"{name} has masked entries; fill or remove them first")
+    else:
+        try:
+            array = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"{name} is not a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biufc":
+        raise InputError(f"{name} must hold numbers, and holds {array.dtype.name}")
+    return array
+
+
+def _from_torch(tensor: Any, name: str) -> Array:
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise InputError(
+            f"{name} requires a gradient, which this call cannot give; pass {name}.detach()"
+        )
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if str(tensor.dtype) == "torch.bfloat16":
+        tensor = tensor.float()
+    if tensor.device.type == "cpu":
+        return tensor.numpy()
+    if tensor.device.type != "cuda":
+        raise InputError(f"{name} is on the device {tensor.device}; move it to 'cpu' or 'cuda'")
+    # The interface carries no stream, and the work goes on torch's own, so nothing need wait.
+    cp = cuda.cupy()
+    with cp.cuda.Device(tensor.device.index):
+        return cp.asarray(tensor)
+
+
+def to_torch(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    if isinstance(array, np.ndarray):
+        return torch.from_numpy(array)
+    return torch.as_tensor(array, device=f"cuda:{array.device.id}")
+
+
+def is_contiguous(array: Array) -> bool:
+    """Whether a kernel can take the array as it is."""
+    if isinstance(array, np.ndarray):
+        return array.flags.c_contiguous and array.flags.aligned
+    return bool(array.flags.c_contiguous and not getattr(array, "offset", 0))
+
+
+def may_overlap(a: Array, b: Array) -> bool:
+    if not (a.size and b.size):
+        return False
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        try:
+            return bool(np.shares_memory(a, b, max_work=10_000))  # type: ignore[arg-type]
+        except np.exceptions.TooHardError:
+            return True
+    if is_cupy(a) and is_cupy(b):
+        return bool(cuda.cupy().may_share_memory(a, b))
+    if isinstance(a, cl_array.Array) and isinstance(b, cl_array.Array):
+        (a_first, a_last), (b_first, b_last) = _byte_range(a), _byte_range(b)
+        return bool(a.base_data == b.base_data) and a_first < b_last and b_first < a_last
+    return False
+
+
+def _byte_range(array: Any) -> tuple[int, int]:
+    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    return (
+        array.offset + sum(min(reach, 0) for reach in reaches),
+        array.offset + sum(max(reach, 0) for reach in reaches) + array.dtype.itemsize,
+    )

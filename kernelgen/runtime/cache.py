@@ -1,0 +1,69 @@
+"""The disk cache of generated code. Any entry may be missing, damaged or foreign."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import tempfile
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import platformdirs
+
+from kernelgen.runtime.code import Code
+
+
+def directory() -> Path:
+    chosen = os.environ.get("KERNELGEN_CACHE_DIR")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("kernelgen")
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+@cache
+def _generator() -> str:
+    """Names the code that generates code. A version number would miss an edited checkout."""
+    package = Path(__file__).parent.parent
+    # In a checkout the transforms sit behind a link, which a recursive search does not follow.
+    files = {
+        path.resolve()
+        for root in (package, package / "transforms")
+        for pattern in ("*.py", "*.json")
+        for path in root.rglob(pattern)
+    }
+    return digest(
+        *sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in files),
+        *map(metadata.version, ("loopy", "pymbolic", "sympy")),
+    )
+
+
+def _path(key: str) -> Path:
+    return directory() / "code" / f"{digest(_generator(), key)}.json"
+
+
+def load(key: str) -> Code | None:
+    path = _path(key)
+    try:
+        checksum, text = path.read_text(encoding="utf-8").split("\n", 1)
+    except (OSError, ValueError):
+        return None
+    return Code.from_dict(json.loads(text)) if checksum == digest(path.name, text) else None
+
+
+def store(key: str, code: Code) -> None:
+    path, text = _path(key), json.dumps(dataclasses.asdict(code))
+    with contextlib.suppress(OSError):
+        write_whole(path, f"{digest(path.name, text)}\n{text}")
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Write so that a reader sees the old file or the new one, and never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder) / path.name
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)

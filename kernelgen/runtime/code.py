@@ -1,0 +1,64 @@
+"""Generated code as plain data: all that a launch needs, and all that the cache holds."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+#: An integer, a size's name, or (operator, left, right).
+Count = Any
+
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "min": min,
+    "max": max,
+}
+
+
+def evaluate(count: Count, sizes: Mapping[str, Any]) -> int:
+    kind = type(count)
+    if kind is int or kind is str:
+        return int(count if kind is int else sizes[count])
+    return _OPERATORS[count[0]](evaluate(count[1], sizes), evaluate(count[2], sizes))
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    dtype: str
+    is_array: bool
+    is_written: bool
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One launch. A stage starts when the one before it has ended."""
+
+    function: str
+    arguments: list[Argument]
+    groups: list[Count]
+    threads: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    source: str
+    stages: list[Stage]
+    #: The bytes of each array that only carries values from stage to stage.
+    scratch: dict[str, Count]
+
+    @staticmethod
+    def from_dict(data: Mapping[str, Any]) -> Code:
+        """The inverse of `dataclasses.asdict`."""
+        return Code(
+            data["source"],
+            [
+                Stage(**{**stage, "arguments": [Argument(**entry) for entry in stage["arguments"]]})
+                for stage in data["stages"]
+            ],
+            data["scratch"],
+        )

@@ -1,0 +1,73 @@
+"""Sort keys and find the runs of equal ones, with each kind of array's own library."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyopencl.array as cl_array
+
+from kernelgen.runtime.queue import Array, Queue
+
+
+@dataclass
+class Runs:
+    #: The positions of the keys, in sorted order.
+    order: Array
+    #: Each distinct key, ascending.
+    keys: Array
+    #: Where each run starts in `order`, and where the last ends.
+    starts: Array
+
+
+def sort_into_runs(queue: Queue, keys: Array) -> Runs:
+    """A stable sort of one or more int64 keys. A negative key sorts first."""
+    if isinstance(keys, cl_array.Array):
+        return _sort_with_opencl(keys)
+    with queue.current() as library:
+        xp = np if isinstance(keys, np.ndarray) else library
+        order = xp.argsort(keys, kind="stable") if xp is np else xp.argsort(keys)
+        ordered, is_edge = keys[order], xp.ones(len(keys) + 1, bool)
+        is_edge[1:-1] = ordered[1:] != ordered[:-1]
+        starts = xp.flatnonzero(is_edge)
+        return Runs(order.astype(np.int32), ordered[starts[:-1]], starts.astype(np.int32))
+
+
+@lru_cache(maxsize=16)
+def _opencl_algorithms(context: Any) -> tuple[Any, Any]:
+    from pyopencl.algorithm import RadixSort
+    from pyopencl.scan import GenericScanKernel
+
+    sort = RadixSort(
+        context,
+        "long *keys, int *order",
+        key_expr="(ulong) (keys[i] + 1)",
+        sort_arg_names=["keys", "order"],
+        key_dtype=np.uint64,
+    )
+    find_runs = GenericScanKernel(
+        context,
+        np.int32,
+        "long *keys, long *distinct, int *starts, int *count",
+        input_expr="i == 0 || keys[i] != keys[i - 1] ? 1 : 0",
+        scan_expr="a + b",
+        neutral="0",
+        output_statement="""
+            if (item != prev_item) { distinct[prev_item] = keys[i]; starts[prev_item] = i; }
+            if (i == N - 1) { starts[item] = N; *count = item; }""",
+    )
+    return sort, find_runs
+
+
+def _sort_with_opencl(keys: Any) -> Runs:
+    queue, n = keys.queue, len(keys)
+    sort, find_runs = _opencl_algorithms(keys.context)
+    positions = cl_array.arange(queue, n, dtype=np.int32)
+    (ordered, order), done = sort(
+        keys, positions, key_bits=64, queue=queue, wait_for=keys.events + positions.events
+    )
+    starts, count = (cl_array.empty(queue, size, np.int32) for size in (n + 1, 1))
+    distinct = cl_array.empty_like(keys)
+    find_runs(ordered, distinct, starts, count, queue=queue, wait_for=[done]).wait()
+    runs = int(count.get()[0])
+    return Runs(order, distinct[:runs], starts[: runs + 1])

@@ -1,0 +1,167 @@
+"""A closed curve in the plane, in panels of Gauss-Legendre nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from kernelgen.errors import InputError
+from kernelgen.pipeline.parameters import as_count
+
+MAX_PANELS = 10**6
+MAX_ORDER = 64
+
+
+class Curve:
+    """`nodes` and outward `normals` are (n, 2), and `weights` (n,) integrate over arc length.
+
+    Build one with `from_function`. The nodes follow t, `order` to a panel.
+    """
+
+    def __init__(self, shape: np.ndarray, order: int) -> None:
+        #: Legendre coefficients of x + iy on each panel, for an abscissa in [-1, 1].
+        self._shape, self.panels, self.order = shape, len(shape), order
+        abscissae, weights = legendre.leggauss(order)
+        points, tangents = (
+            legendre.legval(abscissae, legendre.legder(shape.T, m)).ravel() for m in (0, 1)
+        )
+        weights = np.tile(weights, self.panels)
+        area = weights @ ((points - points.mean()).conj() * tangents).imag / 2
+        self.weights = weights * abs(tangents)
+        if not (abs(area) > 1e-12 * self.weights.sum() ** 2 and self.weights.all()):
+            raise InputError("the curve must enclose an area, and must not stand still")
+        #: Turns a tangent into the outward normal, whichever way the curve runs.
+        self._outward = -1j * np.sign(area)
+        self.nodes, self.normals = (
+            as_pairs(points),
+            as_pairs(self._outward * tangents / abs(tangents)),
+        )
+        for array in (self.nodes, self.normals, self.weights):
+            array.flags.writeable = False
+
+    @staticmethod
+    def from_function(f: Callable[[Any], Any], panels: int = 40, order: int = 8) -> Curve:
+        """The curve f(t) for 0 <= t < 1, where f gives x + iy or (x, y), in equal steps of t."""
+        panels, order = (
+            as_count(panels, "panels", 1, MAX_PANELS),
+            as_count(order, "order", 1, MAX_ORDER),
+        )
+        # The shape gets more points than a density, since its derivative loses digits.
+        abscissae, _ = legendre.leggauss(max(order + 4, 16))
+        t = (np.arange(panels)[:, None] + (abscissae + 1) / 2) / panels
+        points = _sample(f, t.ravel()).reshape(t.shape)
+        shape = np.linalg.solve(legendre.legvander(abscissae, len(abscissae) - 1), points.T).T
+        gap = abs(legendre.legval(-1, shape[0]) - legendre.legval(1, shape[-1]))
+        if gap > 1e-4 * abs(shape[:, 1]).sum():
+            raise InputError(
+                f"the curve does not close: its ends are {gap:.3g} apart. f(t) must go once around "
+                "for t from 0 to 1, so use 2*pi*t for an angle"
+            )
+        curve = Curve(shape, order)
+        _check_one_loop(shape, points.ravel())
+        return curve
+
+    def __repr__(self) -> str:
+        return (
+            f"<Curve of {self.panels} panels of {self.order} nodes, {self.weights.sum():.6g} long>"
+        )
+
+    def upsampled(self, factor: int) -> Curve:
+        """The same panels with `factor` times the nodes."""
+        return Curve(self._shape, self.order * as_count(factor, "factor", 1, 1024 // self.order))
+
+    def centers(self, side: str) -> np.ndarray:
+        """An expansion centre for each node, on the "interior" or the "exterior" side."""
+        if side not in ("interior", "exterior"):
+            raise InputError(f"side must be 'interior' or 'exterior', not {side!r}")
+        away = self.normals if side == "exterior" else -self.normals
+        return np.asarray(self.nodes + np.repeat(self._radii(), self.order)[:, None] * away)
+
+    def _lengths(self) -> np.ndarray:
+        return np.asarray(self.weights.reshape(self.panels, -1).sum(axis=1))
+
+    def _radii(self) -> np.ndarray:
+        """For each panel, the radius of a disc that can touch it on either side and cut nothing."""
+        from scipy.spatial import KDTree
+
+        dense = Curve(self._shape, 32)
+        tree, radii = KDTree(dense.nodes), self._lengths() / 4
+        for _ in range(20):
+            reach = np.repeat(radii, dense.order)
+            clear = np.minimum(
+                *(
+                    tree.query(dense.nodes + sign * reach[:, None] * dense.normals)[0]
+                    for sign in (1, -1)
+                )
+            )
+            cuts = (clear < 0.999 * reach).reshape(self.panels, -1).any(axis=1)
+            if not cuts.any():
+                return radii
+            radii[cuts] *= 0.7
+        raise InputError(
+            f"the curve crosses or touches itself, or has a corner, in panel {cuts.argmax()}"
+        )
+
+    def _project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each x + iy: the panel of the curve's nearest point, that point, and its normal."""
+        from scipy.spatial import KDTree
+
+        dense = Curve(self._shape, 32)
+        panel, node = np.divmod(KDTree(dense.nodes).query(as_pairs(points))[1], dense.order)
+        shapes = [legendre.legder(self._shape.T, m)[:, panel] for m in range(3)]
+        s = legendre.leggauss(dense.order)[0][node]
+        for _ in range(6):
+            foot, tangent, bend = (legendre.legval(s, shape, tensor=False) for shape in shapes)
+            gap, speed = (foot - points).conj(), abs(tangent) ** 2
+            # Newton's method, damped for points so far off that the distance is not convex.
+            s = np.clip(
+                s - (gap * tangent).real / np.maximum(speed + (gap * bend).real, speed / 2),
+                -1.01,
+                1.01,
+            )
+        return panel, foot, self._outward * tangent / abs(tangent)
+
+
+def as_pairs(points: np.ndarray) -> np.ndarray:
+    return np.column_stack([points.real, points.imag])
+
+
+def _check_one_loop(shape: np.ndarray, points: np.ndarray) -> None:
+    starts, ends = legendre.legval([-1, 1], shape.T).T
+    jumps = abs(starts[1:] - ends[:-1]) > 0.1 * (abs(shape[1:, 1]) + abs(shape[:-1, 1]))
+    if jumps.any():
+        raise InputError(
+            f"the curve jumps near t = {(jumps.argmax() + 1) / len(shape):.3g}; f must be smooth, "
+            "and the panels short enough to follow it"
+        )
+    # The sides of a polygon that does not cross itself turn exactly once.
+    sides = np.roll(points, -1) - points
+    sides = sides[sides != 0]
+    turns = abs(round(np.angle(np.roll(sides, -1) / sides).sum() / (2 * np.pi)))
+    if turns != 1:
+        raise InputError(
+            f"the curve's tangent turns {turns} times; f(t) must go once around for t from 0 to 1, "
+            "and not cross itself"
+        )
+
+
+def _sample(f: Callable[[Any], Any], t: np.ndarray) -> np.ndarray:
+    if not callable(f):
+        raise InputError(f"f must be a function of t, not {type(f).__name__}")
+    try:
+        values = np.asarray(f(t))
+    except (TypeError, ValueError, AttributeError):
+        # A function written for one number at a time, with math.cos or an `if`.
+        values = np.array([f(float(each)) for each in t])
+    if values.shape in ((2, len(t)), (len(t), 2)) and values.dtype.kind in "iuf":
+        x, y = values if len(values) == 2 else values.T
+        values = x + 1j * y
+    if values.shape != t.shape or values.dtype.kind != "c" or not np.isfinite(values).all():
+        raise InputError(
+            f"f must give finite x + iy or (x, y), and for {len(t)} values of t gave "
+            f"{values.dtype.name} of shape {values.shape}"
+        )
+    return values.astype(complex)

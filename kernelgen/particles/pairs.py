@@ -1,0 +1,220 @@
+"""The part of every particle kernel that loads a target and a source and evaluates the pair."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import pymbolic.primitives as p
+import sympy as sp
+
+from kernelgen.particles import coincidence, symbols
+from kernelgen.particles.kernel import Entries
+from kernelgen.particles.symbols import Data, R, axes, components
+from kernelgen.pipeline import parameters
+from kernelgen.pipeline.writer import KernelWriter
+from kernelgen.symbolic import formula
+from kernelgen.symbolic.factor import factor_sums, split_scale
+from kernelgen.symbolic.lower import lower
+from kernelgen.symbolic.tape import INDEX, Expression, Real, if_
+from kernelgen.symbolic.value import Value
+from kernelgen.transforms import roles
+
+# Its assumption keeps it apart from any symbol of the user's.
+R_SQUARED = sp.Symbol("r_squared", nonnegative=True)
+
+#: A sum of kernel entries, each times a strength's symbol or 1.
+Row = Sequence[tuple[sp.Expr, sp.Expr]]
+
+
+@dataclass(frozen=True)
+class Interaction:
+    """Kernels that are evaluated together, and the kinds of the values that they are given."""
+
+    dim: int
+    kernels: tuple[Entries, ...]
+    parameters: tuple[str, ...]
+    source_data: Data
+    target_data: Data
+    #: The parameters and per-point data that are complex.
+    complex_names: frozenset[str] = frozenset()
+    #: The order of the expansion that stands in for each kernel, if one does.
+    order: int | None = None
+
+    @cached_property
+    def complex_symbols(self) -> frozenset[str]:
+        data = tuple(d for d in self.source_data + self.target_data if d[0] in self.complex_names)
+        return self.complex_names | {symbol.name for symbol in symbols.data_symbols(data)}
+
+    @cached_property
+    def is_complex(self) -> tuple[bool, ...]:
+        return tuple(
+            any(formula.is_complex(entry, self.complex_symbols) for row in kernel for entry in row)
+            for kernel in self.kernels
+        )
+
+    @cached_property
+    def weight(self) -> int:
+        entries = (entry for kernel in self.kernels for row in kernel for entry in row)
+        return (3 * self.dim + formula.weight(entries)) * (1 + (self.order or 0) // 2)
+
+
+class PairWriter:
+    def __init__(
+        self,
+        writer: KernelWriter,
+        interaction: Interaction,
+        n_targets: Expression,
+        n_sources: Expression,
+    ) -> None:
+        self.writer, self.interaction, self.dim = writer, interaction, interaction.dim
+        self._target_arrays = self._declare("target", "x", n_targets, interaction.target_data)
+        self._source_arrays = self._declare("source", "y", n_sources, interaction.source_data)
+        #: The value of each symbol that is loaded so far.
+        self.values = parameters.declare(writer, interaction.parameters, interaction.complex_names)
+
+    def _declare(
+        self,
+        side: str,
+        letter: str,
+        count: Expression,
+        data: Data,
+    ) -> list[tuple[p.Variable, str, list[sp.Symbol]]]:
+        points = self.writer.input(f"{side}s", (count, self.dim))
+        arrays = [(points, letter, axes(letter, self.dim))]
+        for k, (name, width) in enumerate(data):
+            stem = parameters.code_name(side, k, name)
+            array = self.writer.input(stem, (count, width), name in self.interaction.complex_names)
+            arrays.append((array, f"{stem}_", components(name, width)))
+        return arrays
+
+    def _load(self, arrays: list[tuple[p.Variable, str, list[sp.Symbol]]], at: Expression) -> None:
+        for array, stem, names in arrays:
+            for k, symbol in enumerate(names):
+                self.values[symbol] = self.writer.fetch(f"{stem}{k}", array, at, k)
+
+    def load_target(self, index: Expression) -> None:
+        self._load(self._target_arrays, index)
+
+    def load_source(self, index: Expression) -> None:
+        self._load(self._source_arrays, index)
+
+    def vector(self, letter: str) -> list[Value]:
+        return [self.values[symbol] for symbol in axes(letter, self.dim)]
+
+    def measure(self, gaps: Iterable[Value] | None = None) -> Value:
+        """Define d, by default as x - y, and return r^2. Comes after all of a pair's loads."""
+        gaps = list(gaps or map(Value.__sub__, self.vector("x"), self.vector("y")))
+        self.values |= zip(axes("d", self.dim), gaps, strict=True)
+        self.values[R_SQUARED] = reduce(Value.__add__, (gap * gap for gap in gaps))
+        return self.values[R_SQUARED]
+
+    def _distance(self) -> sp.Expr:
+        return sp.Abs(axes("d", 1)[0]) if self.dim == 1 else sp.sqrt(R_SQUARED)
+
+    def in_squares(self, expression: sp.Expr) -> sp.Expr:
+        """With r as a root, sympy leaves that root only where it is needed."""
+        return formula.substitute(expression, {R: self._distance()})
+
+    def factored(self, row: Row) -> tuple[sp.Expr, sp.Expr]:
+        """A row as (scale, rest), where the scale holds only numbers and parameters."""
+        # Spreading strengths over a matrix's sums lets its entries share work. Elsewhere it could
+        # only spoil an exact subtraction.
+        total = sp.Add(
+            *(
+                self.in_squares(term) * strength
+                for entry, strength in row
+                for term in (_radial_terms(entry) if len(row) > 1 else (entry,))
+            )
+        )
+        fixed = set(map(sp.Symbol, self.interaction.parameters))
+        return split_scale(factor_sums(total), total.free_symbols - fixed)
+
+    def terms(self, rows: Sequence[Row]) -> list[tuple[Value, Value]]:
+        """Each row's (scale, term) for the measured pair. The row is their product."""
+        scales, rests = zip(*map(self.factored, rows), strict=True)
+        values = lower(self.writer, [*scales, *rests], self.values)
+        return [
+            (scale, self._repaired(term, row, symbolic))
+            for row, symbolic, scale, term in zip(
+                rows, scales, values, values[len(rows) :], strict=False
+            )
+        ]
+
+    def may_be_singular(self, row: Row) -> bool:
+        return any(coincidence.may_be_singular(entry, self.dim) for entry, _ in row)
+
+    def limit(self, entry: sp.Expr, scale: sp.Expr) -> tuple[Value, Value]:
+        """The limit of entry / scale where the points meet, or zero, and 1 if it has one."""
+        zero, at_zero = Value(self.writer, 0.0), coincidence.value_at_zero(entry, self.dim)
+        if at_zero is None:
+            return zero, zero
+        value = lower(self.writer, [at_zero / scale], self.values)[0]
+        # A parameter can make a kernel singular, as a softening length of zero does.
+        exists = zero + 1 if at_zero is sp.nan or (at_zero / scale).is_number else _finite(value)
+        return exists.select("!=", 0, value, 0), exists
+
+    def is_regular(self, term: Value) -> Value:
+        """Zero where the points coincide and the term is not finite, else 1."""
+        apart = reduce(lambda a, b: a.select("==", 0, b, a), self.vector("d"))
+        return apart.select("==", 0, _finite(term), 1)
+
+    def repair(self, variable: p.Variable, keep: Value, fallback: Real) -> None:
+        self.writer.assign(variable, if_(keep.re, "!=", 0.0, variable, fallback), roles.Repair())
+
+    def _repaired(self, term: Value, row: Row, scale: sp.Expr) -> Value:
+        if not self.may_be_singular(row):
+            return term
+        writer, keep = self.writer, self.is_regular(term)
+        strengths = lower(writer, [strength for _, strength in row], self.values)
+        limits = (self.limit(entry, scale)[0] for entry, _ in row)
+        limit = reduce(Value.__add__, map(Value.__mul__, limits, strengths))
+
+        def repaired(part: Real, fallback: Real) -> Real:
+            if part == 0:
+                return part
+            variable = writer.variable("term", part)
+            self.repair(variable, keep, fallback)
+            return writer.read(variable)
+
+        return Value(writer, repaired(term.re, limit.re), repaired(term.im, limit.im))
+
+
+def _radial_terms(entry: sp.Expr) -> list[sp.Expr]:
+    """The entry as a sum, with its outermost brackets around powers of r multiplied out."""
+    if entry.is_Add:
+        return [term for part in entry.args for term in _radial_terms(part)]
+    brackets = [factor for factor in sp.Mul.make_args(entry) if factor.is_Add and factor.has(R)]
+    if len(brackets) != 1:
+        return [entry]
+    rest = sp.Mul(*(factor for factor in entry.args if factor != brackets[0]))
+    return [rest * term for term in brackets[0].args]
+
+
+def load_excluded(
+    writer: KernelWriter, exclusion: str, n_targets: Expression, target: Expression
+) -> Expression | None:
+    """The index of the source that this target leaves out."""
+    if exclusion == "same":
+        return writer.load("excluded", writer.size("first_target") + target, INDEX)
+    if exclusion == "listed":
+        array = writer.input("target_to_source", (n_targets,), dtype=INDEX)
+        return writer.load("excluded", array[target], INDEX)
+    return None
+
+
+def unless_excluded(term: Value, excluded: Expression | None, source: Expression) -> Value:
+    if excluded is None:
+        return term
+    # A variable, since a schedule may put the sources in lanes.
+    index = Value(term.tape, term.tape.load("index", source, INDEX))
+    return Value(term.tape, excluded).select("==", index, 0, term)
+
+
+def _finite(value: Value) -> Value:
+    return reduce(
+        Value.__mul__,
+        (part.call("finite") for part in (value.real, value.imag) if not part.is_zero),
+        Value(value.tape, 1.0),
+    )

@@ -1,0 +1,47 @@
+"""The plain kernel of a reduction over all pairs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from kernelgen.particles.expansion import pair_writer
+from kernelgen.particles.extremes import Extremes
+from kernelgen.particles.pairs import Interaction, load_excluded
+from kernelgen.particles.totals import Strengths, Totals
+from kernelgen.pipeline.recipe import Recipe
+from kernelgen.pipeline.writer import KernelWriter
+from kernelgen.transforms import roles
+
+
+@dataclass(frozen=True)
+class SumRecipe(Recipe):
+    interaction: Interaction
+    strengths: tuple[Strengths, ...]
+    #: "none", "same" for the source with the target's index, or "listed" for one from an array.
+    exclusion: str = "none"
+    reduction: str = "sum"
+
+    @property
+    def weight(self) -> int:
+        return self.interaction.weight * max(1, *(given.count // 4 for given in self.strengths))
+
+    def build(self) -> Any:
+        writer = KernelWriter("p2p" if self.interaction.order is None else "qbx", self.real)
+        n_targets, n_sources = writer.size("n_targets"), writer.size("n_sources")
+        pairs = pair_writer(writer, self.interaction, n_targets, n_sources)
+        arguments = pairs, self.strengths, n_targets, n_sources
+        totals = (
+            Totals(*arguments) if self.reduction == "sum" else Extremes(self.reduction, *arguments)
+        )
+        with writer.loop("target", n_targets, roles.Parallel()) as target:
+            pairs.load_target(target)
+            excluded = load_excluded(writer, self.exclusion, n_targets, target)
+            totals.start()
+            with writer.loop("source", n_sources, roles.Reduction()) as source:
+                pairs.load_source(source)
+                totals.load_strengths(source)
+                pairs.measure()
+                totals.add_pair(source, excluded)
+            totals.store(target)
+        return writer.program()

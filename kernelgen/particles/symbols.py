@@ -1,0 +1,33 @@
+"""The names that have a meaning in a kernel's formula."""
+
+import re
+
+import sympy as sp
+
+R = sp.Symbol("r")
+
+SOURCE_NORMALS, TARGET_NORMALS = "source_normals", "target_normals"
+
+#: Each per-point name with its number of components.
+Data = tuple[tuple[str, int], ...]
+
+
+def axes(letter: str, dim: int) -> list[sp.Symbol]:
+    """x0, x1, ... for the target, y for the source, d for their difference."""
+    return [sp.Symbol(f"{letter}{k}") for k in range(dim)]
+
+
+def components(name: str, width: int) -> list[sp.Symbol]:
+    return [sp.Symbol(name)] if width == 1 else axes(name, width)
+
+
+def is_geometric(name: str) -> bool:
+    return bool(re.fullmatch(r"r|[xyd](0|[1-9][0-9]*)", name))
+
+
+def geometry(dim: int) -> set[sp.Symbol]:
+    return {R, *axes("x", dim), *axes("y", dim), *axes("d", dim)}
+
+
+def data_symbols(data: Data) -> list[sp.Symbol]:
+    return [symbol for name, width in data for symbol in components(name, width)]

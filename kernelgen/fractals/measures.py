@@ -1,0 +1,152 @@
+"""Follow an orbit until it escapes, and make a count, a smooth count or a distance of it."""
+
+import numpy as np
+import pymbolic.primitives as p
+import sympy as sp
+
+from kernelgen.fractals.growth import C, Z, asymptote_of
+from kernelgen.fractals.orbit import RADIUS, UNIT, Orbit, Variable, is_set, taxicab
+from kernelgen.symbolic import elementary, vocabulary
+from kernelgen.symbolic.lower import lower
+from kernelgen.symbolic.tape import INDEX, Expression
+from kernelgen.symbolic.value import Value
+from kernelgen.transforms import roles
+
+OUTPUTS = ("count", "smooth", "distance")
+#: The most steps that an orbit is followed past its escape. From -2 - 1e-290 it takes 490.
+SETTLING = 1000
+
+_HOLOMORPHIC = (*vocabulary.ELEMENTARY, *set(vocabulary.REWRITTEN) - {sp.ceiling, sp.Heaviside})
+
+
+def horizon(real: np.dtype, radius: float) -> float:
+    """Beyond this size, only the formula's highest power matters."""
+    return max(radius, 1e15 if real == np.float64 else 1e7)
+
+
+def directions_for(output: str, *formulas: sp.Expr) -> list[sp.Expr]:
+    """The directions of c along which an output needs the derivative of z."""
+    if output != "distance":
+        return []
+    calls = (call for formula in formulas for call in formula.atoms(sp.Function, sp.Min, sp.Max))
+    holomorphic = all(isinstance(call, _HOLOMORPHIC) or not call.has(Z, C) for call in calls)
+    return [sp.S.One] if holomorphic else [sp.S.One, sp.I]
+
+
+def count(orbit: Orbit) -> Expression:
+    writer = orbit.writer
+    max_iter, total = writer.size("max_iter"), writer.variable("count", 0, INDEX)
+    orbit.leap(total, writer.size("n_leaps"))
+    running = writer.variable("running", 1, INDEX)
+    with writer.loop("step", max_iter):
+        _, inside = orbit.look()
+        unfinished = p.If(p.Comparison(total, "<", max_iter), running, 0)
+        writer.assign(running, p.If(inside, unfinished, 0), roles.Exit())
+        writer.assign(total, total + running)
+        orbit.advance(running)
+    return total
+
+
+class Escape:
+    """An orbit followed on past the radius, to where the formula acts as a pure power.
+
+    It stops one step short of overflow. Both outputs are the same from any step that far out.
+    """
+
+    def __init__(self, orbit: Orbit, formula: sp.Expr) -> None:
+        self.orbit, self.writer = orbit, orbit.writer
+        asymptote = asymptote_of(formula) or (sp.S.One, sp.S.Zero)
+        self.leading, self.degree = (
+            value.real for value in lower(self.writer, asymptote, orbit.values)
+        )
+        self.max_iter = self.writer.size("max_iter")
+        self.count = self.writer.variable("count", 0, INDEX)
+        self._follow()
+
+    def _follow(self) -> None:
+        orbit, writer = self.orbit, self.writer
+        largest = float(np.finfo(writer.real).max)
+        # Half the exponent's range is left for the derivative.
+        cap = self.degree.select(">", 1, largest**0.48, largest)
+        patience = self.degree.select(">", 1, SETTLING, 0)
+        horizon = writer.scalar("horizon")
+        leapt = orbit.leap(self.count, writer.size("n_leaps"))
+
+        zero = Value(writer, 0.0)
+        kept = [Variable("kept", zero) for _ in orbit.state]
+        before = None if patience.re == SETTLING else Variable("before", zero)
+        kept_at, inside_at = writer.variable("kept_at", 0.0), writer.variable("inside_at", -1.0)
+        running, within = writer.variable("running", 1, INDEX), writer.variable("within", 1, INDEX)
+        with writer.loop("step", writer.size("n_steps")) as step:
+            z, inside = orbit.look()
+            now, size = writer.load("now", step), taxicab(z).re
+            # The first z is kept whatever its size, since there is none before it.
+            limit = Value(writer, now).select("==", 0, largest, cap)
+            writer.assign(running, p.If(p.Comparison(size, "<=", limit.re), running, 0))
+            for variable, value in zip(kept, [z, *orbit.present[1:]], strict=True):
+                variable.assign(value, running)
+            writer.assign(kept_at, p.If(is_set(running), now, kept_at))
+            writer.assign(running, p.If(p.Comparison(self.count, "<", self.max_iter), running, 0))
+            writer.assign(within, p.If(inside, within, 0))
+            writer.assign(within, p.If(is_set(running), within, 0))
+            writer.assign(self.count, self.count + within)
+            writer.assign(inside_at, p.If(is_set(within), now, inside_at))
+            if before:
+                before.assign(z, within)
+            waited = Value(writer, now) - Value(writer, writer.read(inside_at))
+            settling = p.If(p.Comparison(waited.re, "<=", patience.re), running, 0)
+            is_near = p.Comparison(size, "<=", horizon)
+            writer.assign(running, p.If(is_near, settling, within), roles.Exit())
+            orbit.advance(running)
+
+        self.z, *self.tangents = (variable.read() for variable in kept)
+        self.before = before.read() if before else None
+        kept_at, inside_at = (Value(writer, writer.read(at)) for at in (kept_at, inside_at))
+        self.steps, self.last_inside = leapt + kept_at, leapt + inside_at
+        self.size = elementary.magnitude(self.z)
+        #: log |z|, shifted so that a step multiplies it by exactly the degree.
+        self.potential = self.size.call("log")
+        #: Positive where the formula has a degree above 1 and the orbit got far enough.
+        self.settled = zero
+        if patience.re != 0:
+            if self.leading.re != 1:
+                shift = self.leading.call("log") / (self.degree - 1)
+                self.potential += self.degree.select(">", 1, shift, 0)
+            in_time = (kept_at - inside_at).select("<=", SETTLING, self.potential, 0)
+            self.settled = self.degree.select(">", 1, in_time, 0)
+
+    def smooth(self) -> Expression:
+        """n + 1 - log_d log |z_n|. With no degree, where log(1 + |z|) crosses the radius."""
+        fraction = Value(self.writer, 1.0)
+        if self.before:
+            radius = self.orbit.values[RADIUS]
+            low, edge, high = (
+                (1 + size).call("log")
+                for size in (elementary.magnitude(self.before), radius, self.size)
+            )
+            fraction = high.select(">", edge, (edge - low) / (high - low), 0)
+            fraction = self.degree.select(">", 1, 1, fraction)
+        value = self.last_inside + fraction
+        if not self.settled.is_zero:
+            turns = self.potential.call("log") / self.degree.call("log")
+            value = self.settled.select(">", 0, self.steps + 1 - turns, value)
+        return self._unless_bounded(value, self.writer.load("most", self.max_iter))
+
+    def distance(self) -> Expression:
+        """2 |z| log |z| over the gradient of |z|, which is |dz/dc| for a holomorphic formula."""
+        if len(self.tangents) == 1:
+            slope = elementary.magnitude(self.tangents[0])
+        else:
+            along, across = ((self.z / self.size).conjugate() * each for each in self.tangents)
+            slope = elementary.magnitude(along.real + 1j * across.real)
+        value = 2 * self.potential * (self.size / slope) * self.orbit.values[UNIT]
+        # A derivative that has overflowed belongs to a point all but on the boundary.
+        value = value.select(">", 0, value, 0)
+        if self.degree.re != 0:
+            unsettled = self.degree.select(">", 1, 0, value)
+            value = self.settled.select(">", 0, value, unsettled)
+        return self._unless_bounded(value, 0.0)
+
+    def _unless_bounded(self, value: Value, otherwise: Expression) -> Expression:
+        escaped = p.Comparison(self.count, "<", self.max_iter)
+        return self.writer.variable("value", p.If(escaped, value.re, otherwise))

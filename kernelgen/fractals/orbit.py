@@ -1,0 +1,148 @@
+"""One pixel's orbit in a kernel: its state, a look at it, and a step."""
+
+from collections.abc import Mapping, Sequence
+
+import pymbolic.primitives as p
+import sympy as sp
+
+from kernelgen.fractals.growth import C, Z, growth_of
+from kernelgen.pipeline.writer import KernelWriter
+from kernelgen.symbolic.derivative import derivative
+from kernelgen.symbolic.lower import lower
+from kernelgen.symbolic.tape import INDEX, Expression
+from kernelgen.symbolic.value import Value
+from kernelgen.transforms import roles
+
+#: Steps between two tests for the exit.
+LEAP = 8
+
+RADIUS = sp.Symbol("#radius", positive=True)
+#: The length of the change in c that the tangents answer to.
+UNIT = sp.Symbol("#unit", real=True)
+_TANGENT = sp.Symbol("#tangent")
+
+
+def is_set(flag: Expression) -> p.Comparison:
+    return p.Comparison(flag, "!=", 0)
+
+
+def taxicab(z: Value) -> Value:
+    """|Re z| + |Im z|, which unlike a sum of squares neither overflows nor underflows early."""
+    return z.real.call("abs") + z.imag.call("abs")
+
+
+class Variable:
+    """A complex value that changes."""
+
+    def __init__(self, name: str, initial: Value) -> None:
+        self.tape = initial.tape
+        self.parts = [
+            self.tape.variable(f"{name}_re", initial.re),
+            self.tape.variable(f"{name}_im", initial.im),
+        ]
+
+    def read(self) -> Value:
+        return Value(self.tape, *map(self.tape.read, self.parts, "xy"))
+
+    def assign(self, value: Value, only_if: p.Variable | None = None) -> None:
+        for part, new in zip(self.parts, value.parts(True), strict=True):
+            self.tape.assign(part, new if only_if is None else p.If(is_set(only_if), new, part))
+
+
+class Orbit:
+    """The state is z, then its derivative along each of the `directions` in which c may move."""
+
+    #: What the formula calls the state and the point.
+    symbols = Z, C
+
+    def __init__(
+        self,
+        writer: KernelWriter,
+        values: Mapping[sp.Symbol, Value],
+        formula: sp.Expr,
+        start: sp.Expr,
+        directions: Sequence[sp.Expr],
+        squares_fit: bool = True,
+    ) -> None:
+        self.writer, self.values, self.formula = writer, dict(values), formula
+        self.squares_fit = squares_fit
+        z, c = self.symbols
+        self.rates = [derivative(formula, {z: _TANGENT, c: d * UNIT}) for d in directions]
+        starts = [start, *(derivative(start, {c: d * UNIT}) for d in directions)]
+        self.state = self._variables("z", lower(writer, starts, self.values))
+        #: The state at the last `look`.
+        self.present: list[Value] = []
+
+    def look(self) -> tuple[Value, p.Comparison]:
+        """z, and whether it is inside, which a NaN is not. Overflow ends in NaN."""
+        self.present = [variable.read() for variable in self.state]
+        return self.present[0], self._is_inside(self.present[0])
+
+    def advance(self, running: p.Variable) -> None:
+        """Step on from the last `look`. Once `running` is zero, the state is of no use."""
+        self._assign(self.state, self._step(self.present, {}))
+
+    def leap(self, count: p.Variable, n_leaps: p.Variable) -> Value:
+        """Advance by whole leaps while they end inside, and return the steps taken.
+
+        That is sound only where an orbit that has left cannot come back.
+        """
+        writer = self.writer
+        growth = growth_of(self.formula) if self.squares_fit else None
+        if growth is None:
+            return Value(writer, 0.0)
+        room, need = lower(writer, growth.slack(RADIUS), self.values)
+        allowed = room.select(">=", 0, room * room, -1)
+        no_return = writer.load(
+            "no_return", p.If(p.Comparison(need.re, "<=", allowed.re), 1, 0), INDEX
+        )
+        leaps = writer.variable("leaps", 0.0)
+        with writer.loop("leap", n_leaps) as leap:
+            trial = self._variables("trial", [variable.read() for variable in self.state])
+            with writer.loop("hop", LEAP, roles.Unrolled()):
+                self._assign(trial, self._step([variable.read() for variable in trial], {}))
+            landed = writer.variable("landed", 0, INDEX)
+            inside = self._is_inside(trial[0].read())
+            writer.assign(landed, p.If(inside, no_return, 0), roles.Exit())
+            self._land(trial, landed, count, leaps, leap)
+        return Value(writer, writer.read(leaps)) * LEAP
+
+    def _land(
+        self,
+        trial: Sequence[Variable],
+        landed: p.Variable,
+        count: p.Variable,
+        leaps: p.Variable,
+        leap: p.Variable,
+    ) -> None:
+        writer = self.writer
+        writer.assign(count, count + LEAP * landed)
+        # A float of its own, since vectors of integers do not convert by assignment.
+        writer.assign(leaps, p.If(is_set(landed), writer.load("done", leap + 1), leaps))
+        for kept, tried in zip(self.state, trial, strict=True):
+            kept.assign(tried.read(), landed)
+
+    def _step(self, state: Sequence[Value], more: Mapping[sp.Symbol, Value]) -> list[Value]:
+        values = {**self.values, **more, self.symbols[0]: state[0]}
+        return lower(self.writer, [self._arranged(self.formula)], values) + [
+            lower(self.writer, [self._arranged(rate)], {**values, _TANGENT: tangent})[0]
+            for rate, tangent in zip(self.rates, state[1:], strict=True)
+        ]
+
+    def _arranged(self, expression: sp.Expr) -> sp.Expr:
+        return expression
+
+    def _is_inside(self, z: Value) -> p.Comparison:
+        radius = self.values[RADIUS]
+        if self.squares_fit:
+            return p.Comparison(z.norm_squared().re, "<=", (radius * radius).re)
+        return p.Comparison(z.real.call("hypot", z.imag).re, "<=", radius.re)
+
+    @staticmethod
+    def _variables(name: str, values: Sequence[Value]) -> list[Variable]:
+        return [Variable("d" * (k > 0) + name, value) for k, value in enumerate(values)]
+
+    @staticmethod
+    def _assign(variables: Sequence[Variable], values: Sequence[Value]) -> None:
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)

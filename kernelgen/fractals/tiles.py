@@ -1,0 +1,65 @@
+"""Cut a job by images, then by rows, then by columns, until each piece is short and small."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from kernelgen.pipeline import launch
+from kernelgen.pipeline.job import Job, Rows, shape_of
+from kernelgen.pipeline.workspace import Workspace
+from kernelgen.runtime.queue import Array
+
+#: CUDA's limit on the second and third axis of a grid.
+LONGEST_AXIS = 65535
+
+
+@dataclass
+class TiledJob(Job):
+    #: How one of the job's rows falls into pieces in its turn, and one of those, and so on.
+    inner: tuple[Rows, ...] = ()
+
+    def row(self, index: int) -> TiledJob:
+        """The job of one row, whose own rows are the output's next axis."""
+        piece = self.piece(index, index + 1)
+        assert isinstance(piece, TiledJob) and self.rows
+        nested = {*self.rows.inputs} & {*self.inner[0].inputs}
+        return replace(
+            piece,
+            inputs={
+                name: (source[0] if name in nested else source, dtype)
+                for name, (source, dtype) in piece.inputs.items()
+            },
+            outputs={name: (shape[1:], dtype) for name, (shape, dtype) in piece.outputs.items()},
+            destinations=[array[0] for array in piece.destinations],
+            rows=self.inner[0],
+            inner=self.inner[1:],
+        )
+
+
+def launch_tiles(job: Job, workspace: Workspace, choice: launch.Choice) -> list[Array]:
+    """Fill the job's destinations."""
+    if not (isinstance(job, TiledJob) and _has_long_rows(job, workspace)):
+        return launch.launch(job, workspace, choice)
+    assert job.rows
+    cut = {name for rows in (job.rows, *job.inner) for name in rows.inputs}
+    inputs = dict(job.inputs)
+    for name in inputs.keys() - cut:
+        source, dtype = inputs[name]
+        workspace.check_fits(shape_of(source), dtype, name)
+        inputs[name] = workspace.resident(workspace.take(source, dtype)), dtype
+    for index in range(job.rows.total):
+        launch_tiles(replace(job, inputs=inputs).row(index), workspace, choice)
+        workspace.queue.finish()
+    return job.destinations
+
+
+def _has_long_rows(job: TiledJob, workspace: Workspace) -> bool:
+    if not (job.rows and job.inner and job.iterations):
+        return False
+    device = workspace.queue.device
+    if any(rows.total > rows.limit for rows in job.inner):
+        return True
+    if job.rows.total > 1 and launch.rows_at_once(job, device) is None:
+        return False
+    row = replace(job, destinations=[]).row(0)
+    return launch.rows_at_once(row, device) is not None or _has_long_rows(row, workspace)

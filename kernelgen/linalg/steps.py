@@ -1,0 +1,157 @@
+"""The plain kernels of the matrix exponential. All work on batches of square matrices."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelgen.linalg.loops import Indices, Loops, unravel
+from kernelgen.pipeline.recipe import Recipe
+from kernelgen.pipeline.writer import KernelWriter
+from kernelgen.symbolic.tape import INDEX
+from kernelgen.symbolic.value import Value
+from kernelgen.transforms import roles
+
+# The column sums come multiplied by this, so that those of finite entries are finite.
+_NORM_SCALE = 2.0**-20
+
+
+@dataclass(frozen=True)
+class ColumnSums(Recipe):
+    """The sum of the magnitudes in each column."""
+
+    is_complex: bool
+
+    def build(self) -> Any:
+        writer = KernelWriter("column_sums", self.real)
+        batch, n, count = map(writer.size, ("batch", "n", "n_entries"))
+        matrices = writer.input("matrices", (batch, n, n), self.is_complex)
+        result = writer.output("result", (count,))
+        with writer.loop("entry", count, roles.Parallel()) as entry:
+            at = unravel(writer, entry, "bj", {"j": n})
+            total = writer.variable("total", 0.0)
+            with writer.loop("row", n, roles.Reduction()) as row:
+                value = writer.fetch("a", matrices, at["b"], row, at["j"]) * _NORM_SCALE
+                size = value.real.call("abs")
+                if self.is_complex:
+                    # Cheaper than hypot, and as safe from overflow.
+                    size = size + value.imag.call("abs") + 1e-30
+                    size = size * (value * (1 / size)).norm_squared().call("sqrt")
+                writer.assign(total, total + size.re, roles.Sum())
+            writer.store(Value(writer, writer.read(total)), result, entry)
+        return writer.program()
+
+
+@dataclass(frozen=True)
+class Halvings(Recipe):
+    """The least s that brings each 1-norm times 2^-s to the threshold, and 2^-s itself.
+
+    That comes as two factors, since one could be subnormal. `table` gets all matrices in order.
+    """
+
+    threshold: float
+
+    def build(self) -> Any:
+        writer = KernelWriter("count_halvings", self.real)
+        batch, n = writer.size("batch"), writer.size("n")
+        sums = writer.input("sums", (batch, n))
+        counts, factors = writer.output("counts", (batch,)), writer.output("factors", (batch, 2))
+        table = writer.output("table", (batch,), dtype=INDEX)
+        bound, half = self.threshold * _NORM_SCALE, np.finfo(self.real).maxexp // 2
+        with writer.loop("matrix", batch, roles.Parallel()) as matrix:
+            largest = writer.variable("largest", 0.0)
+            with writer.loop("column", n) as column:
+                value = writer.fetch("sum", sums, matrix, column)
+                so_far = Value(writer, writer.read(largest))
+                writer.assign(largest, value.select(">", so_far, value, so_far).re)
+            norm = Value(writer, writer.read(largest))
+            # No scaling would rescue a matrix that is not finite.
+            norm = norm.select("<", math.inf, norm, 0)
+
+            # A binary search for the most halvings that leave it too large, and then one more.
+            count = norm.select(">", bound, 1, 0)
+            shares = [1 - 0.5 * count, Value(writer, 1.0)]
+            for k, step in enumerate([half, *(half >> n for n in range(half.bit_length()))]):
+                smaller = norm * 2.0**-step
+                factor = smaller.select(">", bound, 2.0**-step, 1)
+                count, norm = count + smaller.select(">", bound, step, 0), norm * factor
+                shares[k > 0] *= factor
+            writer.store(count, counts, matrix)
+            for k, share in enumerate(shares):
+                writer.store(share, factors, matrix, k)
+            writer.assign(table[matrix], matrix)
+        return writer.program()
+
+
+@dataclass(frozen=True)
+class Scaling(Recipe):
+    """Each matrix, or its conjugate transpose, times its own two factors."""
+
+    reads_complex: bool
+    writes_complex: bool
+    adjoint: bool
+
+    def build(self) -> Any:
+        writer = KernelWriter("scale_matrices", self.real)
+        batch, n, count = map(writer.size, ("batch", "n", "n_entries"))
+        matrices = writer.input("matrices", (batch, n, n), self.reads_complex)
+        factors = writer.input("factors", (batch, 2))
+        result = writer.output("result", (count,), self.writes_complex)
+        with writer.loop("entry", count, roles.Parallel()) as entry:
+            at = unravel(writer, entry, "bij", {"i": n, "j": n})
+            value = writer.fetch(
+                "a", matrices, *(at[k] for k in ("bji" if self.adjoint else "bij"))
+            )
+            for k in range(2):
+                value = value * writer.fetch("factor", factors, at["b"], k)
+            writer.store(value.conjugate() if self.adjoint else value, result, entry)
+        return writer.program()
+
+
+@dataclass(frozen=True)
+class Combination(Recipe):
+    """The sum of left[k] right[k], plus weight0 I + weight1 power1 + weight2 power2 if `adds`.
+
+    Only the matrices that `table` lists from `first` on are written.
+    """
+
+    loops: Loops
+    is_complex: bool
+    products: int
+    adds: bool
+
+    def build(self) -> Any:
+        writer = KernelWriter("combine", self.real)
+        lengths = self.loops.declare(writer)
+        batch, first, n = writer.size("batch"), writer.size("first"), lengths["i"]
+        table = writer.input("table", (2 * batch,), dtype=INDEX)
+
+        def matrices(name: str) -> Any:
+            return writer.input(name, (batch, n, n), self.is_complex)
+
+        pairs = [(matrices(f"left{k}"), matrices(f"right{k}")) for k in range(self.products)]
+        powers = [matrices(f"power{k}") for k in (1, 2) if self.adds]
+        weights = [writer.number(f"weight{k}", False) for k in range(3) if self.adds]
+        result = writer.output("result", (batch, n, n), self.is_complex)
+
+        def place(at: Indices, letters: str) -> tuple[Any, ...]:
+            return writer.load("matrix", table[first + at["b"]], INDEX), *(at[k] for k in letters)
+
+        def term(at: Indices) -> Value:
+            total = Value(writer, 0.0)
+            for left, right in pairs:
+                a = writer.fetch("a", left, *place(at, "ik"))
+                total = total + a * writer.fetch("b", right, *place(at, "kj"))
+            return total
+
+        def finish(at: Indices, total: Value) -> None:
+            for power, weight in zip(powers[::-1], weights[::-1], strict=False):
+                total = total + weight * writer.fetch("x", power, *place(at, "ij"))
+            if self.adds:
+                offset = Value(writer, writer.load("offset", at["i"] - at["j"]))
+                total = total + offset.select("==", 0, weights[0], 0)
+            writer.store(total, result, *place(at, "ij"))
+
+        self.loops.write(writer, lengths, term, finish, self.is_complex)
+        return writer.program()

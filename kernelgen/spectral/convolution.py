@@ -1,0 +1,196 @@
+"""Sums of convolutions, each with a transfer function from one formula."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from kernelgen.errors import InputError
+from kernelgen.linalg.stepwise import Stepwise
+from kernelgen.pipeline import parameters as named
+from kernelgen.pipeline.given import Given, number_type
+from kernelgen.pipeline.job import Job
+from kernelgen.pipeline.operator import Arguments, Operator
+from kernelgen.pipeline.recipe import Recipe
+from kernelgen.pipeline.writer import KernelWriter
+from kernelgen.runtime import arrays
+from kernelgen.runtime.queue import Array
+from kernelgen.spectral.plan import ARRAYS, has_device_library, transformed
+from kernelgen.spectral.transform import Transform
+from kernelgen.symbolic.formula import Formula, as_formula, names_in
+from kernelgen.symbolic.lower import lower
+from kernelgen.symbolic.value import Value
+from kernelgen.transforms import roles
+
+_FREQUENCY = "x"
+
+
+@dataclass(frozen=True)
+class TransferSum(Recipe):
+    """result[k] = the sum over rows of spectra[row, k] * transfer(x[k], the row's parameters)."""
+
+    transfer: sp.Expr
+    #: Each parameter's name, whether it is complex, and whether each row has its own.
+    parameters: tuple[tuple[str, bool, bool], ...]
+
+    def build(self) -> Any:
+        writer = KernelWriter("transfer_sum", self.real)
+        n_rows, width, n, half = map(writer.size, ("n_rows", "width", "n", "first_negative"))
+        step = writer.number("step", False)
+        spectra = writer.input("spectra", (n_rows, width), is_complex=True)
+        result = writer.output("result", (width,), is_complex=True)
+        values, columns = {}, {}
+        for k, (name, is_complex, per_row) in enumerate(self.parameters):
+            code = named.code_name("p", k, name)
+            if per_row:
+                columns[sp.Symbol(name)] = writer.input(code, (n_rows,), is_complex)
+            else:
+                values[sp.Symbol(name)] = writer.number(code, is_complex)
+        with writer.loop("frequency", width, roles.Parallel()) as frequency:
+            # Each is exact as an integer, and only then rounded.
+            above, below, side = (
+                Value(writer, writer.load("index", frequency - shift)) for shift in (0, n, half)
+            )
+            values[sp.Symbol(_FREQUENCY)] = step * side.select("<", 0, above, below)
+            totals = [writer.variable("total", 0.0) for _ in range(2)]
+            with writer.loop("row", n_rows, roles.Reduction()) as row:
+                values |= {s: writer.fetch("value", array, row) for s, array in columns.items()}
+                (transfer,) = lower(writer, [self.transfer], values)
+                term = transfer * writer.fetch("spectrum", spectra, row, frequency)
+                for total, part in zip(totals, term.parts(True), strict=True):
+                    writer.assign(total, total + part, roles.Sum())
+            writer.store(Value(writer, *map(writer.read, totals)), result, frequency)
+        return writer.program()
+
+
+class Convolution(Operator):
+    """The sum over rows of ifft(fft(row) * transfer(x)), where x is the frequency.
+
+    Every other name in the formula is a parameter: one number, or one for each row.
+    """
+
+    def __init__(
+        self, transfer: Formula, *, device: Any = None, dtype: Any = None, schedule: Any = None
+    ) -> None:
+        super().__init__(device, dtype, schedule)
+        self._transfer = as_formula(transfer)
+        self._names = sorted(names_in([self._transfer]) - {_FREQUENCY})
+
+    def __repr__(self) -> str:
+        return f"Convolution({str(self._transfer)!r})"
+
+    def __call__(
+        self,
+        /,
+        rows: Any,
+        spacing: float = 1.0,
+        *,
+        parameters: Mapping[Any, Any] | None = None,
+        out: Any = None,
+        **values: Any,
+    ) -> Any:
+        """Return one row. x is in cycles per unit of `spacing`, as `numpy.fft.fftfreq` gives it."""
+        given = Given(self._dtype, out)
+        job, source = self._describe(given, rows, spacing, parameters, values)
+        work = Stepwise(given, self._device, self._schedule)
+        shape, number = job.inputs["spectra"][0].shape, number_type(given.real, True)
+        work.check_room(shape, number, ARRAYS, "the convolution")
+        forward = Transform(
+            source.shape[-1], given.real, source.dtype.kind != "c", False, "backward"
+        )
+        (result,) = work.results([((forward.n,), forward.sides[0][1])])
+
+        # The spectra of host arrays need not come back from the device.
+        stays = has_device_library(work, forward)
+        spectra = work.scratch((*source.shape[:-1], shape[1]), number) if stays else None
+        job.inputs["spectra"] = transformed(work, forward, source, spectra), number
+        (total,) = self._launch(job, work)
+        return work.hand_over([transformed(work, replace(forward, inverse=True), total, result)])[0]
+
+    def _job(
+        self,
+        given: Given,
+        /,
+        rows: Any,
+        spacing: float = 1.0,
+        *,
+        parameters: Mapping[Any, Any] | None = None,
+        **values: Any,
+    ) -> Job:
+        """The generated step alone, for inspection. Random numbers stand for the spectra."""
+        job, _ = self._describe(given, rows, spacing, parameters, values)
+        blank, number = job.inputs["spectra"]
+        row = np.random.default_rng(0).random(2 * blank.shape[1]).view(complex)
+        job.inputs["spectra"] = np.broadcast_to(row, blank.shape), number
+        return job
+
+    def _describe(
+        self,
+        given: Given,
+        rows: Any,
+        spacing: Any,
+        parameters: Mapping[Any, Any] | None,
+        keywords: Mapping[str, Any],
+    ) -> tuple[Job, Array]:
+        source = given.array(rows, "rows")
+        if not source.ndim or not source.shape[-1]:
+            raise InputError(f"rows must have samples in its last axis, not shape {source.shape}")
+        spacing = named.as_number(spacing, "spacing")
+        if isinstance(spacing, complex) or not 0 < spacing < np.inf:
+            raise InputError(f"spacing must be a positive number, not {spacing}")
+        n, is_real = source.shape[-1], source.dtype.kind != "c"
+        count, width = source.size // n, n // 2 + 1 if is_real else n
+        scalars: dict[str, Any] = {
+            "n_rows": count,
+            "width": width,
+            "n": n,
+            "step": 1 / (n * spacing),
+        }
+        scalars["first_negative"] = width if is_real else (n + 1) // 2
+
+        values, kinds, columns = named.gather(self._names, keywords, parameters), [], {}
+        for k, name in enumerate(self._names):
+            code, value = named.code_name("p", k, name), values[name]
+            if isinstance(value, list | tuple | range) or (arrays.is_array(value) and value.ndim):
+                columns[code] = _for_each_row(given.array(value, name), source.shape[:-1], name)
+                kinds.append((name, columns[code].dtype.kind == "c", True))
+                continue
+            value = named.as_number(value, name)
+            kinds.append((name, isinstance(value, complex), False))
+            scalars |= {code: value.real, f"{code}_re": value.real, f"{code}_im": value.imag}
+        real = given.real
+        inputs = {code: (a, number_type(real, a.dtype.kind == "c")) for code, a in columns.items()}
+        number = number_type(real, True)
+        inputs["spectra"] = np.broadcast_to(0j, (count, width)), number
+        recipe = TransferSum(real, self._transfer, tuple(kinds))
+        return Job(recipe, scalars, inputs, {"result": ((width,), number)}, width, count), source
+
+    def _example(self) -> Arguments:
+        random = np.random.default_rng(0)
+        values = {name: 0.5 + random.random(37) for name in self._names}
+        return (random.random((37, 101)),), {"parameters": values}
+
+
+def _for_each_row(array: Array, shape: tuple[int, ...], name: str) -> Array:
+    if array.shape == shape:
+        return array
+    if array.ndim > len(shape) or any(
+        n not in (1, m) for n, m in zip(array.shape[::-1], shape[::-1], strict=False)
+    ):
+        raise InputError(
+            f"{name} has shape {array.shape}; give one number, or one for each row, as {shape}"
+        )
+    if isinstance(array, np.ndarray) or arrays.is_cupy(array):
+        return np.broadcast_to(array, shape)
+    steps = [step * (n > 1) for n, step in zip(array.shape, array.strides, strict=True)]
+    return type(array)(
+        array.queue or array.context,
+        shape,
+        array.dtype,
+        data=array.base_data,
+        offset=array.offset,
+        strides=(*[0] * (len(shape) - array.ndim), *steps),
+        events=array.events,
+    )

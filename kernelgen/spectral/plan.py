@@ -1,0 +1,181 @@
+"""Batched one-dimensional Fourier transforms."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from kernelgen.errors import DeviceError, InputError
+from kernelgen.linalg.stepwise import Stepwise
+from kernelgen.pipeline.given import Given, precision_of
+from kernelgen.pipeline.parameters import as_count
+from kernelgen.pipeline.workspace import MOST_NUMBERS
+from kernelgen.runtime import arrays, opencl, selection
+from kernelgen.runtime.cuda import CudaQueue
+from kernelgen.runtime.queue import Array
+from kernelgen.spectral import cufft, rescale, vkfft
+from kernelgen.spectral.transform import Transform
+
+#: The arrays that a transform may need at one time: its two sides, a copy and a work area.
+ARRAYS = 4
+_HOST_CORES = os.cpu_count() or 1
+
+
+class FFTPlan:
+    """Transforms of length `n` along the last axis, for any number of rows.
+
+    With `real`, rows are real and spectra hold n // 2 + 1 frequencies. Left out, it follows
+    `dtype`, which otherwise only names the precision. `norm` is as in `numpy.fft`.
+    """
+
+    def __init__(
+        self,
+        n: int,
+        dtype: Any = np.float64,
+        real: bool | None = None,
+        norm: str | None = "backward",
+        *,
+        device: Any = None,
+    ) -> None:
+        selection.check_request(device)
+        if norm not in (None, "backward", "ortho", "forward"):
+            raise InputError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
+        n, precision = as_count(n, "n", 1, MOST_NUMBERS // 2), precision_of(dtype)
+        if real is None:
+            real = "complex" not in str(dtype if "torch." in str(dtype) else np.dtype(dtype))
+        self._device = device
+        #: For each CUDA device that CuPy arrays have come from: its queue, and a number of
+        #: entries that surely fits.
+        self._known: dict[int, tuple[Any, int]] = {}
+        self._forward, self._inverse = (
+            Transform(n, precision, bool(real), inverse, norm or "backward")
+            for inverse in (False, True)
+        )
+
+    def forward(self, rows: Any, *, out: Any = None) -> Any:
+        """Return the spectra. `out` may be the memory of `rows`."""
+        return self._call(self._forward, rows, "rows", out)
+
+    def inverse(self, spectra: Any, *, out: Any = None) -> Any:
+        """Return the rows. `out` may be the memory of `spectra`."""
+        return self._call(self._inverse, spectra, "spectra", out)
+
+    def __repr__(self) -> str:
+        t = self._forward
+        return f"FFTPlan({t.n}, {t.real.name!r}, real={t.halved}, norm={t.norm!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        device = self._device
+        if isinstance(device, cl.CommandQueue):
+            device = opencl.wrap(device).device.id
+        return vars(self) | {"_device": device, "_known": {}}
+
+    def _call(self, transform: Transform, value: Any, name: str, out: Any) -> Any:
+        (n, reads), (m, writes) = transform.sides
+        is_plain = out is None and arrays.is_cupy(value)
+        if is_plain and value.dtype == reads and value.shape[-1:] == (n,):
+            # A transform on a GPU can take less time than the general checks below.
+            queue, most = self._known.get(value.device.id, (None, 0))
+            if (
+                0 < value.size <= most
+                and value.flags.c_contiguous
+                and _is_aligned(value, transform)
+            ):
+                result = queue.empty((*value.shape[:-1], m), writes)
+                by_device_library(queue, transform, value, result)
+                return result
+
+        given = Given(transform.real, out)
+        source = (given.array if reads.kind == "c" else given.real_array)(value, name)
+        if source.shape[-1:] != (n,):
+            raise InputError(f"{self!r} takes {name} of length {n}, not of shape {source.shape}")
+        work, shape = Stepwise(given, self._device), (*source.shape[:-1], m)
+        if source.size:
+            larger, number = (source.shape, reads) if reads.kind == "c" else (shape, writes)
+            work.check_room(larger, number, ARRAYS, "the transform")
+        if is_plain:
+            # Small enough in either direction, whatever the rows' length.
+            most = min(work.queue.device.memory // (16 * ARRAYS), MOST_NUMBERS // 2)
+            self._known[value.device.id] = work.queue, most
+        # Unlike other results, this one may overlap its input.
+        given.inputs.clear()
+        result = work.results([(shape, writes)])[0] if given.out else None
+        return work.hand_over([transformed(work, transform, source, result)])[0]
+
+
+def transformed(work: Stepwise, transform: Transform, source: Array, result: Array = None) -> Array:
+    """Return the transform of any rows: in `result`, or else where the workspace's results go."""
+    (_, reads), (m, writes) = transform.sides
+    queue, shape = work.queue, (*source.shape[:-1], m)
+    if not source.size:
+        return work.empty(shape, writes) if result is None else result
+    if work.on_host and not has_device_library(work, transform):
+        return _by_scipy(transform, source.astype(reads, copy=False), result, queue.device.cores)
+    result = work.empty(shape, writes) if result is None else result
+    source, direct = work.resident(work.take(source, reads)), work.writable(result)
+    if not _is_aligned(source, transform):
+        unaligned, source = source, work.scratch(source.shape, reads)
+        work.copy(source, unaligned)
+    in_the_way = source is not direct and arrays.may_overlap(source, direct)
+    if in_the_way or not _is_aligned(direct, transform):
+        direct = work.scratch(shape, writes)
+    if queue.device.kind == "cpu":
+        with contextlib.ExitStack() as maps:
+            rows = values = maps.enter_context(_mapped(queue, direct, writes=True))
+            if source is not direct:
+                rows = maps.enter_context(_mapped(queue, source, writes=False))
+            _by_scipy(transform, rows, values, queue.device.cores)
+    else:
+        by_device_library(queue, transform, source, direct)
+    work.deliver(result, direct)
+    return result
+
+
+def has_device_library(work: Stepwise, transform: Transform) -> bool:
+    if work.queue.device.kind == "gpu" and isinstance(work.queue, opencl.OpenCLQueue):
+        with contextlib.suppress(DeviceError):
+            return bool(vkfft.plan(work.queue, transform))
+    return isinstance(work.queue, CudaQueue)
+
+
+def _by_scipy(transform: Transform, rows: np.ndarray, result: Array, cores: int) -> Array:
+    values = transform.on_host(rows, min(cores, _HOST_CORES), overwrite=rows is result)
+    if result is None:
+        return values
+    if not (rows is result and np.may_share_memory(values, result)):
+        result[...] = values
+    return result
+
+
+@contextlib.contextmanager
+def _mapped(queue: Any, array: Array, writes: bool) -> Iterator[np.ndarray]:
+    """The memory of a CPU device's array, with no copy."""
+    if isinstance(array, np.ndarray):
+        yield array
+        return
+    flags = cl.map_flags.READ | (cl.map_flags.WRITE if writes else 0)
+    view, _ = cl.enqueue_map_buffer(
+        queue.handle, array.base_data, flags, 0, array.shape, array.dtype, wait_for=array.events
+    )
+    try:
+        yield view
+    finally:
+        array.add_event(view.base.release(queue.handle))
+
+
+def _is_aligned(array: Array, transform: Transform) -> bool:
+    """cuFFT takes real rows only where complex numbers could lie."""
+    return not (arrays.is_cupy(array) and array.data.ptr % (2 * transform.real.itemsize))
+
+
+def by_device_library(queue: Any, transform: Transform, source: Array, result: Array) -> None:
+    """Transform contiguous, aligned device arrays."""
+    source = rescale.prepared(queue, transform, source)
+    if isinstance(queue, CudaQueue):
+        cufft.run(queue, transform, source, result)
+    else:
+        vkfft.plan(queue, transform).run(source, result)
+    rescale.normalise(queue, transform, result)

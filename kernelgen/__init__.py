@@ -1,0 +1,74 @@
+"""kernelgen turns a sympy formula into a tuned kernel for the CPU or GPU at hand."""
+
+from kernelgen import bloch, linalg, transforms
+from kernelgen.errors import (
+    DeviceError,
+    FormulaError,
+    InputError,
+    KernelgenError,
+    VerificationError,
+)
+from kernelgen.fractals import EscapeTime, FractalDataset, View, colorize
+from kernelgen.linalg.contraction import Contraction
+from kernelgen.particles.box_lists import BoxLists
+from kernelgen.particles.catalogue import (
+    biharmonic,
+    gaussian,
+    helmholtz,
+    kelvin,
+    laplace,
+    matern,
+    plummer,
+    stokeslet,
+    stokeslet_pressure,
+    stresslet,
+    stresslet_pressure,
+    yukawa,
+)
+from kernelgen.particles.curve import Curve
+from kernelgen.particles.kernel import Kernel
+from kernelgen.particles.layer_potential import LayerPotential
+from kernelgen.particles.near_field import BoxP2P, NearField
+from kernelgen.particles.p2p import P2P
+from kernelgen.particles.qbx import QBX
+from kernelgen.runtime.selection import devices
+from kernelgen.spectral import Convolution, FFTPlan
+
+__all__ = [
+    "P2P",
+    "QBX",
+    "BoxLists",
+    "BoxP2P",
+    "Contraction",
+    "Convolution",
+    "Curve",
+    "DeviceError",
+    "EscapeTime",
+    "FFTPlan",
+    "FormulaError",
+    "FractalDataset",
+    "InputError",
+    "Kernel",
+    "KernelgenError",
+    "LayerPotential",
+    "NearField",
+    "VerificationError",
+    "View",
+    "biharmonic",
+    "bloch",
+    "colorize",
+    "devices",
+    "gaussian",
+    "helmholtz",
+    "kelvin",
+    "laplace",
+    "linalg",
+    "matern",
+    "plummer",
+    "stokeslet",
+    "stokeslet_pressure",
+    "stresslet",
+    "stresslet_pressure",
+    "transforms",
+    "yukawa",
+]

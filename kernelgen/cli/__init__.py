@@ -1,0 +1,1 @@
+"""The `kernelgen` command, a thin layer on the library."""

@@ -1,0 +1,58 @@
+"""Parse the command line, run a subcommand, and report a mistake in one line."""
+
+import argparse
+import importlib
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from typing import NoReturn
+
+from kernelgen.cli import commands
+from kernelgen.errors import InputError, KernelgenError
+
+_COMMANDS = {
+    entry.name: importlib.import_module(f"{commands.__name__}.{entry.name}")
+    for entry in pkgutil.iter_modules(commands.__path__)
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see {self.prog} --help")
+
+
+def _version() -> str:
+    try:
+        return metadata.version("kernelgen")
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="kernelgen", description="From a formula to a tuned CPU or GPU kernel.")
+    parser.add_argument("--version", action="version", version=f"kernelgen {_version()}")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        # An abbreviation that works today could become ambiguous with the next flag.
+        module.add_arguments(
+            subparsers.add_parser(
+                name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+            )
+        )
+    try:
+        options = parser.parse_args(argv)
+        _COMMANDS[options.command].run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (KernelgenError, OSError) as error:
+        print("kernelgen:", " ".join(str(error).split()), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("kernelgen: interrupted", file=sys.stderr)
+        return 130
+    return 0

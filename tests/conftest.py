@@ -1,0 +1,81 @@
+import os
+import shutil
+import tempfile
+
+import numpy as np
+import pyopencl as cl
+import pytest
+from hypothesis import HealthCheck, settings
+
+import kernelgen as kg
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Every run starts from an empty cache, and leaves the user's own alone."""
+    if not hasattr(config, "workerinput"):
+        folder = os.environ["KERNELGEN_CACHE_DIR"] = tempfile.mkdtemp(prefix="kernelgen-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    os.environ["KERNELGEN_DEVICE"] = "cpu"
+
+
+def gpu(language):
+    for device in kg.devices():
+        if device.kind == "gpu" and device.id.startswith(language):
+            return device
+    pytest.skip(f"no {language} GPU")
+
+
+GPUS = [pytest.param(language, marks=pytest.mark.gpu) for language in ("cuda", "opencl")]
+
+
+@pytest.fixture(params=["cpu", *GPUS])
+def device(request):
+    """Each real device."""
+    return "cpu" if request.param == "cpu" else gpu(request.param)
+
+
+@pytest.fixture(params=["cpu", "gpu-schedule", *GPUS])
+def place(request):
+    """Constructor options for each real device, and for the GPU's schedule run on the CPU."""
+    if request.param == "gpu-schedule":
+        return {"device": "cpu", "schedule": "gpu"}
+    return {"device": "cpu" if request.param == "cpu" else gpu(request.param)}
+
+
+@pytest.fixture(params=["float32", "float64"])
+def dtype(request):
+    return np.dtype(request.param)
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session", params=["cpu", GPUS[1]])
+def queue(request):
+    """A pyopencl queue of the caller's own."""
+    found = (
+        gpu("opencl")
+        if request.param == "opencl"
+        else next(device for device in kg.devices() if device.kind == "cpu")
+    )
+    _, platform, index = found.id.split(":")
+    return cl.CommandQueue(
+        cl.Context([cl.get_platforms()[int(platform)].get_devices()[int(index)]])
+    )
+
+
+@pytest.fixture
+def cupy():
+    gpu("cuda")
+    return pytest.importorskip("cupy")

@@ -1,0 +1,74 @@
+"""Helpers for the tests."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+TOLERANCE = {"float32": 2e-6, "float64": 1e-13}
+
+
+def assert_close(result, expected, tolerance=None):
+    """Compare in the relative 2-norm, by default at the tolerance of the result's precision."""
+    expected = np.asarray(expected)
+    assert result.shape == expected.shape
+    tolerance = tolerance or TOLERANCE[result.real.dtype.name]
+    assert np.linalg.norm((result - expected).ravel()) <= tolerance * np.linalg.norm(
+        expected.ravel()
+    )
+
+
+def particles(random, n_targets=37, n_sources=150, dim=3, dtype=np.float64):
+    shapes = (n_targets, dim), (n_sources, dim), n_sources
+    return [random.random(shape).astype(dtype) for shape in shapes]
+
+
+def gaps(targets, sources):
+    """d and r for every pair, in float64."""
+    d = np.asarray(targets, float)[:, None] - np.asarray(sources, float)
+    return d, np.linalg.norm(d, axis=2)
+
+
+def coulomb(targets, sources, strengths):
+    r = gaps(targets, sources)[1]
+    return 1 / (4 * np.pi * np.where(r == 0, np.inf, r)) @ strengths
+
+
+def environment(**changes):
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return {
+        **os.environ,
+        "PYTHONPATH": path,
+        **{name: str(value) for name, value in changes.items()},
+    }
+
+
+def run_python(code, *, prefix=(), **changes):
+    """Run code in a new process and return what it prints."""
+    done = subprocess.run(
+        [*prefix, sys.executable, "-c", code],
+        env=environment(**changes),
+        text=True,
+        capture_output=True,
+        timeout=300,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def compile_cuda(source, folder):
+    """Return the PTX, or skip where there is no nvcc."""
+    if not shutil.which("nvcc"):
+        pytest.skip("no nvcc")
+    (folder / "kernel.cu").write_text(source)
+    done = subprocess.run(
+        ["nvcc", "--ptx", "kernel.cu"], cwd=folder, text=True, capture_output=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return (folder / "kernel.ptx").read_text()

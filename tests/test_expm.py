@@ -1,0 +1,103 @@
+"""The matrix exponential and its derivatives, against SciPy and closed forms."""
+
+import numpy as np
+import pyopencl.array as cl_array
+import pytest
+import scipy.linalg
+from support import assert_close
+
+import kernelgen as kg
+from kernelgen.linalg import expm, expm_adjoint, expm_frechet
+from kernelgen.runtime.opencl import OpenCLQueue
+
+#: Norms that take from no squaring to five, odd and even.
+SIZES = np.array([0.01, 1, 0.2, 4, 0.5, 2])[:, None, None]
+
+
+def batch(random, n=67, dtype=np.complex64):
+    a = random.standard_normal((6, n, n)) + 1j * random.standard_normal((6, n, n))
+    return (a * SIZES / np.sqrt(n)).astype(dtype)
+
+
+def test_known_values(device):
+    expected = [
+        [0.4264592967 + 1.89217551j, -2.137214843 - 0.9781125181j],
+        [1.068607421 + 0.489056259j, -1.710755546 + 0.9140629916j],
+    ]
+    a = np.array([1j * np.array([[1, 2], [-1, 3]]), [[-250, 0], [6000, -6000]], np.zeros((2, 2))])
+    turn, decay, zero = expm(a, device=device)
+    assert_close(turn, expected, 1e-9)
+    np.testing.assert_allclose(decay[:, 0], [2.66919021554e-109, 2.78524196404e-109], rtol=1e-10)
+    assert np.isfinite(decay).all()
+    assert np.array_equal(zero, np.eye(2))
+
+
+def test_each_matrix_is_right_and_on_its_own(place, random):
+    a = batch(random)
+    result = expm(a, **place)
+    assert result.dtype == np.complex64
+    for ours, matrix in zip(result, a, strict=True):
+        assert_close(ours, scipy.linalg.expm(matrix.astype(complex)), 5e-6)
+        assert np.array_equal(ours, expm(matrix, **place))
+    a[1, 2, 3], a[4, 0, 0] = np.nan, np.inf
+    spoilt = expm(a, **place)
+    assert np.isnan(spoilt[1]).any()
+    assert np.array_equal(spoilt[[0, 2, 3, 5]], result[[0, 2, 3, 5]])
+
+
+def test_real_matrices_with_norms_near_the_largest_float(device):
+    a = np.float32([[[-3e38, 0], [3e38, -3e38]], [[0, 1], [-1, 0]]])
+    result = expm(a, device=device)
+    assert result.dtype == np.float32
+    assert np.array_equal(result[0], np.zeros((2, 2)))
+    assert_close(result[1], [[np.cos(1), np.sin(1)], [-np.sin(1), np.cos(1)]])
+
+
+def test_the_derivative_and_its_adjoint(device, random):
+    a, e = batch(random, dtype=complex), batch(random, dtype=complex)
+    forward, backward = expm_frechet(a, e, device=device), expm_adjoint(a, e, device=device)
+    for k in range(len(a)):
+        assert_close(forward[k], scipy.linalg.expm_frechet(a[k], e[k])[1])
+        assert_close(backward[k], scipy.linalg.expm_frechet(a[k].conj().T, e[k])[1])
+
+
+def test_a_large_cotangent_costs_no_accuracy_and_no_step(random, monkeypatch):
+    a, cotangent = batch(random, dtype=complex), batch(random, dtype=complex)
+    kg.devices()
+    launches, run = [], OpenCLQueue.run
+    monkeypatch.setattr(OpenCLQueue, "run", lambda *args: (launches.append(1), run(*args)))
+    small, steps = expm_adjoint(a, cotangent), len(launches)
+    assert_close(expm_adjoint(a, 1e6 * cotangent), 1e6 * small)
+    assert len(launches) == 2 * steps
+
+
+def test_device_arrays_and_out(queue, random):
+    a = batch(random)
+    on_device = cl_array.to_device(queue, a)
+    result = expm(on_device)
+    assert_close(result.get(), scipy.linalg.expm(a.astype(complex)), 5e-6)
+    assert np.array_equal(on_device.get(), a)
+    out = np.empty_like(a).mT
+    assert expm(a, out=out, device=queue) is out
+    assert np.array_equal(out, result.get())
+
+
+@pytest.mark.gpu
+def test_cuda_tensors_stay_tensors(cupy, random):
+    torch = pytest.importorskip("torch")
+    a = torch.as_tensor(batch(random), device="cuda")
+    assert_close(expm(a).cpu().numpy(), torch.linalg.matrix_exp(a).cpu().numpy(), 1e-5)
+
+
+def test_empty_batches():
+    assert expm(np.zeros((0, 3, 3))).shape == (0, 3, 3)
+    assert expm(np.zeros((0, 0))).shape == (0, 0)
+
+
+def test_refusals():
+    with pytest.raises(kg.InputError, match="square"):
+        expm(np.ones((2, 3)))
+    with pytest.raises(kg.InputError, match="cotangent has shape"):
+        expm_adjoint(np.eye(2), np.eye(3))
+    with pytest.raises(kg.DeviceError, match=r"needs \d{13,} bytes"):
+        expm(np.broadcast_to(0.0, (10**6, 1000, 1000)))

@@ -1,0 +1,81 @@
+"""Every kind of schedule under Oclgrind, at ragged sizes: no race, and no access out of bounds."""
+
+import shutil
+
+import pytest
+from support import ROOT, run_python
+
+pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="no oclgrind")
+
+PREFACE = f"""
+import sys; sys.path.insert(0, {str(ROOT / "tests")!r})
+import numpy as np, pyopencl as cl, kernelgen as kg
+from kernelgen.transforms import Schedule
+from support import assert_close, coulomb, gaps, particles
+platform, = (p for p in cl.get_platforms() if p.name == "Oclgrind")
+queue = cl.CommandQueue(cl.Context(platform.get_devices()))
+random = np.random.default_rng(0)
+"""
+
+
+def complaints(code, folder):
+    """Oclgrind exits with 0 whatever it finds, so its log is what counts."""
+    log = folder / "oclgrind.log"
+    run_python(
+        PREFACE + code, prefix=["oclgrind", "--data-races", "--uniform-writes", "--log", log]
+    )
+    return log.read_text()
+
+
+def test_a_planted_fault_is_seen(tmp_path):
+    log = complaints(
+        """
+source = "__kernel void bad(__global int *a) { a[0] = get_global_id(0); a[9] = 1; }"
+bad = cl.Program(queue.context, source).build().bad
+bad(queue, (4,), (2,), cl.Buffer(queue.context, 1, 8)).wait()
+""",
+        tmp_path,
+    )
+    assert "data race" in log
+    assert "Invalid write" in log
+
+
+def test_the_schedules_of_a_sum(tmp_path):
+    assert (
+        complaints(
+            """
+from test_schedules import SCHEDULES
+for schedule in SCHEDULES.values():
+    for n, m in [(1, 1), (37, 131)]:
+        x, y, q = particles(random, n, m)
+        x[0] = y[0]
+        operator = kg.P2P(kg.laplace(3), schedule=schedule, device=queue)
+        assert_close(operator(x, y, q), coulomb(x, y, q))
+""",
+            tmp_path,
+        )
+        == ""
+    )
+
+
+@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
+def test_every_family_of_operators(schedule, tmp_path):
+    assert (
+        complaints(
+            f"""
+options = dict(schedule={schedule!r}, device=queue)
+x, y, q = particles(random, 19, 131)
+r, G = gaps(x, y)[1], kg.Kernel("r", 3)
+assert (kg.P2P(G, reduction="argmin", **options)(x, y) == r.argmin(axis=1)).all()
+assert_close(kg.P2P(G, **options).matrix(x, y), r)
+assert_close(kg.P2P(G, **options).entries(x, y, [18, 0], [130, 0]), r[[18, 0], [130, 0]])
+assert_close(kg.NearField(G, 0.3, **options)(x, y, q), r * (r <= 0.3) @ q)
+assert_close(kg.QBX(G, 3, **options)(x, y, q, centers=x), r @ q)
+counts = kg.EscapeTime("z**2 + c", **options)(kg.View(0, 5, (3, 5)), 20)
+assert counts[1].tolist() == [20, 20, 20, 3, 2]
+assert_close(kg.Contraction("ij,ej->ei", **options)(x, y), y @ x.T)
+""",
+            tmp_path,
+        )
+        == ""
+    )

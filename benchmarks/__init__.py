@@ -1,0 +1,1 @@
+"""kernelgen beside its peers. Run `python -m benchmarks --help`."""

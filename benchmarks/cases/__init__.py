@@ -1,0 +1,1 @@
+"""Each module lists its cases in `CASES`."""

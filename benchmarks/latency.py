@@ -1,0 +1,66 @@
+"""First calls, cached first calls and warm small calls. Imports are not counted.
+
+python -m benchmarks.latency
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import timeit
+
+import numpy as np
+
+import kernelgen as kg
+
+CALL = """
+import time, numpy as np, kernelgen as kg
+x = np.random.default_rng(0).random((100, {dim}))
+start = time.perf_counter()
+G = {kernel}
+values = dict.fromkeys(G.parameters, 2.0)
+values |= {{"source_normals": x}} if "normals" in repr(G) else {{}}
+{call}
+print(time.perf_counter() - start)
+"""
+P2P = "kg.P2P(G, device='cpu')(x, x, x[:, 0], **values)"
+QBX = "kg.QBX(G, 32, device='cpu')(x + 2, x, x[:, 0], centers=x + 2.1, **values)"
+CASES = [
+    ("P2P, a new formula", "kg.Kernel('exp(-a*r)*cos(b*r)/r', 3)", 3, P2P, 3),
+    *(
+        (
+            f"QBX of order 32, {dim}D {name} double layer",
+            f"kg.{name}({dim}).double_layer()",
+            dim,
+            QBX,
+            5,
+        )
+        for name in ("laplace", "helmholtz")
+        for dim in (2, 3)
+    ),
+]
+
+
+def first_calls(code):
+    """With no cache of kernelgen's or the driver's, and then with both."""
+    with tempfile.TemporaryDirectory() as folder:
+        caches = dict.fromkeys(("KERNELGEN_CACHE_DIR", "POCL_CACHE_DIR", "XDG_CACHE_HOME"), folder)
+        command = [sys.executable, "-c", code]
+        return [float(subprocess.check_output(command, env=os.environ | caches)) for _ in range(2)]
+
+
+def main():
+    print("| Case | First call, s | Goal | From the cache, s | Goal |\n|---|--:|--:|--:|--:|")
+    for title, kernel, dim, call, goal in CASES:
+        cold, cached = first_calls(CALL.format(kernel=kernel, dim=dim, call=call))
+        print(f"| {title} | {cold:.2f} | {goal} | {cached:.2f} | 0.5 |", flush=True)
+
+    x, y, q = np.ones((10, 3)), np.zeros((10, 3)), np.ones(10)
+    operator = kg.P2P(kg.laplace(3), device="cpu")
+    operator(x, y, q)
+    seconds = min(timeit.repeat(lambda: operator(x, y, q), number=200, repeat=30)) / 200
+    print(f"\nA warm call on 10 points takes {1e6 * seconds:.0f} µs, for a goal of 150.")
+
+
+if __name__ == "__main__":
+    main()

@@ -20,7 +20,9 @@ SCHEDULES = {
     "long tiles": Schedule(
         threads=32, repeat=4, block=100, prefetch=True, unroll=4, speculate=True
     ),
-    "short tiles in parts": Schedule(threads=64, repeat=2, block=16, prefetch=True, parts=3),
+    "short, transposed tiles in parts": Schedule(
+        threads=64, repeat=2, block=16, prefetch=True, transposed=True, parts=3
+    ),
     "threads and lanes": Schedule(lanes=4, threads=8, block=8, prefetch=True, speculate=True),
 }
 

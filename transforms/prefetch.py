@@ -41,7 +41,9 @@ def _is_one_row(load: Any, loop: str, rows: dict[str, Any]) -> bool:
     return len(moving) == 1 and rows.setdefault(load.aggregate.name, row) == row
 
 
-def prefetch_tiles(kernel: nest.Kernel, terms: str, lane_loop: str, threads: int) -> nest.Kernel:
+def prefetch_tiles(
+    kernel: nest.Kernel, terms: str, lane_loop: str, threads: int, transposed: bool
+) -> nest.Kernel:
     """
     for j_block                   for j_block
         for j_term        ->          all threads together:  y_tile[:] = y[this block]
@@ -81,6 +83,9 @@ def prefetch_tiles(kernel: nest.Kernel, terms: str, lane_loop: str, threads: int
             [*before, fetch, *body, *after],
             temporary_variables={**kernel.temporary_variables, tile: aligned},
         )
+
+        if transposed and len(aligned.shape) > 1:
+            kernel = lp.tag_array_axes(kernel, tile, ["f"] * len(aligned.shape))
 
         loops = [axis for axis in axes if axis in fetch.within_inames]
         if loops:

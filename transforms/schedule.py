@@ -26,7 +26,7 @@ _LIMITS |= {"rows": 16, "row_threads": 1024, "passes": 256}
 _MERGE_BLOCK = 32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Schedule:
     """How a kernel's loops are laid on a device. Any schedule gives the right result on any."""
 
@@ -40,6 +40,8 @@ class Schedule:
     block: int = 64
     #: Whether a group copies each tile to local memory.
     prefetch: bool = False
+    #: Whether a tile has one row for each component, and not one for each term.
+    transposed: bool = False
     #: Terms of a block that the compiler writes out.
     unroll: int = 1
     #: Groups that share one reduction, for when the parallel loop cannot fill the device.
@@ -86,7 +88,9 @@ class Schedule:
         if self.parts == 1 or not may_split(kernel):
             return program.with_kernel(without_global_sync(self._apply(kernel)))
         partial, merge, part, scratch = split_in_stages(kernel, self.parts, self.block)
-        merging = Schedule(self.lanes, self.threads, block=_MERGE_BLOCK, unroll=self.unroll)
+        merging = Schedule(
+            lanes=self.lanes, threads=self.threads, block=_MERGE_BLOCK, unroll=self.unroll
+        )
         return program.with_kernel(
             without_global_sync(
                 concatenate(self._apply(partial, part), merging._apply(merge), scratch)
@@ -109,7 +113,7 @@ class Schedule:
         for reduction in nest.loops_with(kernel, roles.Reduction)[-1:]:
             kernel, blocks, terms = split_into_blocks(kernel, reduction, self.block)
             if self.prefetch and self.threads > 1 and parallel:
-                kernel = prefetch_tiles(kernel, terms, parallel[-1], self.threads)
+                kernel = prefetch_tiles(kernel, terms, parallel[-1], self.threads, self.transposed)
             kernel, partials = compensate(kernel, terms)
             if self.speculate:
                 kernel = speculate(kernel, terms, partials, self.divider)

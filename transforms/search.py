@@ -168,5 +168,5 @@ def knobs_for(program: Any, device: Device, language: str = "opencl") -> list[st
     if not nest.loops_with(kernel, roles.Reduction):
         return knobs + ["threads"] * on_cpu
     knobs += ["unroll", "staged" if on_cpu else "prefetch", "block", "speculate"]
-    knobs += ["divider"] * on_cpu
+    knobs += ["divider" if on_cpu else "transposed"]
     return knobs + ["parts"] * may_split(kernel)

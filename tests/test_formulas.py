@@ -92,8 +92,10 @@ def test_a_bad_formula_gets_a_clear_error(formula, message):
         "9" * 5000,
         "besselj(1000000, 1000000)",
         "1e300*r*1e300",
+        ["r*x0+" * 3000 + "r"] * 256,
+        [sp.Add(*(r**n for n in range(1000)))] * 256,
     ],
-    ids=lambda text: text[:20],
+    ids=lambda text: text[:20] if isinstance(text, str) else "entries",
 )
 def test_a_huge_formula_is_refused_at_once(text):
     start = time.process_time()

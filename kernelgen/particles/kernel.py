@@ -17,6 +17,7 @@ from kernelgen.symbolic.derivative import derivative
 from kernelgen.symbolic.formula import (
     Formula,
     as_formula,
+    as_formulas,
     limited_effort,
     names_in,
     substitute,
@@ -272,7 +273,8 @@ def _as_entries(formula: Any) -> tuple[Entries, bool]:
         raise FormulaError(
             f"the kernel has {len(rows) * len(rows[0])} entries, and the limit is {MAX_ENTRIES}"
         )
-    return tuple(tuple(map(as_formula, row)) for row in rows), False
+    formulas = iter(as_formulas([entry for row in rows for entry in row]))
+    return tuple(tuple(next(formulas) for _ in row) for row in rows), False
 
 
 def _as_data(data: Mapping[str, int] | None, option: str) -> Data:

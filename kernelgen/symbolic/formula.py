@@ -3,7 +3,7 @@
 import itertools
 import numbers
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,6 +24,7 @@ from kernelgen.symbolic.parse import (
 )
 
 MAX_OPERATIONS = 20_000
+MAX_TOGETHER = 100_000
 
 # Python calls: most of a second, and the same on every machine.
 _USUAL_EFFORT = 300_000
@@ -76,6 +77,21 @@ def as_formula(value: object) -> sp.Expr:
     long = {n: sp.Float(n, 20) for n in expression.atoms(sp.Rational) if n.q > _LONGEST_FRACTION}
     _check_constants(expression)
     return substitute(expression, plain | long)
+
+
+def as_formulas(values: Sequence[object]) -> list[sp.Expr]:
+    """Formulas that go into one kernel, and so share a limit on their size."""
+    length = sum(len(value) for value in values if isinstance(value, str))
+    if length > MAX_TOGETHER:
+        raise FormulaError(
+            f"the formulas have {length} characters together, and the limit is {MAX_TOGETHER}"
+        )
+    operations = 0
+    for value in values:
+        operations += _check_size(value) if isinstance(value, sp.Basic) else 0
+        if operations > MAX_TOGETHER:
+            raise FormulaError(f"the formulas have more than {MAX_TOGETHER} operations together")
+    return list(map(as_formula, values))
 
 
 class _Exhausted(BaseException):
@@ -139,7 +155,8 @@ def weight(expressions: Iterable[sp.Basic]) -> int:
     )
 
 
-def _check_size(expression: sp.Basic) -> None:
+def _check_size(expression: sp.Basic) -> int:
+    """Also returns the operations."""
     level, total = [expression], 0
     # sympy spends up to two levels on one of the text's, as in a / b = a * b**-1.
     for _ in range(2 * MAX_NESTING):
@@ -149,6 +166,7 @@ def _check_size(expression: sp.Basic) -> None:
         level = [argument for node in level for argument in node.args]
     if level:
         raise FormulaError(f"the formula is nested more than {MAX_NESTING} deep")
+    return total
 
 
 def _check_constants(expression: sp.Basic) -> None:

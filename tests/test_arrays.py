@@ -67,6 +67,16 @@ def test_out_is_overwritten_and_checked(random):
             LAPLACE(x, y, q, out=out)
 
 
+def test_small_arguments_may_be_strided_device_arrays(queue):
+    numbers = cl_array.to_device(queue, np.arange(12))
+    dataset = kg.FractalDataset(4, 4, colorize=False)
+    assert np.array_equal(
+        dataset.batch(numbers[1::4], numbers[::3]), dataset.batch([1, 5, 9], [0, 3, 6, 9])
+    )
+    crystal = kg.bloch.Crystal([5, 5, 5, 90, 90, 90], ["Si"], numbers.reshape(3, 4)[1:2, 1:])
+    assert crystal.positions.tolist() == [[5, 6, 7]]
+
+
 def test_pyopencl_arrays_stay_on_their_queue(queue, random, monkeypatch):
     x, y, q = particles(random)
     wide = cl_array.to_device(queue, np.hstack([y, y]))

@@ -4,10 +4,11 @@ import numpy as np
 import pyopencl.array as cl_array
 import pytest
 import scipy.linalg
+import scipy.special
 from support import assert_close
 
 import kernelgen as kg
-from kernelgen.linalg import expm, expm_adjoint, expm_frechet
+from kernelgen.linalg import expm, expm_adjoint, expm_frechet, squaring
 from kernelgen.runtime.opencl import OpenCLQueue
 
 #: Norms that take from no squaring to five, odd and even.
@@ -43,6 +44,25 @@ def test_each_matrix_is_right_and_on_its_own(place, random):
     spoilt = expm(a, **place)
     assert np.isnan(spoilt[1]).any()
     assert np.array_equal(spoilt[[0, 2, 3, 5]], result[[0, 2, 3, 5]])
+
+
+def test_a_batch_in_pieces_gives_the_same_bits(queue, random, monkeypatch):
+    a = batch(random)
+    whole = expm(a, device=queue)
+    pair = 2 * a[0].nbytes // queue.device.max_compute_units + 1
+    monkeypatch.setattr(squaring, "_BYTES_PER_CORE", {"cpu": pair, "gpu": pair})
+    assert np.array_equal(expm(a[:5], device=queue), whole[:5])
+    on_device = cl_array.to_device(queue, a.reshape(2, 3, 67, 67))
+    assert np.array_equal(expm(on_device).get().reshape(a.shape), whole)
+
+
+def test_the_polynomial_is_taylors():
+    x, sums = np.polynomial.Polynomial([0, 1]), squaring._SUMS
+    a, b, left, right, rest = (
+        sum(weight * x**k for weight, k in zip(row, (0, 1, 2, 3, 6), strict=True)) for row in sums
+    )
+    found = ((a * b + left) * (a * b + right) + rest).coef
+    np.testing.assert_allclose(found * scipy.special.factorial(range(19)), 1, rtol=1e-14)
 
 
 def test_real_matrices_with_norms_near_the_largest_float(device):

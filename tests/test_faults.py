@@ -136,11 +136,13 @@ def test_what_the_device_cannot_hold_goes_in_pieces_or_is_refused(random, monkey
         kg.P2P(kg.Kernel("r", 1))([0.0], np.broadcast_to(0.0, 3 * 10**9))
 
 
-def test_ctrl_c_stops_a_long_sum():
-    code = """
+@pytest.mark.parametrize("operator", ["P2P(G)", "NearField(G, 0.5)"])
+def test_ctrl_c_stops_a_long_sum(operator):
+    code = f"""
 import numpy as np, signal, kernelgen as kg
 signal.signal(signal.SIGINT, signal.default_int_handler)
-operator, x = kg.P2P(kg.helmholtz(3)), np.random.default_rng(0).random((1_000_000, 3))
+G = kg.helmholtz(3)
+operator, x = kg.{operator}, np.random.default_rng(0).random((1_000_000, 3))
 operator(x[:5000], x[:5000], k=1)
 try:
     print("started", flush=True)
@@ -152,7 +154,7 @@ except KeyboardInterrupt:
     ) as child:
         try:
             assert child.stdout.readline() == "started\n"
-            time.sleep(0.5)
+            time.sleep(1)
             child.send_signal(signal.SIGINT)
             # The whole sum would take many minutes.
             assert child.communicate(timeout=20)[0] == "stopped\n"

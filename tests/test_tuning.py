@@ -9,11 +9,13 @@ from functools import partial
 
 import numpy as np
 import pytest
+import scipy.linalg
 from support import ROOT, assert_close, coulomb, particles, run_python
 
 import kernelgen as kg
 from kernelgen.cli.main import main
 from kernelgen.pipeline import compiler, records
+from kernelgen.runtime.opencl import OpenCLQueue
 from kernelgen.transforms import Device, Schedule
 from kernelgen.transforms.defaults import SizeClass
 from kernelgen.transforms.search import neighbours, search
@@ -98,6 +100,7 @@ def test_records_of_version_1_are_still_found(tmp_path):
         kg.NearField(kg.laplace(3), 0.1),
         kg.QBX(kg.laplace(2), 2),
         kg.Contraction("ij,ej->ei"),
+        kg.linalg.Gemm(),
     ],
     ids=lambda operator: type(operator).__name__,
 )
@@ -107,6 +110,20 @@ def test_every_operator_tunes_and_counts(operator):
         operator.tune(*arguments, **keywords, budget=0, progress=False).trials[0].seconds
     )
     assert operator.cost().operations > 0
+
+
+def test_a_record_of_expm_serves_all_its_products(random, tmp_path, monkeypatch):
+    a, operator = random.standard_normal((5, 4, 4)), kg.linalg.Expm()
+    operator.tune(a, budget=0, progress=False)
+    (path,) = (tmp_path / "tuning").iterdir()
+    record = json.loads(path.read_text())
+    path.write_text(json.dumps(record | {"schedule": {"block": 24}}))
+    sources, run = set(), OpenCLQueue.run
+    monkeypatch.setattr(OpenCLQueue, "run", lambda *args: (sources.add(args[1].source), run(*args)))
+    assert_close(kg.linalg.expm(a), scipy.linalg.expm(a))
+    assert ["24 *" in source for source in sources if "combine" in source] == [True] * 4
+    assert operator.source("opencl", a) in sources
+    assert operator.cost(a).operations == 5 * 2 * 4**3
 
 
 def test_the_command_prints_a_table(capsys, tmp_path):

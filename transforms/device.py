@@ -9,6 +9,9 @@ import pyopencl as cl
 
 from kernelgen.errors import InputError
 
+#: CUDA's limit on every axis of a grid but the first.
+LONGEST_AXIS = 65535
+
 
 @dataclass(frozen=True)
 class Device:

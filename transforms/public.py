@@ -4,9 +4,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from kernelgen.errors import VerificationError
 from kernelgen.transforms import nest
 from kernelgen.transforms.adoption import as_plain
 from kernelgen.transforms.defaults import SizeClass, default_schedule
@@ -15,7 +12,7 @@ from kernelgen.transforms.running import Arguments, any_queue
 from kernelgen.transforms.schedule import Schedule
 from kernelgen.transforms.search import Run, knobs_for, neighbours, search
 from kernelgen.transforms.survey import Survey, quietly
-from kernelgen.transforms.verification import close_in_norm
+from kernelgen.transforms.verification import check_agreement
 
 
 def _plan(program: Any, device: Device) -> tuple[Schedule, list[str], int]:
@@ -51,13 +48,9 @@ def verify(
     `parameters` gives the scalars, and the arrays that random floats cannot stand in for.
     """
     arguments = Arguments(program, queue or any_queue(), parameters or {})
-    _check(arguments.outputs(arguments.runner(tuned)), arguments.outputs(arguments.runner(program)))
-
-
-def _check(results: list[np.ndarray], expected: list[np.ndarray]) -> None:
-    for agree, how in map(close_in_norm, results, expected):
-        if not agree:
-            raise VerificationError(f"the tuned kernel disagrees with its reference: {how}")
+    check_agreement(
+        arguments.outputs(arguments.runner(tuned)), arguments.outputs(arguments.runner(program))
+    )
 
 
 def tune(
@@ -75,7 +68,7 @@ def tune(
 
     def prepare(schedule: Schedule) -> Run:
         run: Run = arguments.runner(schedule.apply(program))
-        _check(arguments.outputs(run), expected)
+        check_agreement(arguments.outputs(run), expected)
         return run
 
     around = partial(neighbours, device=device, knobs=knobs, real_bytes=real_bytes)

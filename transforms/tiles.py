@@ -10,6 +10,7 @@ import pymbolic.primitives as p
 
 from kernelgen.errors import InputError
 from kernelgen.transforms import nest
+from kernelgen.transforms.device import LONGEST_AXIS
 from kernelgen.transforms.panels import Anatomy, Side, most_iterations
 from kernelgen.transforms.rewriting import Rewriting
 
@@ -17,8 +18,6 @@ from kernelgen.transforms.rewriting import Rewriting
 PANEL_BYTES = 32768
 # A GPU reads this many bytes of local memory in one instruction.
 _WIDEST_READ = 16
-# CUDA's limit on every axis of the grid but the first.
-_MOST_GROUPS = 65535
 # The totals lie on a thread's stack.
 _MOST_TOTAL_BYTES = 2**18
 
@@ -159,7 +158,7 @@ class _Tiling(Rewriting):
         sources = nest.without_unused(parts.common + parts.row.instructions, parts.row.values)
         shared = not any(insn.dependency_names() & {*parts.outer} for insn in sources)
         grid = parts.outer + groups if shared else groups + parts.outer
-        grid.sort(key=lambda loop: -counts[loop] if counts[loop] > _MOST_GROUPS else 0)
+        grid.sort(key=lambda loop: -counts[loop] if counts[loop] > LONGEST_AXIS else 0)
         self.tags |= {loop: f"g.{axis}" for axis, loop in enumerate(grid)}
         self.hardware += groups
 

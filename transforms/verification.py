@@ -1,7 +1,7 @@
 """Compare a scheduled program with the one that it came from."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import loopy as lp
@@ -31,6 +31,15 @@ def close_in_norm(result: np.ndarray, expected: np.ndarray) -> tuple[bool, str]:
     )
     tolerance = TOLERANCES[result.real.dtype.name]
     return bool(error <= tolerance), f"the relative error is {error:.2g}, above {tolerance:g}"
+
+
+def check_agreement(
+    results: Sequence[np.ndarray], expected: Sequence[np.ndarray], agree: Agreement = close_in_norm
+) -> None:
+    for result, reference in zip(results, expected, strict=True):
+        agrees, how = agree(result, reference)
+        if not agrees:
+            raise VerificationError(f"the tuned kernel disagrees with its reference: {how}")
 
 
 def auto_test(

@@ -10,13 +10,11 @@ from kernelgen.bloch import scattering
 from kernelgen.bloch.beams import Beams, lorentz_factor, wavelength
 from kernelgen.bloch.crystal import Crystal
 from kernelgen.bloch.gather import Gather
-from kernelgen.linalg.exponential import ARRAYS, Exponential
-from kernelgen.linalg.stepwise import Stepwise
+from kernelgen.linalg.squaring import Exponential, batch_at_once, check_room_for
+from kernelgen.pipeline import launch
 from kernelgen.pipeline.given import Given, number_type
+from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime.queue import Array
-
-#: The bytes of the matrices that go through the exponential together.
-_BATCH_BYTES = {"cpu": 2**24, "gpu": 2**28}
 
 
 class Propagation:
@@ -32,7 +30,9 @@ class Propagation:
         real: np.dtype,
         options: tuple[Any, Any],
     ) -> None:
-        self.crystal, self.beams, self.real, self.options = crystal, beams, real, options
+        self.crystal, self.beams, self.real = crystal, beams, real
+        launch.check_options(*options)
+        self.device, self.schedule = options
         self.number = number_type(real, True)
         self.shape = len(beams.m), len(thicknesses)
         self.depths = math.pi * wavelength(energy) * thicknesses
@@ -42,7 +42,8 @@ class Propagation:
         self.box = 2 * np.ptp(beams.hkl, axis=0) + 1
         self.centre = int(self.box.prod()) // 2
         self.keys = (beams.hkl @ [self.box[1] * self.box[2], self.box[2], 1])[beams.places]
-        work = self._workspace(derivatives=1)
+        work = self._workspace()
+        check_room_for(work, beams.size, self.number, order=1)
         work.check_fits((2 * self.centre + 1,), self.number, "the table of structure factors")
         used = np.zeros(2 * self.centre + 1, bool)
         for keys in self.keys:
@@ -50,26 +51,25 @@ class Propagation:
         self.used = np.flatnonzero(used)
         self.hkl = np.stack(np.unravel_index(self.used, self.box), axis=1) - self.box // 2
 
-        self.precise_device = options[0] if work.queue.device.has_float64 else None
+        self.precise_device = self.device if work.queue.device.has_float64 else None
         factors = scattering.structure_factors(crystal, self.hkl, self.precise_device)
         self.table = np.zeros(len(used), self.number)
         self.table[self.used] = self.strength * factors
         # The mean potential only turns all phases alike, but its absorption stays.
         self.table[self.centre] = 1j * self.table[self.centre].imag
 
-    def _workspace(self, derivatives: int) -> Stepwise:
-        work, n = Stepwise(Given(self.real), *self.options), self.beams.size
-        work.check_room((n, n), self.number, derivatives * (ARRAYS + 1), "the structure matrix")
-        return work
+    def _workspace(self) -> Workspace:
+        return Workspace(Given(), self.device, self.real)
 
     def _differences(self, keys: np.ndarray) -> np.ndarray:
         return np.asarray(self.centre + keys - keys[:, None])
 
-    def _exponents(self, work: Stepwise) -> Iterator[tuple[np.ndarray, np.ndarray, Array]]:
+    def _exponents(
+        self, work: Workspace, order: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, Array]]:
         """Batches of matrices i pi lambda t A, with each one's orientation and thickness."""
         n, total, device = self.beams.size, math.prod(self.shape), work.queue.device
-        room = min(_BATCH_BYTES[device.kind], device.memory // (8 * ARRAYS))
-        step = max(room // (n * n * self.number.itemsize), 1)
+        step = batch_at_once(work, n, self.number, order)
         table = work.resident(self.table)
         for start in range(0, total, step):
             views, layers = np.divmod(np.arange(start, min(start + step, total)), self.shape[1])
@@ -86,28 +86,29 @@ class Propagation:
                 "depths": self.depths[layers].astype(self.real),
                 "result": result,
             }
-            work.queue.run(work.code(Gather(self.real), result.size), values)
+            code = launch.code_for(Gather(self.real), device, self.schedule, result.size)
+            work.queue.run(code, values)
             yield views, layers, result
 
     def waves(self) -> np.ndarray:
         """psi in each slot, (orientations, thicknesses, slots). M is 1 for the direct beam."""
-        work = self._workspace(derivatives=1)
+        work = self._workspace()
         waves = np.empty((*self.shape, self.beams.size), self.number)
-        for views, layers, exponent in self._exponents(work):
+        for views, layers, exponent in self._exponents(work, order=1):
             result = work.scratch(exponent.shape, self.number)
-            Exponential(work, exponent.shape, self.number).run([exponent], result)
+            Exponential(work, self.schedule).run([exponent], result, len(views))
             waves[views, layers] = self.beams.m[views] * work.fetch(result[:, :, 0])
         return waves
 
     def gradient(self, cotangent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient of Re <cotangent, waves>, by positions and by displacements."""
-        work, m = self._workspace(derivatives=2), self.beams.m
+        work, m = self._workspace(), self.beams.m
         by_table = np.zeros(len(self.table), complex)
-        for views, layers, exponent in self._exponents(work):
+        for views, layers, exponent in self._exponents(work, order=2):
             seed = np.zeros(exponent.shape, self.number)
             seed[:, :, 0] = m[views] * cotangent[views, layers]
             result = work.scratch(exponent.shape, self.number)
-            Exponential(work, exponent.shape, self.number).run([exponent, seed], result, True)
+            Exponential(work, self.schedule, adjoint=True).run([exponent, seed], result, len(views))
             by_matrix = -1j * self.depths[layers, None, None] * work.fetch(result)
             for view in np.unique(views):
                 terms = np.outer(m[view], m[view]) * by_matrix[views == view].sum(axis=0)

@@ -46,7 +46,7 @@ def colorize(
     workspace = Workspace(given, device, given.real)
     (colors,) = workspace.results([((*array.shape, 3), BYTE)])
     paint(workspace, given.real, array, colors, palette, limits)
-    return workspace.hand_over([colors])[0]
+    return given.hand_over([colors])[0]
 
 
 def _limit(value: Any, name: str) -> float:
@@ -110,18 +110,11 @@ def paint(
     launch.launch(job, workspace, Schedule(threads=min(256, workspace.queue.device.max_threads)))
 
 
-def scratch(workspace: Workspace, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-    """An array for the next kernel to read, which a GPU keeps to itself."""
-    workspace.check_fits(shape, dtype, "the batch")
-    on_host = workspace.on_host and workspace.queue.device.kind == "cpu"
-    return (workspace if on_host else workspace.queue).empty(shape, dtype)
-
-
 def _bounds(workspace: Workspace, real: np.dtype, values: Array, n_images: int) -> Array:
     while True:
         n_pixels = values.size // n_images
         n_parts = -(-n_pixels // _TURNS)
-        bounds = scratch(workspace, (n_images, 2, n_parts), real)
+        bounds = workspace.scratch((n_images, 2, n_parts), real)
         sizes = {"n_images": n_images, "n_pixels": n_pixels, "n_parts": n_parts}
         job = Job(
             Extremes(real, values.dtype),

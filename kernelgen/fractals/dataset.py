@@ -11,16 +11,17 @@ from kernelgen.errors import InputError
 from kernelgen.fractals import colors, draws
 from kernelgen.fractals.escape_time import MAX_ITER, EscapeTime
 from kernelgen.fractals.shading import BYTE
-from kernelgen.fractals.tiles import LONGEST_AXIS, launch_tiles
+from kernelgen.fractals.tiles import launch_tiles
 from kernelgen.fractals.view import MAX_SIDE, Grid
 from kernelgen.pipeline.given import SINGLE, Given
 from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.operator import Arguments, Operator
 from kernelgen.pipeline.parameters import as_count
-from kernelgen.pipeline.workspace import Workspace
+from kernelgen.pipeline.workspace import Workspace, to_host
 from kernelgen.runtime import arrays, selection
 from kernelgen.runtime.queue import Array
 from kernelgen.symbolic.tape import INDEX
+from kernelgen.transforms.device import LONGEST_AXIS
 
 FORMULA = (
     "((a0 + re(z)**2*(a1 + re(z)*(a2 + re(z)*a3)) + I*im(z)) * exp(I*alpha))**p + c*exp(I*beta)"
@@ -108,7 +109,7 @@ class FractalDataset(Operator):
             self._launch(job, workspace)
         if self._framework == "torch" and not placed.out:
             return _torch().from_numpy(result)
-        return workspace.hand_over([result])[0]
+        return placed.hand_over([result])[0]
 
     def _paint(self, job: Job, workspace: Workspace, result: Array) -> None:
         total, (height, width) = result.shape[0], self._grid.shape
@@ -119,7 +120,8 @@ class FractalDataset(Operator):
         for start in range(0, total, step):
             piece = job.piece(start, min(start + step, total))
             (images,) = piece.destinations
-            piece.destinations = [colors.scratch(workspace, *piece.outputs["result"])]
+            workspace.check_fits(*piece.outputs["result"], "the batch")
+            piece.destinations = [workspace.scratch(*piece.outputs["result"])]
             (counts,) = self._launch(piece, workspace)
             colors.paint(workspace, job.recipe.real, counts, images, palette, planar=True)
 
@@ -143,8 +145,7 @@ class FractalDataset(Operator):
             raise InputError(f"a batch takes seeds and polycoeffs, not {', '.join(others)}")
         values = draws.draw(draws.as_seeds(seeds))
         if polycoeffs is not None:
-            fixed = arrays.as_array(polycoeffs, "polycoeffs")
-            fixed = fixed if isinstance(fixed, np.ndarray) else fixed.get()
+            fixed = to_host(arrays.as_array(polycoeffs, "polycoeffs"))
             if fixed.shape != (4,) or fixed.dtype.kind == "c" or not np.isfinite(fixed).all():
                 raise InputError(f"polycoeffs must be four finite real numbers, not {polycoeffs!r}")
             values |= {f"a{k}": np.full(len(values["p"]), a) for k, a in enumerate(fixed)}

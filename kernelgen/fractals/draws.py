@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import InputError
+from kernelgen.pipeline.workspace import to_host
 from kernelgen.runtime import arrays
 
 #: Each parameter's least value and the length of its range, in the order in which they are drawn.
@@ -38,7 +39,7 @@ def as_seeds(seeds: Any) -> np.ndarray:
         seeds = np.arange(seeds.start, seeds.stop, seeds.step)
     if arrays.is_array(seeds):
         array = arrays.as_array(seeds, "seeds")
-        seeds = array if isinstance(array, np.ndarray) else array.get()
+        seeds = to_host(array)
         if seeds.ndim == 1 and seeds.dtype.kind in "iu" and not (seeds < 0).any():
             return np.asarray(seeds, np.uint64)
         seeds = seeds.tolist()

@@ -13,15 +13,16 @@ from kernelgen.fractals.growth import Z
 from kernelgen.fractals.iteration import EscapeRecipe
 from kernelgen.fractals.orbit import LEAP
 from kernelgen.fractals.reference import Request
-from kernelgen.fractals.tiles import LONGEST_AXIS, TiledJob, launch_tiles
+from kernelgen.fractals.tiles import TiledJob, launch_tiles
 from kernelgen.fractals.view import Band, Grid, View
 from kernelgen.pipeline import parameters as run_time
 from kernelgen.pipeline.given import Given, number_type
 from kernelgen.pipeline.job import Job, Rows, Source
 from kernelgen.pipeline.operator import Arguments, Operator
-from kernelgen.pipeline.workspace import Workspace
+from kernelgen.pipeline.workspace import Workspace, to_host
 from kernelgen.runtime.queue import Array
 from kernelgen.symbolic.formula import Formula, as_formula, names_in, weight
+from kernelgen.transforms.device import LONGEST_AXIS
 
 MAX_ITER = 2**31 - 1
 
@@ -223,6 +224,6 @@ def _split(given: Given, values: Mapping[str, Any]) -> tuple[dict[str, complex],
 def _each_image(
     numbers: Mapping[str, complex], batched: Mapping[str, Array]
 ) -> list[dict[str, complex]]:
-    lists = [(a if isinstance(a, np.ndarray) else a.get()).tolist() for a in batched.values()]
+    lists = [to_host(a).tolist() for a in batched.values()]
     rows = zip(*lists, strict=True) if batched else [()]
     return [{**numbers, **dict(zip(batched, map(complex, row), strict=True))} for row in rows]

@@ -5,12 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from kernelgen.pipeline import launch
-from kernelgen.pipeline.job import Job, Rows, shape_of
+from kernelgen.pipeline.job import Job, Rows
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime.queue import Array
-
-#: CUDA's limit on the second and third axis of a grid.
-LONGEST_AXIS = 65535
 
 
 @dataclass
@@ -42,13 +39,10 @@ def launch_tiles(job: Job, workspace: Workspace, choice: launch.Choice) -> list[
         return launch.launch(job, workspace, choice)
     assert job.rows
     cut = {name for rows in (job.rows, *job.inner) for name in rows.inputs}
-    inputs = dict(job.inputs)
-    for name in inputs.keys() - cut:
-        source, dtype = inputs[name]
-        workspace.check_fits(shape_of(source), dtype, name)
-        inputs[name] = workspace.resident(workspace.take(source, dtype)), dtype
+    whole = launch.with_resident_inputs(job, workspace, but=cut)
+    assert isinstance(whole, TiledJob)
     for index in range(job.rows.total):
-        launch_tiles(replace(job, inputs=inputs).row(index), workspace, choice)
+        launch_tiles(whole.row(index), workspace, choice)
         workspace.queue.finish()
     return job.destinations
 

@@ -14,6 +14,7 @@ from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.symbolic.tape import INDEX, Expression
 from kernelgen.symbolic.value import Value
 from kernelgen.transforms import roles
+from kernelgen.transforms.device import LONGEST_AXIS
 
 #: The value of each index, by its letter.
 Indices = Mapping[str, Expression]
@@ -29,7 +30,7 @@ _ONE_PANEL = 256
 def _size_class(length: int) -> int:
     if length <= 64:
         return max(-(-length // 4) * 4, 4)
-    return next((bound for bound in (65535, 2**20) if length <= bound), 2**31)
+    return next((bound for bound in (LONGEST_AXIS, 2**20) if length <= bound), 2**31)
 
 
 @dataclass(frozen=True)

@@ -32,13 +32,20 @@ def gemm(
     op is "N" for none, "T" for the transpose or "C" for the conjugate transpose. The other axes
     broadcast. With beta = 0, c is not read.
     """
-    return Gemm(device, dtype, schedule)(a, b, c, alpha, beta, trans_a, trans_b, out=out)
+    operator = Gemm(device=device, dtype=dtype, schedule=schedule)
+    return operator(a, b, c, alpha, beta, trans_a, trans_b, out=out)
 
 
 class Gemm(Operator):
-    def __call__(self, *arguments: Any, out: Any = None) -> Any:
+    """`gemm` as an operator, which can be inspected and tuned."""
+
+    def __init__(self, *, device: Any = None, dtype: Any = None, schedule: Any = None) -> None:
+        super().__init__(device, dtype, schedule)
+
+    def __call__(self, /, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
+        """The arguments are those of `gemm`."""
         given = Given(self._dtype, out)
-        return self._run(given, self._job(given, *arguments))[0]
+        return self._run(given, self._job(given, *arguments, **keywords))[0]
 
     def _job(
         self,
@@ -92,3 +99,6 @@ class Gemm(Operator):
     def _example(self) -> Arguments:
         random = np.random.default_rng(0)
         return (random.random((3, 37, 33)), random.random((3, 33, 35))), {}
+
+    def _workload(self, kind: str) -> Arguments:
+        return tuple(np.random.default_rng(0).random((2, 64 if kind == "gpu" else 4, 256, 256))), {}

@@ -1,7 +1,8 @@
 """The plain kernels of the matrix exponential. All work on batches of square matrices."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from kernelgen.transforms import roles
 
 # The column sums come multiplied by this, so that those of finite entries are finite.
 _NORM_SCALE = 2.0**-20
+
+Weights = tuple[tuple[float, ...], ...]
+PRODUCT: Weights = ((0.0, 1.0),)
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,7 @@ class Scaling(Recipe):
 
 @dataclass(frozen=True)
 class Combination(Recipe):
-    """The sum of left[k] right[k], plus weight0 I + weight1 power1 + weight2 power2 if `adds`.
+    """Weighted sums of I, of some addends, and of the sum of left[k] right[k].
 
     Only the matrices that `table` lists from `first` on are written.
     """
@@ -119,7 +123,11 @@ class Combination(Recipe):
     loops: Loops
     is_complex: bool
     products: int
-    adds: bool
+    #: For each result: the weight of I, that of each addend, and that of the products.
+    weights: Weights
+
+    def tuned_as(self) -> Recipe:
+        return replace(self, products=1, weights=PRODUCT)
 
     def build(self) -> Any:
         writer = KernelWriter("combine", self.real)
@@ -127,31 +135,30 @@ class Combination(Recipe):
         batch, first, n = writer.size("batch"), writer.size("first"), lengths["i"]
         table = writer.input("table", (2 * batch,), dtype=INDEX)
 
-        def matrices(name: str) -> Any:
-            return writer.input(name, (batch, n, n), self.is_complex)
+        def matrices(declare: Any, name: str, count: int) -> list[Any]:
+            return [declare(f"{name}{k}", (batch, n, n), self.is_complex) for k in range(count)]
 
-        pairs = [(matrices(f"left{k}"), matrices(f"right{k}")) for k in range(self.products)]
-        powers = [matrices(f"power{k}") for k in (1, 2) if self.adds]
-        weights = [writer.number(f"weight{k}", False) for k in range(3) if self.adds]
-        result = writer.output("result", (batch, n, n), self.is_complex)
+        lefts, rights = (matrices(writer.input, name, self.products) for name in ("left", "right"))
+        addends = matrices(writer.input, "addend", len(self.weights[0]) - 2)
+        results = matrices(writer.output, "result", len(self.weights))
 
         def place(at: Indices, letters: str) -> tuple[Any, ...]:
             return writer.load("matrix", table[first + at["b"]], INDEX), *(at[k] for k in letters)
 
         def term(at: Indices) -> Value:
             total = Value(writer, 0.0)
-            for left, right in pairs:
+            for left, right in zip(lefts, rights, strict=True):
                 a = writer.fetch("a", left, *place(at, "ik"))
                 total = total + a * writer.fetch("b", right, *place(at, "kj"))
             return total
 
         def finish(at: Indices, total: Value) -> None:
-            for power, weight in zip(powers[::-1], weights[::-1], strict=False):
-                total = total + weight * writer.fetch("x", power, *place(at, "ij"))
-            if self.adds:
-                offset = Value(writer, writer.load("offset", at["i"] - at["j"]))
-                total = total + offset.select("==", 0, weights[0], 0)
-            writer.store(total, result, *place(at, "ij"))
+            identity = Value(writer, writer.load("offset", at["i"] - at["j"])).select("==", 0, 1, 0)
+            parts = [identity, *(writer.fetch("x", x, *place(at, "ij")) for x in addends), total]
+            for result, weights in zip(results, self.weights, strict=True):
+                # The smallest terms first.
+                terms = [weight * x for weight, x in zip(weights, parts, strict=True) if weight]
+                writer.store(reduce(Value.__add__, terms[::-1]), result, *place(at, "ij"))
 
         self.loops.write(writer, lengths, term, finish, self.is_complex)
         return writer.program()

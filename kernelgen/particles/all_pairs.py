@@ -10,9 +10,7 @@ from kernelgen.particles.matrices import EntriesRecipe, MatrixRecipe
 from kernelgen.particles.operator import PairOperator
 from kernelgen.pipeline.given import Given, number_type
 from kernelgen.pipeline.job import Rows
-
-# CUDA's limit on a grid's second axis.
-_ROWS_AT_ONCE = 65535
+from kernelgen.transforms.device import LONGEST_AXIS
 
 
 class AllPairs(PairOperator):
@@ -48,7 +46,7 @@ class AllPairs(PairOperator):
             outputs,
             call.n_targets * call.n_sources,
             1,
-            call.target_rows(call.interaction.weight * call.n_sources, _ROWS_AT_ONCE),
+            call.target_rows(call.interaction.weight * call.n_sources, LONGEST_AXIS),
         )
         return self._returned(self._run(given, job))
 

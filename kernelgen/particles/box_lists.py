@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.pipeline.given import SINGLE, Given
-from kernelgen.pipeline.workspace import Workspace
+from kernelgen.pipeline.given import Given
+from kernelgen.pipeline.workspace import to_host
 
 
 class BoxLists:
@@ -46,6 +46,7 @@ class BoxLists:
         self._sources = _ranges(
             "source", box_source_starts, box_source_counts_nonchild, lists, "source_box_lists"
         )
+        self._sources_before = np.r_[0, np.cumsum(self._sources[:, 1] - self._sources[:, 0])]
 
         filled = np.flatnonzero(targets[:, 0] < targets[:, 1])
         filled = filled[np.argsort(targets[filled, 0])]
@@ -53,8 +54,8 @@ class BoxLists:
         if (self._boxes[1:, 0] < self._boxes[:-1, 1]).any():
             raise InputError("two of target_boxes share targets; list each target's box once")
 
-    def _tables(self, n_targets: int, n_sources: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each box's ranges of targets and of neighbours, and each neighbour's range of sources.
+    def _tables(self, n_targets: int, n_sources: int) -> dict[str, np.ndarray]:
+        """The arrays of a `BoxJob`.
 
         Targets in no listed box get a box with no neighbours, so that their result is written.
         """
@@ -69,14 +70,17 @@ class BoxLists:
                 )
         first, end = np.r_[0, self._boxes[:, 1]], np.r_[self._boxes[:, 0], n_targets]
         gaps = np.column_stack([first, end, 0 * end, 0 * end])[first < end]
-        return np.vstack([self._boxes, gaps]), self._sources
+        boxes = np.vstack([self._boxes, gaps])
+        return {
+            "boxes": boxes,
+            "neighbours": self._sources,
+            "crowds": boxes[:, 1] - boxes[:, 0],
+            "loads": self._sources_before[boxes[:, 3]] - self._sources_before[boxes[:, 2]],
+        }
 
 
 def _read(value: Any, name: str) -> np.ndarray:
-    given = Given()
-    array = given.index_array(value, name)
-    if not isinstance(array, np.ndarray):
-        array = Workspace(given, None, SINGLE).fetch(array)
+    array = to_host(Given().index_array(value, name))
     if array.size and not 0 <= array.min() <= array.max() < 2**31:
         worst = array.min() if array.min() < 0 else array.max()
         raise InputError(f"{name} has {worst}, which is out of range")

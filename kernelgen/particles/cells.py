@@ -85,6 +85,7 @@ class _Neighbours(Recipe):
         offsets = writer.input("offsets", (n_offsets, self.axes), dtype=INDEX)
         boxes = writer.output("boxes", (n_boxes, 4), dtype=INDEX)
         neighbours = writer.output("neighbours", (n_boxes, n_offsets, 2), dtype=INDEX)
+        crowds, loads = (writer.output(n, (n_boxes,), dtype=INDEX) for n in ("crowds", "loads"))
         with writer.loop("box", n_boxes, roles.Parallel()) as box:
             spans = (
                 target_starts[box],
@@ -94,6 +95,8 @@ class _Neighbours(Recipe):
             )
             for k, bound in enumerate(spans):
                 writer.assign(boxes[box, k], bound)
+            writer.assign(crowds[box], spans[1] - spans[0])
+            load = writer.variable("load", 0, INDEX)
             rest = writer.load("rest", target_keys[box], _KEY)
             cells: list[Any] = []
             for count in reversed(counts):
@@ -113,10 +116,14 @@ class _Neighbours(Recipe):
                     half = writer.variable("half_size", p.RightShift(size, 1), INDEX)
                     writer.assign(low, if_(keys[low + half], "<=", key, low + half, low))
                     writer.assign(size, size - half)
-                for k in (0, 1):
-                    writer.assign(
-                        neighbours[box, offset, k], if_(keys[low], "==", key, starts[low + k], 0)
-                    )
+                first, end = (
+                    writer.variable("edge", if_(keys[low], "==", key, starts[low + k], 0), INDEX)
+                    for k in (0, 1)
+                )
+                writer.assign(neighbours[box, offset, 0], first)
+                writer.assign(neighbours[box, offset, 1], end)
+                writer.assign(load, load + end - first)
+            writer.assign(loads[box], load)
         return writer.program()
 
 
@@ -128,7 +135,7 @@ def cell_lists(
     cutoff: float,
     periods: Sequence[float],
 ) -> dict[str, Array]:
-    """The index arrays that `BoxRecipe` reads. `sources` may be None, for the targets again."""
+    """The arrays of a `BoxJob`. `sources` may be None, for the targets again."""
     scalars: dict[str, Any] = {}
     for axis, period in enumerate(periods[:AXES]):
         scalars[f"length{axis}"], scalars[f"cells{axis}"] = _division(period, cutoff * _MARGIN)
@@ -152,16 +159,12 @@ def cell_lists(
     outputs: dict[str, Any] = {
         "boxes": ((n_boxes, 4), INDEX),
         "neighbours": ((n_boxes * len(offsets), 2), INDEX),
+        "crowds": ((n_boxes,), INDEX),
+        "loads": ((n_boxes,), INDEX),
     }
-    boxes, neighbours = _run(
-        Job(_Neighbours(DOUBLE, offsets.shape[1]), scalars, inputs, outputs, n_boxes), workspace
-    )
-    return {
-        "boxes": boxes,
-        "neighbours": neighbours,
-        "target_order": ours.order,
-        "source_order": theirs.order,
-    }
+    job = Job(_Neighbours(DOUBLE, offsets.shape[1]), scalars, inputs, outputs, n_boxes)
+    tables = dict(zip(outputs, _run(job, workspace), strict=True))
+    return tables | {"target_order": ours.order, "source_order": theirs.order}
 
 
 def _division(period: float, width: float) -> tuple[float, int]:
@@ -197,7 +200,6 @@ def _sorted_cells(
 
 
 def _run(job: Job, workspace: Workspace) -> list[Array]:
-    if workspace.queue.device.kind == "gpu":
-        job.destinations = [workspace.queue.empty(*output) for output in job.outputs.values()]
+    job.destinations = [workspace.scratch(*output) for output in job.outputs.values()]
     # Each point takes its own path through memory, which SIMD lanes would not speed up.
     return launch(job, workspace, Schedule(threads=min(64, workspace.queue.device.max_threads)))

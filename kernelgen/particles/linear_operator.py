@@ -24,8 +24,7 @@ class LinearMap:
             workspace.check_indices(call.indices[name], name, *limits)
         call.index_ranges = {}
         for name, (source, dtype) in call.typed_inputs(self._real).items():
-            on_host = workspace.queue.device.kind == "cpu" and workspace.on_host
-            kept = (np.empty if on_host else workspace.queue.empty)(shape_of(source), dtype)
+            kept = workspace.scratch(shape_of(source), dtype)
             workspace.copy(kept, workspace.take(source, dtype))
             (call.floats if name in call.floats else call.indices)[name] = kept
 

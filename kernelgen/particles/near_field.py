@@ -1,13 +1,13 @@
 """Sums over nearby pairs only: by a tree code's lists, or by a cutoff."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kernelgen.errors import InputError
+from kernelgen.particles.box_job import BoxJob, launch_boxes
 from kernelgen.particles.box_lists import BoxLists
 from kernelgen.particles.boxes import BoxRecipe
 from kernelgen.particles.cells import cell_lists
@@ -21,13 +21,6 @@ from kernelgen.pipeline.operator import Arguments
 from kernelgen.pipeline.parameters import as_number
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime.queue import Array
-from kernelgen.symbolic.tape import INDEX
-
-
-def _with_tables(job: Job, tables: Mapping[str, Array]) -> Job:
-    counts = {f"n_{name}": tables[name].shape[0] for name in ("boxes", "neighbours")}
-    inputs = {name: (table, INDEX) for name, table in tables.items()}
-    return replace(job, scalars=job.scalars | counts, inputs=job.inputs | inputs)
 
 
 class _OverBoxes(PairOperator):
@@ -38,13 +31,16 @@ class _OverBoxes(PairOperator):
         recipe = BoxRecipe(call.given.real, call.interaction, kinds, call.exclusion, self._periodic)
         return call.job(recipe, self._outputs(call, kinds, shapes), call.n_targets, 1, None)
 
+    def _launch_pass(self, job: Job, workspace: Workspace) -> list[Array]:
+        assert isinstance(job, BoxJob)
+        return launch_boxes(job, workspace, self._schedule)
+
     def _cost(self, given: Given, job: Job) -> Cost:
         """As if each target met the mean number of sources."""
         workspace = Workspace(given, self._device, job.recipe.real)
         job, n_targets = self._completed(job, workspace), job.scalars["n_targets"]
-        boxes, sources = (workspace.fetch(job.inputs[name][0]) for name in ("boxes", "neighbours"))
-        before = np.r_[0, np.cumsum(sources[:, 1] - sources[:, 0])]
-        pairs = (boxes[:, 1] - boxes[:, 0]) @ (before[boxes[:, 3]] - before[boxes[:, 2]])
+        assert isinstance(job, BoxJob)
+        pairs = workspace.fetch(job.crowds).astype(float) @ workspace.fetch(job.loads)
         ends = {"target": n_targets, "neighbour": 1, "source": round(pairs / max(n_targets, 1))}
         lengths = {f"{n}_start": 0 for n in ends} | {f"{n}_end": end for n, end in ends.items()}
         return cost_of(job, {**lengths, "n_boxes": 1})
@@ -87,8 +83,7 @@ class BoxP2P(_OverBoxes):
         if not isinstance(boxes, BoxLists):
             raise InputError(f"boxes= must be a kernelgen.BoxLists, not {type(boxes).__name__}")
         job = super()._job(given, *arguments, **keywords)
-        tables = boxes._tables(job.scalars["n_targets"], job.scalars["n_sources"])
-        return _with_tables(job, dict(zip(("boxes", "neighbours"), tables, strict=True)))
+        return BoxJob.of(job, **boxes._tables(job.scalars["n_targets"], job.scalars["n_sources"]))
 
     def _example_of(self, n_targets: int, n_sources: int) -> Arguments:
         arguments, keywords = super()._example_of(n_targets, n_sources)
@@ -175,19 +170,18 @@ class NearField(_OverBoxes):
             job.inputs["sources"],
         )
         if not (n_targets and job.scalars["n_sources"]):
-            return _with_tables(
+            return BoxJob.of(
                 job,
-                {
-                    "boxes": np.array([[0, n_targets, 0, 0]]),
-                    "neighbours": np.zeros((0, 2), int),
-                    "target_order": np.arange(n_targets),
-                    "source_order": np.zeros(0, int),
-                },
+                crowds=np.array([n_targets]),
+                loads=np.zeros(1, int),
+                boxes=np.array([[0, n_targets, 0, 0]]),
+                neighbours=np.zeros((0, 2), int),
+                target_order=np.arange(n_targets),
+                source_order=np.zeros(0, int),
             )
         others = None if sources is targets else sources
-        return _with_tables(
-            job, cell_lists(workspace, targets, others, real, self._cutoff, self._periods)
-        )
+        tables = cell_lists(workspace, targets, others, real, self._cutoff, self._periods)
+        return BoxJob.of(job, **tables)
 
     def _example_of(self, n_targets: int, n_sources: int) -> Arguments:
         points, keywords = super()._example_of(n_targets, n_sources)

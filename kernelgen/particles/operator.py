@@ -110,12 +110,16 @@ class PairOperator(Operator):
 
     def _launch(self, job: Job, workspace: Workspace) -> list[Array]:
         if self._runs_whole(job):
-            return super()._launch(job, workspace)
+            return self._launch_pass(job, workspace)
         recipe: Any = job.recipe
         most = max(given.count for given in recipe.strengths)
         for start in range(0, most, SIDES_AT_ONCE):
-            super()._launch(_some_sides(job, start), workspace)
+            self._launch_pass(_some_sides(job, start), workspace)
         return job.destinations
+
+    def _launch_pass(self, job: Job, workspace: Workspace) -> list[Array]:
+        """Run a job whose right-hand sides fit one kernel."""
+        return super()._launch(job, workspace)
 
 
 def _ramp(shape: tuple[int, ...]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from kernelgen.particles.expansion import pair_writer
 from kernelgen.particles.extremes import Extremes
 from kernelgen.particles.pairs import Interaction, load_excluded
-from kernelgen.particles.totals import Strengths, Totals
+from kernelgen.particles.totals import Strengths, Totals, pair_weight
 from kernelgen.pipeline.recipe import Recipe
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.transforms import roles
@@ -24,7 +24,7 @@ class SumRecipe(Recipe):
 
     @property
     def weight(self) -> int:
-        return self.interaction.weight * max(1, *(given.count // 4 for given in self.strengths))
+        return pair_weight(self.interaction, self.strengths)
 
     def build(self) -> Any:
         writer = KernelWriter("p2p" if self.interaction.order is None else "qbx", self.real)

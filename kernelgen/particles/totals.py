@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from kernelgen.particles.pairs import PairWriter, Row, unless_excluded
+from kernelgen.particles.pairs import Interaction, PairWriter, Row, unless_excluded
 from kernelgen.symbolic.tape import Expression
 from kernelgen.symbolic.value import Value
 from kernelgen.transforms import roles
@@ -24,6 +24,11 @@ class Strengths:
     #: The number of right-hand sides.
     count: int
     is_complex: bool
+
+
+def pair_weight(interaction: Interaction, strengths: Sequence[Strengths]) -> int:
+    """Roughly the arithmetic operations for one pair."""
+    return interaction.weight * max(1, *(given.count // 4 for given in strengths))
 
 
 class Totals:

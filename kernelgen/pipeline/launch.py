@@ -1,6 +1,7 @@
 """Run a job: at once, or in pieces where it is long or large."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from functools import lru_cache
 
@@ -8,6 +9,7 @@ from kernelgen import transforms
 from kernelgen.errors import InputError
 from kernelgen.pipeline import compiler
 from kernelgen.pipeline.job import Job, shape_of
+from kernelgen.pipeline.recipe import Recipe
 from kernelgen.pipeline.workspace import MOST_NUMBERS, Workspace
 from kernelgen.runtime import arrays, selection
 from kernelgen.runtime.code import Code
@@ -37,17 +39,29 @@ def launch(job: Job, workspace: Workspace, choice: Choice = None) -> list[Array]
         run(code, job, workspace)
         return job.destinations
 
-    inputs = dict(job.inputs)
-    for name in inputs.keys() - job.rows.inputs:
-        source, dtype = inputs[name]
-        workspace.check_fits(shape_of(source), dtype, name)
-        inputs[name] = workspace.resident(workspace.take(source, dtype)), dtype
-    whole, total = replace(job, inputs=inputs), job.rows.total
+    whole, total = with_resident_inputs(job, workspace, but=job.rows.inputs), job.rows.total
     for start in range(0, total, step):
         run(code, whole.piece(start, min(start + step, total)), workspace)
         # Python sees Ctrl-C only between pieces.
         workspace.queue.finish()
     return job.destinations
+
+
+def with_resident_inputs(job: Job, workspace: Workspace, but: Collection[str] = ()) -> Job:
+    """The job with its inputs in the form for many launches."""
+    inputs = dict(job.inputs)
+    for name in inputs.keys() - but:
+        source, dtype = inputs[name]
+        workspace.check_fits(shape_of(source), dtype, name)
+        inputs[name] = workspace.resident(workspace.take(source, dtype)), dtype
+    return replace(job, inputs=inputs)
+
+
+def code_for(
+    recipe: Recipe, device: Device, choice: Choice, iterations: int, terms: int = 1
+) -> Code:
+    """What `queue.run` takes, for a caller that has contiguous arrays of the kernel's own types."""
+    return compiler.tuned_code(recipe, _target_on(device, choice, iterations, terms))
 
 
 def check_indices(job: Job, workspace: Workspace) -> None:
@@ -72,18 +86,22 @@ def run(code: Code, job: Job, workspace: Workspace) -> None:
             workspace.copy(array, values[name])
 
 
-def rows_at_once(job: Job, device: Device) -> int | None:
-    """The rows that take under a second and fit the device, or None if all do.
+def work_at_once(job: Job, device: Device) -> float:
+    """The operations that take under a second.
 
     This is an estimate and no measurement, so that every call cuts alike and gives the same bits.
     """
+    return 2e9 * device.cores * (device.vector_bytes or 512) / job.recipe.real.itemsize
+
+
+def rows_at_once(job: Job, device: Device) -> int | None:
+    """The rows that take under a second and fit the device, or None if all do."""
     total = job.rows.total if job.rows else 0
     if job.rows is None or total <= 1:
         return None
     if job.iterations <= 1024 and job.rows.work * total < 1e8:
         return None
-    lanes = (device.vector_bytes or 512) / job.recipe.real.itemsize
-    by_time = 2e9 * device.cores * lanes / max(job.rows.work, 1)
+    by_time = work_at_once(job, device) / max(job.rows.work, 1)
     size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in job.outputs.values()) + sum(
         math.prod(shape_of(job.inputs[name][0])) * job.inputs[name][1].itemsize
         for name in job.rows.inputs

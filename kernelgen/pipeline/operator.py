@@ -64,7 +64,7 @@ class Operator(ABC):
                     target = launch.target_on(job, device, self._schedule, None)
                     compiler.tuned_code(job.recipe, target)
         workspace = Workspace(given, self._device, job.recipe.real)
-        job.destinations = given.results(self._wanted(job), workspace.empty)
+        job.destinations = workspace.results(self._wanted(job))
         return given.hand_over(self._launch(self._completed(job, workspace), workspace))
 
     def _runs_whole(self, job: Job) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import sympy as sp
 
 from kernelgen.errors import InputError
+from kernelgen.pipeline.workspace import to_host
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.runtime import arrays
 from kernelgen.symbolic.value import Value
@@ -59,8 +60,7 @@ def as_number(value: Any, name: str) -> float | complex:
     if type(value) is float:
         return value
     if arrays.is_array(value) and value.ndim == 0:
-        array = arrays.as_array(value, name)
-        value = (array.get() if hasattr(array, "get") else array).item()
+        value = to_host(arrays.as_array(value, name)).item()
     if isinstance(value, sp.Expr) and value.is_number:
         value = complex(value) if complex(value).imag else complex(value).real
     if not isinstance(value, numbers.Complex):

@@ -26,6 +26,10 @@ class Recipe(ABC):
         """Whether two kernels' outputs are the same up to rounding, and if not, how far off."""
         return close_in_norm(result, expected)
 
+    def tuned_as(self) -> Recipe:
+        """The recipe whose tuning records this one shares."""
+        return self
+
     def text(self) -> str:
         """A text that is the same in every process, and differs between recipes."""
         return _text(self)

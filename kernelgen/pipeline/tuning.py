@@ -8,6 +8,7 @@ from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.transforms import Schedule, nest
 from kernelgen.transforms.search import Report, Run, knobs_for, neighbours, search
+from kernelgen.transforms.verification import check_agreement
 
 
 def tune(job: Job, workspace: Workspace, budget: float, progress: bool) -> Report:
@@ -19,19 +20,12 @@ def tune(job: Job, workspace: Workspace, budget: float, progress: bool) -> Repor
     expected = verify.expected_outputs(sample, workspace)
 
     # One piece of a long job, with nothing left to copy or to allocate.
-    timed = job.piece(0, rows) if rows else job
-    timed = replace(
-        timed,
-        inputs={
-            name: (workspace.resident(workspace.take(*entry)), entry[1])
-            for name, entry in timed.inputs.items()
-        },
-        destinations=[queue.empty(*output) for output in timed.outputs.values()],
-    )
+    timed = launch.with_resident_inputs(job.piece(0, rows) if rows else job, workspace)
+    timed.destinations = [workspace.scratch(*output) for output in timed.outputs.values()]
 
     def prepare(schedule: Schedule) -> Run:
         code = compiler.new_code(recipe, replace(target, schedule=schedule))
-        verify.check_outputs(sample, verify.outputs_of(code, sample, workspace), expected)
+        check_agreement(verify.outputs_of(code, sample, workspace), expected, recipe.agree)
 
         def run() -> None:
             launch.run(code, timed, workspace)

@@ -7,7 +7,6 @@ import loopy as lp
 import numpy as np
 import pyopencl as cl
 
-from kernelgen.errors import VerificationError
 from kernelgen.pipeline import compiler, launch
 from kernelgen.pipeline.given import DOUBLE, number_type
 from kernelgen.pipeline.job import Job
@@ -54,19 +53,12 @@ def expected_outputs(job: Job, workspace: Workspace) -> list[np.ndarray]:
     return outputs_of(compiler.reference_code(job.recipe, device.language), job, workspace)
 
 
-def check_outputs(job: Job, results: list[np.ndarray], expected: list[np.ndarray]) -> None:
-    for result, reference in zip(results, expected, strict=True):
-        agree, how = job.recipe.agree(result, reference)
-        if not agree:
-            raise VerificationError(f"the tuned kernel disagrees with its reference: {how}")
-
-
 def verify(job: Job, workspace: Workspace, target: compiler.Target, is_example: bool) -> None:
     """Compare on the job's own inputs, and for an example on loopy's random ones too."""
     launch.check_indices(job, workspace)
     job, queue = sample(job), workspace.queue
     results = outputs_of(compiler.tuned_code(job.recipe, target), job, workspace)
-    check_outputs(job, results, expected_outputs(job, workspace))
+    verification.check_agreement(results, expected_outputs(job, workspace), job.recipe.agree)
 
     reference = compiler.reference_program(job.recipe)
     arrays = [a for a in reference.default_entrypoint.args if isinstance(a, lp.ArrayArg)]

@@ -11,7 +11,7 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 
 from kernelgen.errors import DeviceError, InputError
-from kernelgen.pipeline.given import DOUBLE, Given
+from kernelgen.pipeline.given import DOUBLE, SINGLE, Given, number_type
 from kernelgen.pipeline.repack import repack
 from kernelgen.runtime import arrays, cuda, opencl, selection
 from kernelgen.runtime.queue import Array, Queue, claim_drivers
@@ -24,7 +24,7 @@ Shape = tuple[int, ...]
 
 class Workspace:
     def __init__(self, given: Given, request: selection.Request, real: np.dtype) -> None:
-        self._given = given
+        self._given, self.real = given, real
         resident = [array for array in given.arrays if not isinstance(array, np.ndarray)]
         #: Whether results go to host memory.
         self.on_host = not resident
@@ -79,6 +79,16 @@ class Workspace:
                 f"array on {device} is {device.largest_array} bytes; split the call"
             )
 
+    def check_room(self, shape: Shape, dtype: np.dtype, copies: int, job: str) -> None:
+        """Refuse a job that needs this many arrays at once, if the device cannot hold them."""
+        size, device = math.prod(shape) * dtype.itemsize, self.queue.device
+        if size * copies > device.memory:
+            raise DeviceError(
+                f"{job} of shape {shape} needs {size * copies} bytes, and {device} has "
+                f"{device.memory}; split the call"
+            )
+        self.check_fits(shape, dtype, job)
+
     def empty(self, shape: Shape, dtype: np.dtype) -> Array:
         """A new array where results go."""
         if self.on_host:
@@ -93,6 +103,11 @@ class Workspace:
                 f"{self.queue.device} is {self.queue.device.largest_array} bytes"
             )
         return self.queue.empty(shape, dtype)
+
+    def scratch(self, shape: Shape, dtype: np.dtype) -> Array:
+        """An array between kernels. NumPy's have huge pages, which are far quicker to touch."""
+        in_host_memory = self.on_host and self.queue.device.kind == "cpu"
+        return (self.empty if in_host_memory else self.queue.empty)(shape, dtype)
 
     def take(self, source: Array | tuple[Array, ...], dtype: np.dtype) -> Array:
         """An array, or a tuple of columns side by side, in the form that kernels read."""
@@ -116,22 +131,41 @@ class Workspace:
         stays = not isinstance(array, np.ndarray) or self.queue.device.kind == "cpu"
         return array if stays else self.queue.upload(array)
 
+    def staged(self, array: Array) -> Array:
+        """An input at the call's precision, in the form for many launches."""
+        return self.resident(self.take(array, number_type(self.real, array.dtype.kind == "c")))
+
+    def writable(self, result: Array) -> Array:
+        """The result itself if kernels can write it on the device, or else an array that is."""
+        in_reach = not isinstance(result, np.ndarray) or self.queue.device.kind == "cpu"
+        if in_reach and result.dtype.isnative and arrays.is_contiguous(result):
+            return result
+        return self.scratch(result.shape, result.dtype.newbyteorder("="))
+
+    def deliver(self, result: Array, written: Array) -> None:
+        """Complete a result, once what `writable` gave for it is written."""
+        if written is not result:
+            self.copy(result, written)
+
     def fetch(self, array: Array) -> np.ndarray:
         """A copy on the host, for checks and small results."""
         if isinstance(array, np.ndarray):
             return array
         return self.queue.download(self.take(array, array.dtype))
 
+    def extremes(self, integers: Array) -> tuple[int, int]:
+        """The least and the greatest of one or more, found where they are."""
+        if isinstance(integers, cl_array.Array):
+            wide = self.take(integers, np.dtype(np.int64))
+            wide = wide if wide.queue else wide.with_queue(_spare(wide.context))
+            return int(cl_array.min(wide).get()), int(cl_array.max(wide).get())
+        with self.queue.current():
+            return int(integers.min()), int(integers.max())
+
     def check_indices(self, indices: Array, name: str, lowest: int, count: int) -> None:
         if not indices.size:
             return
-        if isinstance(indices, cl_array.Array):
-            wide = self.take(indices, np.dtype(np.int64))
-            wide = wide if wide.queue else wide.with_queue(_spare(wide.context))
-            least, most = (int(extreme(wide).get()) for extreme in (cl_array.min, cl_array.max))
-        else:
-            with self.queue.current():
-                least, most = int(indices.min()), int(indices.max())
+        least, most = self.extremes(indices)
         if least < lowest or most >= count:
             raise InputError(
                 f"{name} has the index {least if least < lowest else most}, "
@@ -139,10 +173,8 @@ class Workspace:
             )
 
     def results(self, wanted: Sequence[tuple[Shape, np.dtype]]) -> list[Array]:
+        """The caller's `out`, or new arrays."""
         return self._given.results(wanted, self.empty)
-
-    def hand_over(self, results: Sequence[Array]) -> list[Any]:
-        return self._given.hand_over(results)
 
     def copy(self, destination: Array, source: Array) -> None:
         """Copy between arrays of one shape, of any strides and type."""
@@ -156,6 +188,15 @@ class Workspace:
                 destination[...] = source
         else:
             repack(self.queue, destination, source)
+
+
+def to_host(array: Array) -> np.ndarray:
+    """The values of any array, whatever its strides."""
+    if isinstance(array, np.ndarray):
+        return array
+    given = Given()
+    given.array(array, "the array")
+    return Workspace(given, None, SINGLE).fetch(array)
 
 
 @lru_cache(maxsize=16)

@@ -8,12 +8,12 @@ import numpy as np
 import sympy as sp
 
 from kernelgen.errors import InputError
-from kernelgen.linalg.stepwise import Stepwise
 from kernelgen.pipeline import parameters as named
 from kernelgen.pipeline.given import Given, number_type
 from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.operator import Arguments, Operator
 from kernelgen.pipeline.recipe import Recipe
+from kernelgen.pipeline.workspace import Workspace
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.runtime import arrays
 from kernelgen.runtime.queue import Array
@@ -94,7 +94,7 @@ class Convolution(Operator):
         """Return one row. x is in cycles per unit of `spacing`, as `numpy.fft.fftfreq` gives it."""
         given = Given(self._dtype, out)
         job, source = self._describe(given, rows, spacing, parameters, values)
-        work = Stepwise(given, self._device, self._schedule)
+        work = Workspace(given, self._device, given.real)
         shape, number = job.inputs["spectra"][0].shape, number_type(given.real, True)
         work.check_room(shape, number, ARRAYS, "the convolution")
         forward = Transform(
@@ -107,7 +107,9 @@ class Convolution(Operator):
         spectra = work.scratch((*source.shape[:-1], shape[1]), number) if stays else None
         job.inputs["spectra"] = transformed(work, forward, source, spectra), number
         (total,) = self._launch(job, work)
-        return work.hand_over([transformed(work, replace(forward, inverse=True), total, result)])[0]
+        return given.hand_over([transformed(work, replace(forward, inverse=True), total, result)])[
+            0
+        ]
 
     def _job(
         self,

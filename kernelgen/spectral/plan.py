@@ -9,10 +9,9 @@ import numpy as np
 import pyopencl as cl
 
 from kernelgen.errors import DeviceError, InputError
-from kernelgen.linalg.stepwise import Stepwise
 from kernelgen.pipeline.given import Given, precision_of
 from kernelgen.pipeline.parameters import as_count
-from kernelgen.pipeline.workspace import MOST_NUMBERS
+from kernelgen.pipeline.workspace import MOST_NUMBERS, Workspace
 from kernelgen.runtime import arrays, opencl, selection
 from kernelgen.runtime.cuda import CudaQueue
 from kernelgen.runtime.queue import Array
@@ -92,7 +91,7 @@ class FFTPlan:
         source = (given.array if reads.kind == "c" else given.real_array)(value, name)
         if source.shape[-1:] != (n,):
             raise InputError(f"{self!r} takes {name} of length {n}, not of shape {source.shape}")
-        work, shape = Stepwise(given, self._device), (*source.shape[:-1], m)
+        work, shape = Workspace(given, self._device, transform.real), (*source.shape[:-1], m)
         if source.size:
             larger, number = (source.shape, reads) if reads.kind == "c" else (shape, writes)
             work.check_room(larger, number, ARRAYS, "the transform")
@@ -103,10 +102,12 @@ class FFTPlan:
         # Unlike other results, this one may overlap its input.
         given.inputs.clear()
         result = work.results([(shape, writes)])[0] if given.out else None
-        return work.hand_over([transformed(work, transform, source, result)])[0]
+        return given.hand_over([transformed(work, transform, source, result)])[0]
 
 
-def transformed(work: Stepwise, transform: Transform, source: Array, result: Array = None) -> Array:
+def transformed(
+    work: Workspace, transform: Transform, source: Array, result: Array = None
+) -> Array:
     """Return the transform of any rows: in `result`, or else where the workspace's results go."""
     (_, reads), (m, writes) = transform.sides
     queue, shape = work.queue, (*source.shape[:-1], m)
@@ -134,7 +135,7 @@ def transformed(work: Stepwise, transform: Transform, source: Array, result: Arr
     return result
 
 
-def has_device_library(work: Stepwise, transform: Transform) -> bool:
+def has_device_library(work: Workspace, transform: Transform) -> bool:
     if work.queue.device.kind == "gpu" and isinstance(work.queue, opencl.OpenCLQueue):
         with contextlib.suppress(DeviceError):
             return bool(vkfft.plan(work.queue, transform))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kernelgen.linalg.stepwise import code_for
+from kernelgen.pipeline.launch import code_for
 from kernelgen.pipeline.recipe import Recipe
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.runtime.queue import Array, Queue
@@ -42,7 +42,7 @@ class Rescale(Recipe):
 
 
 def _run(queue: Queue, recipe: Rescale, values: dict[str, Any]) -> None:
-    queue.run(code_for(recipe, queue.device, None, values["count"], 1), values)
+    queue.run(code_for(recipe, queue.device, None, values["count"]), values)
 
 
 def prepared(queue: Queue, transform: Transform, source: Array) -> Array:

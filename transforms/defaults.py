@@ -63,6 +63,8 @@ class Traits:
     registers: int
     #: The bytes that one term reads and all threads share.
     shared_bytes: int
+    #: The loads in the reduction loop that differ from lane to lane.
+    gathers: int
     #: Whether some loop's length is read from memory.
     ragged: bool
     is_lone_loop: bool
@@ -75,12 +77,17 @@ class Traits:
         parallel, reductions = (
             nest.loops_with(kernel, r) for r in (roles.Parallel, roles.Reduction)
         )
-        body, registers, shared = list(kernel.instructions), 0, 0
+        body, registers, shared, gathers = list(kernel.instructions), 0, 0, 0
         if parallel and reductions:
             before, body, _ = nest.around(kernel, reductions[-1])
             used = {name for insn in body for name in insn.dependency_names()}
-            registers = len(
-                used & {*nest.written(before)} & varying_temporaries(kernel, parallel[-1])
+            varying = varying_temporaries(kernel, parallel[-1])
+            registers = len(used & {*nest.written(before)} & varying)
+            gathers = sum(
+                isinstance(insn.expression, p.Subscript)
+                and insn.expression.aggregate.name in kernel.arg_dict
+                and not varying.isdisjoint(insn.assignee_var_names())
+                for insn in body
             )
             arrays = map(kernel.arg_dict.get, shared_arrays(kernel, reductions[-1], parallel[-1]))
             shared = sum(
@@ -97,6 +104,7 @@ class Traits:
             weight=counter.count + 10 * sum(isinstance(insn, lp.CallInstruction) for insn in body),
             registers=registers,
             shared_bytes=shared,
+            gathers=gathers,
             is_lone_loop=len(kernel.inames) == 1,
             is_flat=len({insn.within_inames for insn in body}) == 1,
             ragged=not kernel.all_params().isdisjoint(kernel.temporary_variables),
@@ -125,6 +133,9 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
     # Many sums are chains enough, and would not fit in the 16 registers that come before AVX-512.
     crowded = traits.registers > 5 and traits.is_flat and device.vector_bytes < 64
     width = (4 if traits.exits else 1 if crowded else 2) * per_register
+    if traits.gathers and 3 * traits.gathers >= traits.weight:
+        # Each lane loads on its own, so more lanes would only lengthen the build.
+        width = min(width, 4)
     is_light = traits.is_flat and traits.weight <= _HEAVIEST_STAGING and not traits.ragged
     lanes = min(width, 16)
     return Schedule(

@@ -17,6 +17,9 @@ from loopy.symbolic import DependencyMapper, IdentityMapper
 
 from kernelgen.errors import InputError
 from kernelgen.transforms import nest, roles
+from kernelgen.transforms.twins import from_twin, may_have_twin, to_twin, twin_of
+
+_SHORT_RUN = 4
 
 
 def spread(
@@ -29,9 +32,9 @@ def spread(
     """Give the innermost parallel loop to threads and lanes, and the others to groups.
 
     for i                   for i_group (g.0), i_thread (l.0)
-        t = x[i]                for i_repeat, i_each (unr):  t[...] = x[min(i, n - 1)]
+        t = x[i]                for i_repeat, i_each:  t[...] = x[min(i, n - 1)]
         s = f(t)      ->        for i_repeat, i_lane (vec):  s[...] = f(t[...])
-        out[i] = s              for i_repeat, i_each (unr):  if i < n:  out[i] = s[...]
+        out[i] = s              for i_repeat, i_each:  if i < n:  out[i] = s[...]
 
     What does not depend on i runs once for all of a thread's lanes.
     """
@@ -116,13 +119,15 @@ class _Spreading:
         self.tags = {iname: f"g.{axis}" for axis, iname in enumerate(self.grid)}
         self.thread = self._new_loop("thread", threads, "l.0")
         self.lane = self._new_loop("lane", lanes, "vec")
+        #: By the name of its vector.
+        self.twins: dict[str, Any] = {}
 
-    def _new_loop(self, suffix: str, length: int, tag: str) -> str | None:
+    def _new_loop(self, suffix: str, length: int, tag: str | None) -> str | None:
         if length == 1:
             return None
         name = self.fresh(f"{self.loop}_{suffix}")
         self.domains.append(nest.interval(name, 0, length))
-        self.tags[name] = tag
+        self.tags.update({name: tag} if tag else {})
         return name
 
     def _kind(self, insn: nest.Instruction) -> str:
@@ -143,8 +148,8 @@ class _Spreading:
             )
         ]
         # A value that lives within one run needs no copy for each repeat.
-        carried = {name for _, run in runs for name in _read_before_written(run)}
-        self.repeated = self.varying & carried if self.repeat > 1 else set()
+        self.carried = {name for _, run in runs for name in _read_before_written(run)}
+        self.repeated = self.varying & self.carried if self.repeat > 1 else set()
 
         span = self.threads * self.repeat * self.lanes
         end = self.lower + span * p.Variable(self.group) + span
@@ -166,7 +171,8 @@ class _Spreading:
             temporary_variables={
                 name: self._widened(temporary) if name in self.varying else temporary
                 for name, temporary in self.kernel.temporary_variables.items()
-            },
+            }
+            | {twin.name: twin for twin in self.twins.values()},
             loop_priority=frozenset(self.priorities),
         )
         kernel = nest.tagged(kernel, self.tags)
@@ -190,7 +196,9 @@ class _Spreading:
             return [insn.copy(within_inames=frozenset(inames)) for insn in run]
 
         repeat = self._new_loop("repeat", self.repeat, "unr_hint")
-        lane = self._new_loop("each", self.lanes, "unr") if kind == "each" else self.lane
+        lane, twins = (
+            self._each(run, bool(sequential), padded) if kind == "each" else (self.lane, {})
+        )
         inner = tuple(filter(None, (repeat, lane)))
         self.priorities |= {(name, *inner) for name in sequential if inner}
         self.priorities |= {inner} if len(inner) > 1 else set()
@@ -217,14 +225,45 @@ class _Spreading:
         for insn in run:
             stores = not self.kernel.arg_dict.keys().isdisjoint(insn.assignee_var_names())
             at = p.If(inside, index, self.upper - 1) if padded and not stores else index
-            insn = insn.with_transformed_expressions(_Indexer(self, at, repeat, lane))
+            insn = insn.with_transformed_expressions(_Indexer(self, at, repeat, lane, twins))
             placed.append(
                 insn.copy(
                     within_inames=frozenset(inames | {*inner}),
                     predicates=insn.predicates | ({inside} if padded and stores else set()),
                 )
             )
-        return placed
+
+        def copies(make: Any, names: set[str]) -> list[nest.Instruction]:
+            return [
+                make(twin, name, repeat if name in self.repeated else None).copy(
+                    within_inames=frozenset(inames | {*inner} - {lane}),
+                    predicates=run[0].predicates,
+                )
+                for name, twin in twins.items()
+                if name in names
+            ]
+
+        kept = self.carried & {*nest.written(run)}
+        return [*copies(to_twin, _read_before_written(run)), *placed, *copies(from_twin, kept)]
+
+    def _each(
+        self, run: list[nest.Instruction], is_looped: bool, padded: bool
+    ) -> tuple[str | None, dict[str, Any]]:
+        """A loop that takes the lanes one by one, and the twins of the vectors that it touches."""
+        temporaries = self.kernel.temporary_variables
+        names = {name for insn in run for name in insn.dependency_names()}
+        vectors = sorted(names & (self.varying - self.indices))
+        # Only if they are written out does the compiler join neighbouring loads and stores.
+        if not (padded and all(may_have_twin(temporaries[name]) for name in vectors)):
+            return self._new_loop("each", self.lanes, "unr"), {}
+        for name in vectors:
+            if name not in self.twins:
+                vector = self._widened(temporaries[name])
+                self.twins[name] = twin_of(vector, self.fresh(f"{name}_lanes"))
+        # Unrolling pays in an inner loop, and costs little for a few instructions.
+        unrolls = not self.is_pointwise and (is_looped or len(run) * self.repeat <= _SHORT_RUN)
+        lane = self._new_loop("each", self.lanes, "unr_hint" if unrolls else None)
+        return lane, {name: self.twins[name] for name in vectors}
 
     def _vote(self, insn: nest.Instruction) -> nest.Instruction:
         flag = insn.expression.name
@@ -264,12 +303,20 @@ class _Indexer(IdentityMapper):
     """Replaces the loop's index, and gives each varying temporary its repeat and lane."""
 
     def __init__(
-        self, spreading: _Spreading, index: Any, repeat: str | None, lane: str | None
+        self,
+        spreading: _Spreading,
+        index: Any,
+        repeat: str | None,
+        lane: str | None,
+        twins: dict[str, Any],
     ) -> None:
         super().__init__()
+        self.twins = twins
         self.spreading, self.index, self.repeat, self.lane = spreading, index, repeat, lane
 
     def _indexed(self, variable: p.Variable, indices: tuple[Any, ...]) -> Any:
+        if variable.name in self.twins:
+            return p.Variable(self.twins[variable.name].name)[(p.Variable(self.lane),)]
         if variable.name in self.spreading.varying:
             repeat = self.repeat if variable.name in self.spreading.repeated else None
             indices += tuple(p.Variable(name) for name in (repeat, self.lane) if name)

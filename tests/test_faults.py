@@ -53,6 +53,17 @@ def test_four_threads_share_an_operator(device, random):
             assert (np.array(results) == results[0]).all()
 
 
+def test_a_first_call_is_silent_and_keeps_the_warning_filters(tmp_path):
+    """The driver starts on another thread while loopy works."""
+    code = """
+import warnings, kernelgen as kg
+shown, before = [], [*warnings.filters]
+warnings.showwarning = lambda *details: shown.append(details)
+kg.P2P(kg.Kernel("r", 1)).matrix([0.0], [2.0])
+print(shown, warnings.filters == before)"""
+    assert run_python(code, KERNELGEN_CACHE_DIR=tmp_path, POCL_CACHE_DIR=tmp_path) == "[] True\n"
+
+
 def test_a_forked_child_is_told_to_spawn():
     assert "'spawn'" in run_python(f"""
 import os

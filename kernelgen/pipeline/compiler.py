@@ -1,6 +1,5 @@
 """From a recipe to code: build, schedule, bind and emit, behind two caches."""
 
-import threading
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
@@ -12,11 +11,8 @@ from kernelgen.pipeline.emit import emit
 from kernelgen.pipeline.recipe import Recipe
 from kernelgen.runtime import cache as disk
 from kernelgen.runtime.code import Code
-from kernelgen.runtime.queue import Device
+from kernelgen.runtime.queue import Device, building
 from kernelgen.transforms.defaults import SizeClass, default_schedule
-
-#: Held around all use of loopy, since isl is not safe to call from two threads.
-building = threading.RLock()
 
 
 @dataclass(frozen=True)

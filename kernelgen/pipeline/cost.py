@@ -12,6 +12,7 @@ from pymbolic import evaluate
 from kernelgen.pipeline import compiler
 from kernelgen.pipeline.binding import bind_functions
 from kernelgen.pipeline.job import Job, shape_of
+from kernelgen.runtime.queue import building
 from kernelgen.transforms import nest, roles
 from kernelgen.transforms.survey import quietly
 
@@ -33,7 +34,7 @@ class Cost:
 def cost_of(job: Job, lengths: Mapping[str, int]) -> Cost:
     """`lengths` has typical values for the loop bounds that the kernel reads from memory."""
     sizes = {**job.scalars, **lengths}
-    with compiler.building, quietly(), lp.CacheMode(False):
+    with building, quietly(), lp.CacheMode(False):
         program = compiler.plain_program(job.recipe)
         kernel = program.default_entrypoint
         # loopy cannot count in nested domains, so an inner loop gets its length at the middle.

@@ -6,6 +6,7 @@ from functools import partial
 from kernelgen.pipeline import compiler, launch, records, verify
 from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.workspace import Workspace
+from kernelgen.runtime.queue import building
 from kernelgen.transforms import Schedule, nest
 from kernelgen.transforms.search import Report, Run, knobs_for, neighbours, search
 from kernelgen.transforms.verification import check_agreement
@@ -33,7 +34,7 @@ def tune(job: Job, workspace: Workspace, budget: float, progress: bool) -> Repor
 
         return run
 
-    with compiler.building:
+    with building:
         program = compiler.plain_program(recipe)
         knobs = knobs_for(program, target.device, target.language)
         real_bytes = nest.real_bytes(program.default_entrypoint)

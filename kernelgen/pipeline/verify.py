@@ -13,6 +13,7 @@ from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime.code import Code
 from kernelgen.runtime.opencl import OpenCLQueue
+from kernelgen.runtime.queue import building
 from kernelgen.transforms import verification
 
 # The reference runs on one thread, so it gets only as many rows as take about a second.
@@ -66,7 +67,7 @@ def verify(job: Job, workspace: Workspace, target: compiler.Target, is_example: 
     is_dense = not any(array.dtype.is_integral() for array in arrays)
     if is_example and is_dense and isinstance(queue, OpenCLQueue):
         # loopy runs the reference on the first CPU device, even on one that cannot build.
-        with compiler.building, contextlib.suppress(cl.RuntimeError):
+        with building, contextlib.suppress(cl.RuntimeError):
             verification.auto_test(
                 reference,
                 compiler.tuned_program(job.recipe, target),

@@ -5,6 +5,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import cache, lru_cache
 from typing import Any
 
@@ -15,9 +16,10 @@ import pyopencl.tools as cl_tools
 
 from kernelgen.errors import DeviceError
 from kernelgen.runtime.code import Code, evaluate
-from kernelgen.runtime.queue import Array, Device, Queue
+from kernelgen.runtime.queue import Array, Device, Queue, building
 
 _FLAGS = cl.mem_flags
+_POCL = "Portable Computing Language"
 
 # A kernel object holds its arguments from when they are set until it is enqueued.
 _launching = threading.Lock()
@@ -66,7 +68,7 @@ def _describe(handle: Any) -> Device:
 def open_queue(device: Device) -> "OpenCLQueue":
     handle = _handles()[device.id]
     # Checked beforehand, since this driver ends the process when its link step fails.
-    bundled = device.driver.startswith("Portable Computing Language 3.0") and device.kind == "cpu"
+    bundled = device.driver.startswith(f"{_POCL} 3.0") and device.kind == "cpu"
     if bundled and sys.platform == "linux" and not shutil.which("ld"):
         raise DeviceError("its driver needs the linker ld on PATH (package binutils)")
     try:
@@ -82,7 +84,13 @@ def wrap(queue: Any) -> "OpenCLQueue":
 
 @lru_cache(maxsize=256)
 def _build(context: Any, handle: Any, code: Code) -> list[Any]:
-    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+    with ExitStack() as quiet:
+        # Other drivers print remarks despite -w.
+        if not handle.platform.name.startswith(_POCL):
+            quiet.enter_context(building)
+            quiet.enter_context(
+                warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)
+            )
         program = cl.Program(context, code.source).build(["-w"], devices=[handle])
     kernels = [cl.Kernel(program, stage.function) for stage in code.stages]
     for kernel, stage in zip(kernels, code.stages, strict=True):

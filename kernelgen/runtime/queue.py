@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -16,6 +17,9 @@ from kernelgen.runtime.code import Code
 
 #: A NumPy array, or an array of the queue's own back end.
 Array = Any
+
+#: Held around all use of loopy. Neither isl nor Python's warning filters can serve two threads.
+building = threading.RLock()
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def _is_complex(source: Source) -> bool:
 
 def read_vectors(given: Given, value: Any, name: str, width: int) -> Source:
     """An (n, width) array, or a tuple of `width` columns."""
-    is_boxed = isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1
+    is_boxed = isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype == object
     if is_boxed or (isinstance(value, tuple) and value and all(map(arrays.is_array, value))):
         columns = tuple(given.array(column, name) for column in value)
         shapes = [column.shape for column in columns]
@@ -59,7 +59,7 @@ def read_vectors(given: Given, value: Any, name: str, width: int) -> Source:
                 "one-dimensional arrays of one length, one for each axis"
             )
         return columns
-    if isinstance(value, list | tuple) and not value:
+    if isinstance(value, (list, tuple)) and not value:
         return np.zeros((0, width))
     array = given.array(value, name)
     if array.ndim == 1 and width == 1:
@@ -110,7 +110,9 @@ class PairInputs:
                 array = read_vectors(given, values[name], name, width)
                 self._add(run_time.code_name(side, k, name), array, name, side == "target")
                 complex_names |= {name} if _is_complex(array) else set()
-        self.interaction = _specialised(interaction, frozenset(complex_names))
+        if complex_names:
+            interaction = _specialised(interaction, frozenset(complex_names))
+        self.interaction = interaction
         self.scalars = {
             "n_targets": self.n_targets,
             "n_sources": self.n_sources,

@@ -121,7 +121,7 @@ class LayerPotential(Operator):
         self._check_density(given.array(density, "density"))
         points, placings, keywords = self._geometry(side, targets, values, parameters)
         strengths = np.zeros(
-            (len(self._fine.nodes), *np.shape(density)[1:]), given.arrays[-1].dtype
+            (len(self._fine.nodes), *np.shape(density)[1:]), given.inputs[-1][1].dtype
         )
         strengths[...] = np.expand_dims(self._fine.weights, tuple(range(1, strengths.ndim)))
         return self._qbx[given.real]._job(
@@ -221,7 +221,7 @@ class LayerPotential(Operator):
 def _on_host(targets: Any) -> np.ndarray:
     given = Given()
     points = read_vectors(given, targets, "targets", 2)
-    if any(array.dtype.kind == "c" for array in given.arrays):
+    if any(array.dtype.kind == "c" for _, array in given.inputs):
         raise InputError("targets are complex; pass real coordinates, of shape (n, 2)")
     workspace = Workspace(given, None, SINGLE)
     return workspace.fetch(workspace.take(points, DOUBLE))

@@ -36,18 +36,27 @@ class Given:
     def __init__(self, dtype: np.dtype | None = None, out: Any = None) -> None:
         self._dtype = dtype
         self.inputs: list[tuple[str, Array]] = []
+        #: The inputs and outputs that are on a device.
+        self.resident: list[Array] = []
+        self._types: set[str] = set()
         #: One of the caller's torch tensors, a CUDA one if there is any.
         self.tensor: Any = None
         #: What the caller passed as `out`, and the same as arrays.
         self.out = [] if out is None else list(out) if isinstance(out, list | tuple) else [out]
-        if not all(map(arrays.is_array, self.out)):
-            raise InputError("out must be an array, or a list of arrays with one for each result")
-        self.outputs = [self._convert(buffer, "out") for buffer in self.out]
+        self.outputs = []
+        for buffer in self.out:
+            if not arrays.is_array(buffer):
+                raise InputError("out must be an array, or a list with one array for each result")
+            self.outputs.append(self._convert(buffer, "out"))
 
     def _convert(self, value: Any, name: str) -> Array:
-        if arrays.is_torch(value) and (self.tensor is None or value.is_cuda):
+        array = arrays.as_array(value, name)
+        if array is not value and arrays.is_torch(value) and (self.tensor is None or value.is_cuda):
             self.tensor = value
-        return arrays.as_array(value, name)
+        if not isinstance(array, np.ndarray):
+            self.resident.append(array)
+        self._types.add(array.dtype.char)
+        return array
 
     def array(self, value: Any, name: str) -> Array:
         array = self._convert(value, name)
@@ -72,16 +81,12 @@ class Given:
         return array
 
     @property
-    def arrays(self) -> list[Array]:
-        return [array for _, array in self.inputs] + self.outputs
-
-    @property
     def real(self) -> np.dtype:
         """float32 when every floating-point array is single precision. Ask after the last array."""
         if self._dtype is not None:
             return self._dtype
-        types = {array.dtype.char for array in self.arrays if array.dtype.kind in "fc"}
-        return SINGLE if types and types <= {"f", "F"} else DOUBLE
+        is_single = self._types.isdisjoint("edgDG") and not self._types.isdisjoint("fF")
+        return SINGLE if is_single else DOUBLE
 
     def results(
         self, wanted: Sequence[tuple[tuple[int, ...], np.dtype]], empty: Callable[..., Array]
@@ -112,9 +117,9 @@ class Given:
         if self.out:
             return self.out
         tensor = self.tensor
+        if tensor is None:
+            return list(results)
         return [
-            arrays.to_torch(result)
-            if tensor is not None and (tensor.is_cuda or isinstance(result, np.ndarray))
-            else result
+            arrays.to_torch(result) if tensor.is_cuda or isinstance(result, np.ndarray) else result
             for result in results
         ]

@@ -49,16 +49,15 @@ class Operator(ABC):
         """The arguments of a small call, at sizes that divide by nothing."""
 
     def _run(self, given: Given, job: Job, client: Any = None) -> list[Any]:
-        on_host = all(isinstance(array, np.ndarray) for array in given.arrays)
         if client is not None:
-            if not on_host:
+            if given.resident:
                 raise InputError(
                     "client= takes arrays on the host, since each worker has its own device"
                 )
             job.destinations = given.results(self._wanted(job), np.empty)
             run_on_cluster(self, job, client)
             return given.hand_over(job.destinations)
-        if on_host:
+        if not (given.resident or selection.has_started()):
             with selection.starting(self._device) as device:
                 if device and self._runs_whole(job) and not launch.rows_at_once(job, device):
                     target = launch.target_on(job, device, self._schedule, None)

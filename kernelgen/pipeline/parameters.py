@@ -23,6 +23,8 @@ def gather(
 ) -> dict[str, Any]:
     """Merge a call's keywords with its `parameters=`, which must give exactly `expected`."""
     values = dict(keywords)
+    if parameters is None and values.keys() == set(expected):
+        return values
     if not isinstance(parameters, Mapping | None):
         raise InputError(f"parameters must be a dict, not {type(parameters).__name__}")
     for key, value in (parameters or {}).items():

@@ -25,12 +25,11 @@ Shape = tuple[int, ...]
 class Workspace:
     def __init__(self, given: Given, request: selection.Request, real: np.dtype) -> None:
         self._given, self.real = given, real
-        resident = [array for array in given.arrays if not isinstance(array, np.ndarray)]
         #: Whether results go to host memory.
-        self.on_host = not resident
+        self.on_host = not given.resident
         self.queue: Queue = (
-            self._queue_of(resident, request)
-            if resident
+            self._queue_of(given.resident, request)
+            if given.resident
             else selection.select(request, needs_float64=real == DOUBLE)
         )
         if real == DOUBLE and not self.queue.device.has_float64:

@@ -62,13 +62,18 @@ def select(request: Request, needs_float64: bool = False) -> Queue:
         return _first_working(_name(request), needs_float64)
 
 
+def has_started() -> bool:
+    """Whether this process has tried any device."""
+    return _problem.cache_info().currsize > 0
+
+
 @contextmanager
 def starting(request: Request) -> Iterator[Device | None]:
-    """On a process's first call, start the likely device's driver meanwhile, and yield that device.
+    """Start the likely device's driver meanwhile, and yield that device.
 
     A driver's first build takes as long as generating a kernel, and needs no Python.
     """
-    if _problem.cache_info().currsize or isinstance(request, cl.CommandQueue):
+    if isinstance(request, cl.CommandQueue):
         yield None
         return
     claim_drivers()

@@ -21,14 +21,28 @@ def _estimate(c: Dialect, library: Library) -> str:
             "float16": "rsqrt14ps512_mask(x, x, 0xffff)",
             "double8": "rsqrt14pd512_mask(x, x, 0xff)",
         },
-        f"{library.use('rsqrt', c)}(x)",
+        f"{c.number(1)} / {library.use('sqrt', c)}(x)",
     )
 
 
-def _refined(c: Dialect, terms: int) -> str:
+def _refined(c: Dialect, terms: int, returned: str = "{}") -> str:
     """Correct the estimate y by the series of (1 - e)^(-1/2). Zero and infinity turn to NaN."""
     series = c.horner([1 / 2, 3 / 8, 5 / 16, 35 / 128][:terms], "e")
-    return f"{c.type} e = {c.number(1)} - x * y * y; return y + y * e * {series};"
+    return f"{c.type} e = {c.number(1)} - x * y * y; return {returned.format(f'y + y * e * {series}')};"
+
+
+@function("rsqrt")
+def _rsqrt(c: Dialect, library: Library) -> str | None:
+    """AVX-512's estimate covers subnormal numbers, and is exact where the correction fails."""
+    if c.plain or c.width * c.real.itemsize < 64:
+        return None
+    return f"""
+        #ifdef __AVX512F__
+        {c.type} y = {library.use("rsqrt_estimate", c)}(x);
+        {_refined(c, 3 if c.double else 1, "e == e ? {} : y")}
+        #else
+        return {c.number(1)} / {library.use("sqrt", c)}(x);
+        #endif"""
 
 
 @function("quick_rsqrt")

@@ -5,7 +5,7 @@ import re
 import loopy as lp
 import numpy as np
 import pytest
-from support import assert_close, compile_cuda, coulomb, particles
+from support import assert_close, compile_cuda, coulomb, gaps, particles
 
 import kernelgen as kg
 from kernelgen.pipeline import compiler
@@ -43,6 +43,14 @@ def test_every_schedule_matches_the_reference_and_numpy(name, queue, random):
         warmup_rounds=1,
         check_result=lambda a, b: (np.allclose(a, b, rtol=1e-13, atol=0), "the sums differ"),
     )
+
+
+def test_rows_that_share_their_loads(device, random):
+    x, y, _ = particles(random, 20, 77)
+    schedule = Schedule(lanes=2, threads=8, rows=3)
+    operator = kg.P2P(kg.Kernel("r + a*x0", 3), exclude_self=True, schedule=schedule, device=device)
+    expected = (gaps(x, y)[1] + 2 * x[:, :1]) * (1 - np.eye(20, 77))
+    assert_close(operator.matrix(x, y, a=2), expected)
 
 
 @pytest.mark.gpu

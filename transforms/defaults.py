@@ -15,6 +15,7 @@ from kernelgen.transforms.device import Device
 from kernelgen.transforms.lanes import varying_temporaries
 from kernelgen.transforms.prefetch import shared_arrays
 from kernelgen.transforms.schedule import Schedule
+from kernelgen.transforms.stacking import column_work
 from kernelgen.transforms.tile_defaults import tiled_schedule
 
 # The sum of 128 equal float32 terms errs by 1e-6, and that of 256 by more than 2e-6.
@@ -68,6 +69,8 @@ class Traits:
     #: Whether some loop's length is read from memory.
     ragged: bool
     is_lone_loop: bool
+    #: Whether it fills a table whose rows all load the same values.
+    is_table: bool
     #: Whether the reduction loop has no loop inside it.
     is_flat: bool
 
@@ -106,6 +109,7 @@ class Traits:
             shared_bytes=shared,
             gathers=gathers,
             is_lone_loop=len(kernel.inames) == 1,
+            is_table=bool(column_work(kernel)),
             is_flat=len({insn.within_inames for insn in body}) == 1,
             ragged=not kernel.all_params().isdisjoint(kernel.temporary_variables),
         )
@@ -145,6 +149,8 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
         repeat=width // lanes,
         block=_BLOCK,
         parts=size.parts,
+        # Points lie one after another, so putting them in lanes takes longer than most formulas.
+        rows=8 if traits.is_table else 1,
         unroll=2 if traits.reduces and traits.weight <= _LIGHTEST else 1,
         speculate=traits.reduces and traits.weight <= _HEAVIEST_SPECULATION,
         staged=traits.reduces and is_light and not crowded,

@@ -108,7 +108,10 @@ class _Spreading:
         self.domains: list[Any] = []
         # A loop whose length is read from memory cannot size the grid, so a group walks it.
         sized = nest.get_dependencies((self.lower, self.upper)) <= kernel.arg_dict.keys()
-        self.is_pointwise = kernel.all_inames() == {*parallel}
+        self.is_pointwise = kernel.all_inames() == {
+            *parallel,
+            *nest.loops_with(kernel, roles.Stacked),
+        }
         # So does a lone thread with little to do, which would else spend its time starting groups.
         sized &= not (self.is_pointwise and threads == 1 and len(parallel) > 1)
         self.grid = [self.group] * sized + list(parallel[-2::-1])

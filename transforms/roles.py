@@ -66,7 +66,12 @@ class Exit(Tag):
     """On an instruction that sets a flag: once it is zero, the rest of its loop has no effect."""
 
 
-# The transforms write the two below, for later steps to read.
+# The transforms write the three below, for later steps to read.
+
+
+@tag_dataclass
+class Stacked(Tag):
+    """On a loop: it takes a few iterations of an outer parallel loop, inside the innermost one."""
 
 
 @tag_dataclass

@@ -17,6 +17,7 @@ from kernelgen.transforms.mapping import map_to_grid
 from kernelgen.transforms.parts import concatenate, deal_blocks, may_split, split_in_stages
 from kernelgen.transforms.prefetch import prefetch_tiles
 from kernelgen.transforms.speculate import speculate
+from kernelgen.transforms.stacking import column_work, stack_rows
 from kernelgen.transforms.stages import stage_calls
 from kernelgen.transforms.survey import Survey, check_program, quietly
 from kernelgen.transforms.tiles import tile
@@ -52,12 +53,12 @@ class Schedule:
     staged: bool = False
     #: Whether a speculating block still takes 1 / sqrt from the divider, not from an estimate.
     divider: bool = False
+    #: Rows of a table or a matrix product that each thread carries, so that they share loads.
+    rows: int = 1
 
     # Only a kernel with two `Tiled` loops, such as a matrix product, reads the fields below. Its
     # columns take the lanes, threads and repeats.
 
-    #: Rows that each thread carries in registers.
-    rows: int = 1
     #: Threads along the rows. A group has `threads * row_threads` in all.
     row_threads: int = 1
     #: Sets of rows that a thread takes in turn, so that one copy of the columns serves them all.
@@ -109,6 +110,8 @@ class Schedule:
 
     def _apply(self, kernel: nest.Kernel, part: str | None = None) -> nest.Kernel:
         parallel = ([part] if part else []) + nest.loops_with(kernel, roles.Parallel)
+        if self.rows > 1 and column_work(kernel):
+            kernel, parallel = stack_rows(kernel, self.rows)
         hints = dict.fromkeys(nest.loops_with(kernel, roles.Unrolled), "unr_hint")
         for reduction in nest.loops_with(kernel, roles.Reduction)[-1:]:
             kernel, blocks, terms = split_into_blocks(kernel, reduction, self.block)

@@ -15,6 +15,7 @@ from kernelgen.transforms import nest, roles
 from kernelgen.transforms.device import Device
 from kernelgen.transforms.parts import may_split
 from kernelgen.transforms.schedule import Schedule
+from kernelgen.transforms.stacking import column_work
 
 #: A schedule must be this much faster to win, since a smaller gain may be noise.
 _MARGIN = 1.03
@@ -166,7 +167,7 @@ def knobs_for(program: Any, device: Device, language: str = "opencl") -> list[st
     if nest.loops_with(kernel, roles.Tiled):
         return [*knobs, "rows", "passes" if on_cpu else "row_threads", "block", "unroll"]
     if not nest.loops_with(kernel, roles.Reduction):
-        return knobs + ["threads"] * on_cpu
+        return knobs + ["threads"] * on_cpu + ["rows"] * bool(column_work(kernel))
     knobs += ["unroll", "staged" if on_cpu else "prefetch", "block", "speculate"]
     knobs += ["divider" if on_cpu else "transposed"]
     return knobs + ["parts"] * may_split(kernel)

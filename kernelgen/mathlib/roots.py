@@ -28,7 +28,8 @@ def _estimate(c: Dialect, library: Library) -> str:
 def _refined(c: Dialect, terms: int, returned: str = "{}") -> str:
     """Correct the estimate y by the series of (1 - e)^(-1/2). Zero and infinity turn to NaN."""
     series = c.horner([1 / 2, 3 / 8, 5 / 16, 35 / 128][:terms], "e")
-    return f"{c.type} e = {c.number(1)} - x * y * y; return {returned.format(f'y + y * e * {series}')};"
+    result = returned.format(f"y + y * e * {series}")
+    return f"{c.type} e = {c.number(1)} - x * y * y; return {result};"
 
 
 @function("rsqrt")

@@ -110,7 +110,7 @@ ROCKING = {"energy": 200e3, "thickness": [70, 200], "g_max": 1.1, "sg_max": 0.09
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-7), ("float32", 3e-5)])
 def test_a_rocking_curve_with_absorption(dtype, tolerance, read, device, monkeypatch):
-    monkeypatch.setattr("kernelgen.linalg.squaring._BYTES_PER_CORE", {"cpu": 2**16, "gpu": 2**12})
+    monkeypatch.setattr("kernelgen.linalg.squaring._BYTES_PER_CORE", 2**12)
     crystal = read(TRIGONAL)
     pattern = diffract(
         crystal, orientation=TILTS, absorption=0.1, dtype=dtype, device=device, **ROCKING

@@ -50,7 +50,7 @@ def test_a_batch_in_pieces_gives_the_same_bits(queue, random, monkeypatch):
     a = batch(random)
     whole = expm(a, device=queue)
     pair = 2 * a[0].nbytes // queue.device.max_compute_units + 1
-    monkeypatch.setattr(squaring, "_BYTES_PER_CORE", {"cpu": pair, "gpu": pair})
+    monkeypatch.setattr(squaring, "_BYTES_PER_CORE", pair)
     assert np.array_equal(expm(a[:5], device=queue), whole[:5])
     on_device = cl_array.to_device(queue, a.reshape(2, 3, 67, 67))
     assert np.array_equal(expm(on_device).get().reshape(a.shape), whole)

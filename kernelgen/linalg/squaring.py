@@ -27,8 +27,8 @@ _PRODUCT_PLUS: Weights = ((0.0, 1.0, 1.0),)
 
 #: Three powers and the five sums.
 _ARRAYS = 8
-#: The bytes of one array. A CPU reuses what its cache holds, and a GPU wants few launches.
-_BYTES_PER_CORE = {"cpu": 2**20, "gpu": 2**21}
+#: Arrays of this size keep a device busy for far longer than a launch takes.
+_BYTES_PER_CORE = 2**21
 
 #: A matrix alone, or a matrix and its derivative.
 Jet = Sequence[Array]
@@ -43,7 +43,7 @@ def batch_at_once(work: Workspace, n: int, number: np.dtype, order: int) -> int:
     """How many matrices go through the steps together."""
     check_room_for(work, n, number, order)
     device = work.queue.device
-    room = min(_BYTES_PER_CORE[device.kind] * device.cores, device.memory // (4 * order * _ARRAYS))
+    room = min(_BYTES_PER_CORE * device.cores, device.memory // (4 * order * _ARRAYS))
     return min(max(room // max(n * n * number.itemsize, 1), 1), LONGEST_AXIS)
 
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import constants
+import scipy
 
 from kernelgen.bloch.cell import reciprocal
 from kernelgen.bloch.checks import finite
@@ -12,17 +12,22 @@ from kernelgen.errors import InputError
 
 MOST_BEAMS = 8192
 _MOST_CANDIDATES = 2**24
-_REST_ENERGY = constants.m_e * constants.c**2 / constants.e
+
+
+def _rest_energy() -> float:
+    # Not a constant of this module, since scipy.constants is slow to import.
+    return float(scipy.constants.m_e * scipy.constants.c**2 / scipy.constants.e)
 
 
 def wavelength(energy: float) -> float:
     """In angstroms, for a kinetic energy in electronvolts."""
-    momentum = math.sqrt(energy * (energy + 2 * _REST_ENERGY)) * constants.e / constants.c
+    constants = scipy.constants
+    momentum = math.sqrt(energy * (energy + 2 * _rest_energy())) * constants.e / constants.c
     return float(1e10 * constants.h / momentum)
 
 
 def lorentz_factor(energy: float) -> float:
-    return float(1 + energy / _REST_ENERGY)
+    return float(1 + energy / _rest_energy())
 
 
 def orientations(cell: np.ndarray, zone_axis: Any, orientation: Any) -> np.ndarray:

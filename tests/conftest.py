@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -25,6 +26,11 @@ def pytest_configure(config):
         folder = os.environ["KERNELGEN_CACHE_DIR"] = tempfile.mkdtemp(prefix="kernelgen-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     os.environ["KERNELGEN_DEVICE"] = "cpu"
+
+
+def pytest_collection_finish():
+    # Or each full collection during a build walks through all of sympy and torch.
+    gc.freeze()
 
 
 def gpu(language):

@@ -130,6 +130,7 @@ def test_a_rocking_curve_with_absorption(dtype, tolerance, read, device, monkeyp
     assert (np.diff(pattern.intensities.sum(axis=2)) < 0).all()
 
 
+@pytest.mark.slow
 def test_the_gradient_matches_differences(read, device, random):
     crystal = read(TRIGONAL)
     options = {"orientation": TILTS, "absorption": 0.05, "device": device, **ROCKING}

@@ -30,6 +30,7 @@ def client():
         yield client
 
 
+@pytest.mark.slow
 def test_a_cluster_agrees_with_one_machine(client, random):
     x, y, q = particles(random, 333, 333)
     without_self = kg.P2P(kg.Kernel("exp(-r)", 3), exclude_self=True)
@@ -45,6 +46,7 @@ def test_a_cluster_agrees_with_one_machine(client, random):
     assert without_self(x[:0], y, q, client=client).shape == (0,)
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_scheduler(client, random, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     _, y, q = particles(random)
@@ -57,6 +59,7 @@ def test_the_commands_take_a_scheduler(client, random, tmp_path, monkeypatch):
     assert (np.load("far.npy") == np.load("here.npy")).all()
 
 
+@pytest.mark.slow
 def test_a_worker_may_be_lost_midway(client, random):
     class DiesOnItsSecondPiece(distributed.WorkerPlugin):
         pieces = 0

@@ -46,6 +46,7 @@ def test_each_matrix_is_right_and_on_its_own(place, random):
     assert np.array_equal(spoilt[[0, 2, 3, 5]], result[[0, 2, 3, 5]])
 
 
+@pytest.mark.slow
 def test_a_batch_in_pieces_gives_the_same_bits(queue, random, monkeypatch):
     a = batch(random)
     whole = expm(a, device=queue)

@@ -21,6 +21,7 @@ from kernelgen.runtime import opencl, selection
 SUM = "import kernelgen as kg; print(kg.P2P(kg.Kernel('r + 5', 1))([0.0], [2.0])[0])"
 
 
+@pytest.mark.slow
 def test_eight_processes_share_an_empty_cache(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         printed = pool.map(lambda _: run_python(SUM, KERNELGEN_CACHE_DIR=tmp_path), range(8))
@@ -126,6 +127,7 @@ def test_memory_is_linear_in_the_points(random):
     assert peak < 20 * 5000
 
 
+@pytest.mark.slow
 def test_more_than_two_to_the_31_entries_are_right():
     """The rows of `out` overlap in memory but for their ends, so this needs no 8 GB."""
     n, m = 2**15 + 1, 2**16
@@ -148,6 +150,7 @@ def test_what_the_device_cannot_hold_goes_in_pieces_or_is_refused(random, monkey
 
 
 @pytest.mark.parametrize("operator", ["P2P(G)", "NearField(G, 0.5)"])
+@pytest.mark.slow
 def test_ctrl_c_stops_a_long_sum(operator):
     code = f"""
 import numpy as np, signal, kernelgen as kg

@@ -115,6 +115,7 @@ POLYNOMIALS = {
 
 
 @pytest.mark.parametrize("formula", POLYNOMIALS)
+@pytest.mark.slow
 def test_any_polynomial_matches_mpmath(formula, device):
     step, start, inside, outside = POLYNOMIALS[formula]
     first = {"0": lambda c: 0, "1/2": lambda c: mp.mpf(0.5), "c": lambda c: c}[start]

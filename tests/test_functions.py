@@ -217,6 +217,7 @@ FORMULAS = st.recursive(
 
 @settings(max_examples=5)
 @given(st.lists(FORMULAS, min_size=8, max_size=8, unique=True))
+@pytest.mark.slow
 def test_random_formulas_agree_with_sympy(formulas):
     random = np.random.default_rng(1)
     x, y, q = random.random((9, 2)), random.random((5, 2)), random.random(5)

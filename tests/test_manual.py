@@ -2,11 +2,13 @@
 
 import shutil
 
+import pytest
 from support import ROOT
 
 from tools import run_manual
 
 
+@pytest.mark.slow
 def test_the_transforms_tutorial_ends_in_vectors(tmp_path):
     page = tmp_path / "transforms.md"
     shutil.copy(ROOT / "doc" / page.name, page)

@@ -5,7 +5,10 @@ import shutil
 import pytest
 from support import ROOT, run_python
 
-pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="no oclgrind")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("oclgrind"), reason="no oclgrind"),
+]
 
 PREFACE = f"""
 import sys; sys.path.insert(0, {str(ROOT / "tests")!r})

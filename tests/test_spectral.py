@@ -99,6 +99,7 @@ def small_vkfft(monkeypatch):
 
 
 @pytest.mark.parametrize(("n", "real", "inverse"), [(34, True, True), (64, False, False)])
+@pytest.mark.slow
 def test_vkfft_on_any_number_of_rows(n, real, inverse, queue, small_vkfft, random):
     transform = Transform(n, np.dtype(float), real, inverse, "ortho")
     try:

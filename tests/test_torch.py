@@ -26,6 +26,7 @@ def leaf(request):
     return make
 
 
+@pytest.mark.slow
 def test_a_sum_to_second_order_in_everything(leaf):
     operator = kg.P2P(kg.Kernel("m*exp(-a*r)/h", 2, source_data={"m": 1}, target_data={"h": 1}))
     inputs = leaf(3, 2), leaf(4, 2), leaf(4), leaf(4), leaf(3), leaf()
@@ -38,6 +39,7 @@ def test_a_sum_to_second_order_in_everything(leaf):
     assert gradgradcheck(f, inputs)
 
 
+@pytest.mark.slow
 def test_logsumexp_to_second_order(leaf):
     operator = kg.P2P(kg.Kernel("-a*r**2", 1), reduction="logsumexp")
     inputs = leaf(3), leaf(4), leaf(4), leaf()
@@ -60,6 +62,7 @@ def test_matrices_right_hand_sides_and_listed_exclusions(leaf):
     )
 
 
+@pytest.mark.slow
 def test_the_matrix_exponential_to_second_order(leaf):
     a = leaf(2, 2, 2, dtype=torch.complex128)
     assert gradcheck(kg.linalg.expm, a)

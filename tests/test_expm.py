@@ -5,10 +5,11 @@ import pyopencl.array as cl_array
 import pytest
 import scipy.linalg
 import scipy.special
-from support import assert_close
+from support import assert_close, compile_cuda
 
 import kernelgen as kg
 from kernelgen.linalg import expm, expm_adjoint, expm_frechet, squaring
+from kernelgen.pipeline import compiler, launch
 from kernelgen.runtime.opencl import OpenCLQueue
 
 #: Norms that take from no squaring to five, odd and even.
@@ -108,6 +109,12 @@ def test_cuda_tensors_stay_tensors(cupy, random):
     torch = pytest.importorskip("torch")
     a = torch.as_tensor(batch(random), device="cuda")
     assert_close(expm(a).cpu().numpy(), torch.linalg.matrix_exp(a).cpu().numpy(), 1e-5)
+
+
+def test_the_sums_of_powers_compile_as_cuda(tmp_path):
+    recipe = squaring.combination(np.dtype(np.complex64), 64, 2, squaring._SUMS)[0]
+    target = launch.target_for("cuda", kg.transforms.Device.typical("gpu"), None, 2**20, 64)
+    assert ".entry" in compile_cuda(compiler.tuned_code(recipe, target).source, tmp_path)
 
 
 def test_empty_batches():

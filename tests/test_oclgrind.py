@@ -77,6 +77,8 @@ assert_close(kg.QBX(G, 3, **options)(x, y, q, centers=x), r @ q)
 counts = kg.EscapeTime("z**2 + c", **options)(kg.View(0, 5, (3, 5)), 20)
 assert counts[1].tolist() == [20, 20, 20, 3, 2]
 assert_close(kg.Contraction("ij,ej->ei", **options)(x, y), y @ x.T)
+turns = np.kron(np.eye(4), [[0, -1], [1, 0]]) * np.pi * np.arange(3)[:, None, None]
+assert_close(kg.linalg.expm(turns, **options), [np.eye(8), -np.eye(8), np.eye(8)])
 """,
             tmp_path,
         )

@@ -73,6 +73,7 @@ def test_small_arguments_may_be_strided_device_arrays(queue):
     assert np.array_equal(
         dataset.batch(numbers[1::4], numbers[::3]), dataset.batch([1, 5, 9], [0, 3, 6, 9])
     )
+    assert kg.P2P(kg.Kernel("a*r", 1))([0.0], [2.0], a=numbers[3]) == 6
     crystal = kg.bloch.Crystal([5, 5, 5, 90, 90, 90], ["Si"], numbers.reshape(3, 4)[1:2, 1:])
     assert crystal.positions.tolist() == [[5, 6, 7]]
 

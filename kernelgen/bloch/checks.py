@@ -6,12 +6,11 @@ import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.pipeline.workspace import to_host
-from kernelgen.runtime import arrays
 
 
 def finite(value: Any, name: str) -> np.ndarray:
     """A read-only float64 copy."""
-    array = to_host(arrays.as_array(value, name))
+    array = to_host(value, name)
     if array.dtype.kind == "c" or not np.isfinite(array).all():
         raise InputError(f"{name} must be real and finite")
     copy: np.ndarray = np.array(array, float)

@@ -18,7 +18,7 @@ from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.operator import Arguments, Operator
 from kernelgen.pipeline.parameters import as_count
 from kernelgen.pipeline.workspace import Workspace, to_host
-from kernelgen.runtime import arrays, selection
+from kernelgen.runtime import selection
 from kernelgen.runtime.queue import Array
 from kernelgen.symbolic.tape import INDEX
 from kernelgen.transforms.device import LONGEST_AXIS
@@ -145,7 +145,7 @@ class FractalDataset(Operator):
             raise InputError(f"a batch takes seeds and polycoeffs, not {', '.join(others)}")
         values = draws.draw(draws.as_seeds(seeds))
         if polycoeffs is not None:
-            fixed = to_host(arrays.as_array(polycoeffs, "polycoeffs"))
+            fixed = to_host(polycoeffs, "polycoeffs")
             if fixed.shape != (4,) or fixed.dtype.kind == "c" or not np.isfinite(fixed).all():
                 raise InputError(f"polycoeffs must be four finite real numbers, not {polycoeffs!r}")
             values |= {f"a{k}": np.full(len(values["p"]), a) for k, a in enumerate(fixed)}

@@ -38,8 +38,7 @@ def as_seeds(seeds: Any) -> np.ndarray:
     if isinstance(seeds, range) and max(map(abs, (seeds.start, seeds.stop, seeds.step))) < 2**53:
         seeds = np.arange(seeds.start, seeds.stop, seeds.step)
     if arrays.is_array(seeds):
-        array = arrays.as_array(seeds, "seeds")
-        seeds = to_host(array)
+        seeds = to_host(seeds, "seeds")
         if seeds.ndim == 1 and seeds.dtype.kind in "iu" and not (seeds < 0).any():
             return np.asarray(seeds, np.uint64)
         seeds = seeds.tolist()

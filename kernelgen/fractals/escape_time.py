@@ -224,6 +224,6 @@ def _split(given: Given, values: Mapping[str, Any]) -> tuple[dict[str, complex],
 def _each_image(
     numbers: Mapping[str, complex], batched: Mapping[str, Array]
 ) -> list[dict[str, complex]]:
-    lists = [to_host(a).tolist() for a in batched.values()]
+    lists = [to_host(array, name).tolist() for name, array in batched.items()]
     rows = zip(*lists, strict=True) if batched else [()]
     return [{**numbers, **dict(zip(batched, map(complex, row), strict=True))} for row in rows]

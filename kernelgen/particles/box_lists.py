@@ -80,7 +80,8 @@ class BoxLists:
 
 
 def _read(value: Any, name: str) -> np.ndarray:
-    array = to_host(Given().index_array(value, name))
+    Given().index_array(value, name)
+    array = to_host(value, name)
     if array.size and not 0 <= array.min() <= array.max() < 2**31:
         worst = array.min() if array.min() < 0 else array.max()
         raise InputError(f"{name} has {worst}, which is out of range")

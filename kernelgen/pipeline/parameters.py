@@ -62,7 +62,7 @@ def as_number(value: Any, name: str) -> float | complex:
     if type(value) is float:
         return value
     if arrays.is_array(value) and value.ndim == 0:
-        value = to_host(arrays.as_array(value, name)).item()
+        value = to_host(value, name).item()
     if isinstance(value, sp.Expr) and value.is_number:
         value = complex(value) if complex(value).imag else complex(value).real
     if not isinstance(value, numbers.Complex):

@@ -189,13 +189,11 @@ class Workspace:
             repack(self.queue, destination, source)
 
 
-def to_host(array: Array) -> np.ndarray:
-    """The values of any array, whatever its strides."""
-    if isinstance(array, np.ndarray):
-        return array
+def to_host(value: Any, name: str) -> np.ndarray:
+    """Any array of the caller's, whatever its strides, read on its own queue or stream."""
     given = Given()
-    given.array(array, "the array")
-    return Workspace(given, None, SINGLE).fetch(array)
+    array = given.array(value, name)
+    return Workspace(given, None, SINGLE).fetch(array) if given.resident else np.asarray(array)
 
 
 @lru_cache(maxsize=16)

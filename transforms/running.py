@@ -15,6 +15,7 @@ from pymbolic.mapper.evaluator import UnknownVariableError
 from kernelgen.errors import DeviceError, InputError
 from kernelgen.transforms.mapping import unroll_along_axes
 from kernelgen.transforms.survey import check_program, quietly
+from kernelgen.transforms.verification import without_remarks
 
 
 @cache
@@ -96,7 +97,7 @@ class Arguments:
 
     def runner(self, program: Any) -> Any:
         """A function that runs a program on these arguments, and waits for it."""
-        executor = _for_opencl(program).executor(self.queue.context)
+        executor = without_remarks(_for_opencl(program)).executor(self.queue.context)
 
         def run() -> None:
             with quietly():

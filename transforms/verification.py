@@ -42,6 +42,13 @@ def check_agreement(
             raise VerificationError(f"the tuned kernel disagrees with its reference: {how}")
 
 
+def without_remarks(program: Any) -> Any:
+    """A compiler would remark on each loop that it cannot unroll."""
+    options = program.default_entrypoint.options.build_options or []
+    given = options.split() if isinstance(options, str) else options
+    return lp.set_options(program, build_options=[*given, "-w"])
+
+
 def auto_test(
     reference: Any,
     tuned: Any,
@@ -56,7 +63,7 @@ def auto_test(
             lp.auto_test_vs_ref(
                 reference,
                 context,
-                tuned,
+                without_remarks(tuned),
                 check_result=agree,
                 quiet=True,
                 warmup_rounds=1,

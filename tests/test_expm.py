@@ -75,6 +75,13 @@ def test_real_matrices_with_norms_near_the_largest_float(device):
     assert_close(result[1], [[np.cos(1), np.sin(1)], [-np.sin(1), np.cos(1)]])
 
 
+def test_decay_is_accurate_in_single_precision(device):
+    rates = np.linspace(1, 30, 2000, dtype=np.float32)
+    result = expm(-rates[:, None, None] * np.eye(2, dtype=np.float32), device=device)
+    errors = np.abs(result[:, 0, 0] * np.exp(rates.astype(float)) - 1)
+    assert (errors < 60 * 2.0**-24 * rates).all()
+
+
 def test_the_derivative_and_its_adjoint(device, random):
     a, e = batch(random, dtype=complex), batch(random, dtype=complex)
     forward, backward = expm_frechet(a, e, device=device), expm_adjoint(a, e, device=device)

@@ -17,8 +17,9 @@ from kernelgen.runtime.queue import Array
 from kernelgen.symbolic.tape import INDEX
 from kernelgen.transforms.device import LONGEST_AXIS
 
-#: Up to this 1-norm, the polynomial's backward error is below the unit round-off.
-_THRESHOLDS = {SINGLE: 3.01, DOUBLE: 1.09}
+#: Up to this 1-norm, the polynomial's backward error is below the unit round-off. In single
+#: precision that holds up to 3.01, but there its terms cancel badly for a matrix that decays.
+_THRESHOLDS = {SINGLE: 2.0, DOUBLE: 1.09}
 #: The polynomial is (a b + left) (a b + right) + rest. See tools/fit_expm.py.
 _TAYLOR = json.loads((resources.files(__package__) / "taylor.json").read_text())
 _SUMS: Weights = tuple(tuple(_TAYLOR[name]) for name in ("a", "b", "left", "right", "rest"))

@@ -195,3 +195,15 @@ def test_tune_returns_a_schedule_that_applies(queue):
     best = transforms.tune(program, queue, {"n": 10_000}, budget=4, progress=False)
     transforms.verify(program, best.apply(program), {"n": 1003}, queue=queue)
     assert isinstance(best, transforms.Schedule)
+
+
+def test_rows_of_a_table_share_loads_in_place_and_off_the_origin(queue, random):
+    domain = "{[i, j]: 2 <= i < n and 1 <= j < m}"
+    program = typed(domain, "out[i, j] = out[i, j] + x[i - 2]*sqrt(y[j - 1])")
+    x, y, out = random.random(19), random.random(36), random.random((21, 37))
+    expected = out.copy()
+    expected[2:, 1:] += np.outer(x, np.sqrt(y))
+    tuned = transforms.optimize(program, "cpu")
+    assert "i_row" in code(tuned)
+    _, (result,) = tuned.executor(queue.context)(queue, x=x, y=y, out=out, n=21, m=37)
+    np.testing.assert_allclose(result, expected, rtol=1e-14)

@@ -44,7 +44,8 @@ def peak(kind, dtype):
         return None
     platform, index = map(int, device.id.split(":")[1:])
     queue = cl.CommandQueue(cl.Context([cl.get_platforms()[platform].get_devices()[index]]))
-    real, lanes = {4: "float", 8: "double"}[dtype.itemsize], device.vector_bytes // dtype.itemsize
+    real = {4: "float", 8: "double"}[dtype.itemsize]
+    lanes = kg.transforms.Device.of(queue).vector_bytes // dtype.itemsize
     defines = {"REAL": real, "VECTOR": f"{real}{lanes or ''}", "CHAINS": CHAINS, "STEPS": STEPS}
     program = cl.Program(queue.context, SOURCE).build([f"-D{k}={v}" for k, v in defines.items()])
     multiply_add, scale = program.multiply_add, program.scale

@@ -12,6 +12,17 @@ from kernelgen.errors import InputError
 #: CUDA's limit on every axis of a grid but the first.
 LONGEST_AXIS = 65535
 
+#: PoCL's version ends with the processor that it compiles for. These have no AVX-512.
+_NARROW_TARGETS = ("-znver1", "-znver2", "-znver3", "-haswell", "-broadwell", "-skylake")
+
+
+def usable_bytes(claimed: int, version: str) -> int:
+    """The size of the registers that an OpenCL driver compiles for.
+
+    PoCL reports the processor's own, even where its compiler takes that for an older one.
+    """
+    return min(claimed, 32) if version.strip().endswith(_NARROW_TARGETS) else claimed
+
 
 @dataclass(frozen=True)
 class Device:
@@ -40,7 +51,7 @@ class Device:
         is_cpu = device.type & cl.device_type.CPU
         return Device(
             "cpu" if is_cpu else "gpu",
-            4 * device.native_vector_width_float if is_cpu else 0,
+            usable_bytes(4 * device.native_vector_width_float, device.version) if is_cpu else 0,
             device.max_compute_units,
             device.local_mem_size,
             device.max_work_group_size,

@@ -8,6 +8,7 @@ from constantdict import constantdict
 from loopy.kernel.array import VectorArrayDimTag
 from loopy.kernel.data import InameImplementationTag
 
+from kernelgen.transforms.halves import may_call_with_wide_vectors
 from kernelgen.transforms.survey import Survey, loops_along_special_axes
 
 _AXES = 3
@@ -32,7 +33,8 @@ def map_to_grid(program: Any, survey: Survey, threads: int, each: int) -> Any:
     for e, j, k  (j and k short)   ->   e (g.0), j (l.1), k (l.0)
     for i                          ->   i_group (g.0), i_thread (l.0), i_each
     """
-    has_vectors = not isinstance(program.target, lp.CudaTarget)
+    is_cuda = isinstance(program.target, lp.CudaTarget)
+    has_vectors = not (is_cuda or may_call_with_wide_vectors(program))
     program = unroll_along_axes(program, survey.independent if has_vectors else ())
     kernel = program.default_entrypoint
     local: list[str] = []

@@ -6,6 +6,7 @@ from typing import Any
 import islpy as isl
 import loopy as lp
 import pymbolic.primitives as p
+from loopy.kernel.array import VectorArrayDimTag
 from loopy.symbolic import SubstitutionMapper, aff_from_expr, get_dependencies
 from pymbolic.mapper.substitutor import make_subst_func
 from pytools.tag import Tag
@@ -14,6 +15,13 @@ from kernelgen.transforms import roles
 
 Kernel = Any
 Instruction = Any
+
+
+class DefinedFunction(lp.ScalarCallable):
+    """A function from the kernel's preamble. It comes with its types."""
+
+    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+        return self, clbl_inf_ctx
 
 
 def loops_with(kernel: Kernel, role: type[Tag]) -> list[str]:
@@ -34,6 +42,12 @@ def real_bytes(kernel: Kernel) -> int:
     """The size of the widest floating-point temporary."""
     types = (temporary.dtype for temporary in kernel.temporary_variables.values())
     return max((dtype.itemsize for dtype in types if not dtype.is_integral()), default=4)
+
+
+def lanes_of(array: Any) -> int:
+    """The length of an array's `vec` axis, or 1."""
+    tags = enumerate(array.dim_tags or ())
+    return next((int(array.shape[k]) for k, tag in tags if isinstance(tag, VectorArrayDimTag)), 1)
 
 
 def written(instructions: Iterable[Instruction]) -> list[str]:

@@ -12,6 +12,7 @@ from kernelgen.transforms import nest, roles
 from kernelgen.transforms.adoption import as_plain
 from kernelgen.transforms.blocks import compensate, split_into_blocks
 from kernelgen.transforms.exits import exit_early
+from kernelgen.transforms.halves import call_by_halves
 from kernelgen.transforms.lanes import spread, without_global_sync
 from kernelgen.transforms.mapping import map_to_grid
 from kernelgen.transforms.parts import concatenate, deal_blocks, may_split, split_in_stages
@@ -106,7 +107,8 @@ class Schedule:
                 return map_to_grid(program, survey, self.threads, self.lanes * self.repeat)
             is_cuda = isinstance(program.target, lp.CudaTarget)
             # A second stage would repeat stores that a user's kernel makes before its sum.
-            return replace(self.without_lanes() if is_cuda else self, parts=1).apply(plain)
+            schedule = replace(self.without_lanes() if is_cuda else self, parts=1)
+            return call_by_halves(schedule.apply(plain))
 
     def _apply(self, kernel: nest.Kernel, part: str | None = None) -> nest.Kernel:
         parallel = ([part] if part else []) + nest.loops_with(kernel, roles.Parallel)

@@ -12,10 +12,33 @@ _SAME_NAME = {
 }
 
 
+def compilers_own(name: str, c: Dialect, library: Library) -> str:
+    """What to call for the compiler's function, at any width.
+
+    On a processor with AVX-512 that its compiler takes for one without, such as AMD's Zen 4, PoCL
+    links functions that expect 64 bytes in a register, and passes them in memory.
+    """
+    is_wide = c.width * c.real.itemsize > 32
+    return library.use(f"wide_{name}", c) if is_wide else c.builtin(name)
+
+
 def _register_builtin(name: str, arguments: str) -> None:
-    function(name, arguments.replace(",", ""))(
-        lambda c, library: f"return {c.builtin(name)}({arguments});"
-    )
+    names = arguments.split(", ")
+
+    @function(name, " ".join(names))
+    def whole(c: Dialect, library: Library) -> str:
+        return f"return {compilers_own(name, c, library)}({arguments});"
+
+    @function(f"wide_{name}", " ".join(names))
+    def by_halves(c: Dialect, library: Library) -> str:
+        half = compilers_own(name, c.half(), library)
+        low, high = (", ".join(f"{x}.{side}" for x in names) for side in ("lo", "hi"))
+        return f"""
+            #if defined(__x86_64__) && !defined(__AVX512F__)
+            return ({c.type}) ({half}({low}), {half}({high}));
+            #else
+            return {name}({arguments});
+            #endif"""
 
 
 for _arguments, _names in _SAME_NAME.items():

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from kernelgen.mathlib import polar, primitives  # noqa: F401  (these register their functions)
+from kernelgen.mathlib.builtin import compilers_own
 from kernelgen.mathlib.dialect import QUICK, Dialect, Library, function
 
 
@@ -49,8 +50,8 @@ def _sincos(c: Dialect, library: Library) -> str | None:
         {c.bits_type} far = {c.to_bits(f"{far} ? x : {c.splat(0)}")};
         if ({c.any("far")})
         {{
-          *cosine = far != 0 ? {c.builtin("cos")}(x) : *cosine;
-          sine = far != 0 ? {c.builtin("sin")}(x) : sine;
+          *cosine = far != 0 ? {compilers_own("cos", c, library)}(x) : *cosine;
+          sine = far != 0 ? {compilers_own("sin", c, library)}(x) : sine;
         }}
         return sine;"""
 

@@ -6,7 +6,6 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
-from loopy.kernel.array import VectorArrayDimTag
 
 from kernelgen import mathlib
 from kernelgen.transforms import nest, roles
@@ -36,18 +35,6 @@ _CUDA_CONSTANTS = """
 """
 
 
-class _LibraryFunction(lp.ScalarCallable):
-    """A function whose arguments and results all have the type of its first result."""
-
-    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
-        return self, clbl_inf_ctx
-
-
-def _lanes(temporary: Any) -> int:
-    is_vector = any(isinstance(tag, VectorArrayDimTag) for tag in temporary.dim_tags or ())
-    return temporary.shape[-1] if is_vector else 1
-
-
 def bind_functions(program: Any, language: str, plain: bool = False) -> Any:
     """Each call gets the form for its own SIMD width, so this comes after the schedule."""
     kernel = program.default_entrypoint
@@ -55,18 +42,20 @@ def bind_functions(program: Any, language: str, plain: bool = False) -> Any:
     for insn in kernel.instructions:
         if isinstance(insn, lp.CallInstruction):
             result = kernel.temporary_variables[insn.assignee_var_names()[0]]
-            dialect = mathlib.Dialect(language, result.dtype.numpy_dtype, _lanes(result), plain)
+            dialect = mathlib.Dialect(
+                language, result.dtype.numpy_dtype, nest.lanes_of(result), plain
+            )
             prefix = mathlib.QUICK if nest.has_role(insn, roles.Quick) else ""
             symbol = library.use(prefix + insn.expression.function.name, dialect)
             places = range(-len(insn.assignees), len(insn.expression.parameters))
-            functions[symbol] = _LibraryFunction(
+            functions[symbol] = nest.DefinedFunction(
                 symbol, constantdict(dict.fromkeys(places, result.dtype)), name_in_target=symbol
             )
             insn = insn.copy(expression=p.Call(p.Variable(symbol), insn.expression.parameters))
         instructions.append(insn)
     preamble = _CUDA_CONSTANTS if language == "cuda" else _CONTRACT
     if any(
-        _lanes(t) > 1 and t.dtype.numpy_dtype == np.float64
+        nest.lanes_of(t) > 1 and t.dtype.numpy_dtype == np.float64
         for t in kernel.temporary_variables.values()
     ):
         preamble += _WIDE_INFINITY

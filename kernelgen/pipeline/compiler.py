@@ -13,6 +13,7 @@ from kernelgen.runtime import cache as disk
 from kernelgen.runtime.code import Code
 from kernelgen.runtime.queue import Device, building
 from kernelgen.transforms.defaults import SizeClass, default_schedule
+from kernelgen.transforms.device import usable_bytes
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,9 @@ class Target:
 
 @cache
 def describe(device: Device) -> transforms.Device:
+    vector_bytes = usable_bytes(device.vector_bytes, device.version)
     return transforms.Device(
-        device.kind, device.vector_bytes, device.cores, device.local_memory, device.max_threads
+        device.kind, vector_bytes, device.cores, device.local_memory, device.max_threads
     )
 
 

@@ -91,7 +91,8 @@ def work_at_once(job: Job, device: Device) -> float:
 
     This is an estimate and no measurement, so that every call cuts alike and gives the same bits.
     """
-    return 2e9 * device.cores * (device.vector_bytes or 512) / job.recipe.real.itemsize
+    width = compiler.describe(device).vector_bytes or 512
+    return 2e9 * device.cores * width / job.recipe.real.itemsize
 
 
 def rows_at_once(job: Job, device: Device) -> int | None:

@@ -61,6 +61,7 @@ def _describe(handle: Any) -> Device:
         local_memory=handle.local_mem_size,
         max_threads=handle.max_work_group_size,
         has_float64=bool(handle.double_fp_config),
+        version=handle.version,
     )
 
 

@@ -40,6 +40,8 @@ class Device:
     local_memory: int = field(repr=False)
     max_threads: int = field(repr=False)
     has_float64: bool = field(repr=False)
+    #: An OpenCL device's own version text.
+    version: str = field(default="", repr=False)
 
     @property
     def language(self) -> str:

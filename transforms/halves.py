@@ -1,0 +1,91 @@
+"""Keep wide vectors out of the driver's functions, in a kernel that runs under stock loopy.
+
+On a processor with AVX-512 that its compiler takes for one without, such as AMD's Zen 4, PoCL
+links functions that expect 64 bytes in a register, and passes them in memory.
+"""
+
+from typing import Any
+
+import loopy as lp
+import pymbolic.primitives as p
+from loopy.symbolic import ResolvedFunction, UncachedWalkMapper
+
+from kernelgen.transforms import nest
+
+_SAFE_BYTES = 32
+
+_DEFINITION = """
+static inline {real}{lanes} {symbol}({real}{lanes} x)
+{{
+#if defined(__x86_64__) && !defined(__AVX512F__)
+  return ({real}{lanes}) ({parts});
+#else
+  return {function}(x);
+#endif
+}}"""
+
+
+def _is_wide(variable: Any) -> bool:
+    lanes = nest.lanes_of(variable)
+    return lanes > 1 and (variable.dtype is None or lanes * variable.dtype.itemsize > _SAFE_BYTES)
+
+
+def may_call_with_wide_vectors(program: Any) -> bool:
+    """For a kernel whose arrays have `vec` axes of the user's choice."""
+    kernel = program.default_entrypoint
+    arrays = [a for a in kernel.args if isinstance(a, lp.ArrayArg)]
+    return any(map(_is_wide, [*arrays, *kernel.temporary_variables.values()])) and any(
+        _has_call(getattr(insn, "expression", 0)) for insn in kernel.instructions
+    )
+
+
+def _has_call(expression: Any) -> bool:
+    finder = _CallFinder()
+    finder(expression)
+    return finder.found
+
+
+class _CallFinder(UncachedWalkMapper):
+    found = False
+
+    def visit(self, expr: object) -> bool:
+        self.found |= isinstance(expr, p.Call | p.Power)
+        return True
+
+
+def call_by_halves(program: Any) -> Any:
+    """For a scheduled kernel in which each call has one argument and an instruction of its own.
+
+    t = exp(x)   ->   t = (float16) (exp(x.lo), exp(x.hi))
+    """
+    kernel = program.default_entrypoint
+    instructions, functions, definitions = [], {}, {}
+    for insn in kernel.instructions:
+        is_call = isinstance(insn, lp.CallInstruction)
+        if is_call and _is_wide(result := kernel.get_var_descriptor(insn.assignee_var_names()[0])):
+            function = program.callables_table[insn.expression.function.name]
+            lanes, size = nest.lanes_of(result), result.dtype.itemsize
+            real = "float" if size == 4 else "double"
+            symbol = f"kg_wide_{function.name_in_target}_{real}{lanes}"
+            parts = ["x"]
+            while lanes * size > _SAFE_BYTES * len(parts):
+                parts = [f"{part}.{half}" for part in parts for half in ("lo", "hi")]
+            definitions[f"50_{symbol}"] = _DEFINITION.format(
+                real=real,
+                lanes=lanes,
+                symbol=symbol,
+                function=function.name_in_target,
+                parts=", ".join(f"{function.name_in_target}({part})" for part in parts),
+            )
+            functions[symbol] = nest.DefinedFunction(
+                symbol, function.arg_id_to_dtype, name_in_target=symbol
+            )
+            resolved = ResolvedFunction(p.Variable(symbol))
+            insn = insn.copy(expression=p.Call(resolved, insn.expression.parameters))
+        instructions.append(insn)
+    program = program.with_kernel(
+        kernel.copy(instructions=instructions, preambles=(*kernel.preambles, *definitions.items()))
+    )
+    for symbol, function in functions.items():
+        program = lp.register_callable(program, symbol, function)
+    return program

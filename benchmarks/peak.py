@@ -10,10 +10,16 @@ import kernelgen as kg
 
 CHAINS, STEPS = 12, 4096
 SOURCE = """
+#ifdef __AVX512F__
+__attribute__((min_vector_width(512)))
+#endif
 __kernel void multiply_add(__global VECTOR *out, REAL a)
 {
     VECTOR x[CHAINS], total = 0;
     for (int k = 0; k < CHAINS; ++k) x[k] = (REAL) (k + get_global_id(0));
+    #ifdef __x86_64__
+    #pragma clang loop vectorize(disable)
+    #endif
     #pragma unroll 16
     for (int step = 0; step < STEPS; ++step) {
         #pragma unroll

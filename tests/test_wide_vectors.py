@@ -1,4 +1,4 @@
-"""Where its compiler has no AVX-512, no function of the driver's may get more than 32 bytes."""
+"""Vectors of 64 bytes. A compiler without AVX-512 must not pass them to the driver's functions."""
 
 import platform
 import re
@@ -102,3 +102,13 @@ def test_schedules_go_by_the_compilers_registers(queue):
     version = "OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-"
     assert usable_bytes(64, version + "znver3") == 32
     assert usable_bytes(64, version + "skylake-avx512") == 64
+
+
+def test_only_code_with_lanes_has_hints_for_clang(queue):
+    op = kg.Contraction("ij,ej->ei", schedule=transforms.Schedule(lanes=8, rows=2, unroll=4))
+    operands = np.ones((9, 9)), np.ones((20, 9))
+    hints = "min_vector_width(512)", "unroll_count(4) vectorize(disable)"
+    assert all(hint in op.source("opencl", *operands, device="cpu") for hint in hints)
+    for language in ("opencl", "cuda"):
+        source = kg.Contraction("ij,ej->ei").source(language, *operands, device="gpu")
+        assert not any(hint in source for hint in hints)

@@ -8,8 +8,8 @@ from constantdict import constantdict
 from loopy.kernel.array import VectorArrayDimTag
 from loopy.kernel.data import InameImplementationTag
 
-from kernelgen.transforms.halves import may_call_with_wide_vectors
 from kernelgen.transforms.survey import Survey, loops_along_special_axes
+from kernelgen.transforms.wide import may_call_with_wide_vectors
 
 _AXES = 3
 

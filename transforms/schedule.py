@@ -12,7 +12,6 @@ from kernelgen.transforms import nest, roles
 from kernelgen.transforms.adoption import as_plain
 from kernelgen.transforms.blocks import compensate, split_into_blocks
 from kernelgen.transforms.exits import exit_early
-from kernelgen.transforms.halves import call_by_halves
 from kernelgen.transforms.lanes import spread, without_global_sync
 from kernelgen.transforms.mapping import map_to_grid
 from kernelgen.transforms.parts import concatenate, deal_blocks, may_split, split_in_stages
@@ -22,6 +21,7 @@ from kernelgen.transforms.stacking import column_work, stack_rows
 from kernelgen.transforms.stages import stage_calls
 from kernelgen.transforms.survey import Survey, check_program, quietly
 from kernelgen.transforms.tiles import tile
+from kernelgen.transforms.wide import call_by_halves, use_whole_registers
 
 _LIMITS = {"threads": 1024, "repeat": 16, "block": 4096, "unroll": 128, "parts": 4096}
 _LIMITS |= {"rows": 16, "row_threads": 1024, "passes": 256}
@@ -85,19 +85,18 @@ class Schedule:
         if not program.default_entrypoint.tags_of_type(roles.Plain):
             return self._apply_to_any(program)
         kernel = program.default_entrypoint.without_tags(roles.Plain())
+        return program.with_kernel(use_whole_registers(without_global_sync(self._stages(kernel))))
+
+    def _stages(self, kernel: nest.Kernel) -> nest.Kernel:
         if nest.loops_with(kernel, roles.Tiled):
-            return program.with_kernel(without_global_sync(tile(kernel, self)))
+            return tile(kernel, self)
         if self.parts == 1 or not may_split(kernel):
-            return program.with_kernel(without_global_sync(self._apply(kernel)))
+            return self._apply(kernel)
         partial, merge, part, scratch = split_in_stages(kernel, self.parts, self.block)
         merging = Schedule(
             lanes=self.lanes, threads=self.threads, block=_MERGE_BLOCK, unroll=self.unroll
         )
-        return program.with_kernel(
-            without_global_sync(
-                concatenate(self._apply(partial, part), merging._apply(merge), scratch)
-            )
-        )
+        return concatenate(self._apply(partial, part), merging._apply(merge), scratch)
 
     def _apply_to_any(self, program: Any) -> Any:
         with quietly():

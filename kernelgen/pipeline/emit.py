@@ -16,12 +16,15 @@ from loopy.target.opencl import OpenCLCASTBuilder
 from pymbolic.mapper.stringifier import PREC_PRODUCT, PREC_SUM
 
 from kernelgen.runtime.code import Argument, Code, Count, Stage
+from kernelgen.transforms import nest
 
 
 def emit(program: Any, language: str) -> Code:
+    temporaries = program.default_entrypoint.temporary_variables.values()
+    opencl = _LanesTarget if any(nest.lanes_of(t) > 1 for t in temporaries) else _OpenCLTarget
     # These two checks are slow. `verify` and the tests run with them on.
     program = lp.set_options(
-        program.copy(target=_CudaTarget() if language == "cuda" else _OpenCLTarget()),
+        program.copy(target=_CudaTarget() if language == "cuda" else opencl()),
         enforce_variable_access_ordered="no_check",
         enforce_array_accesses_within_bounds="no_check",
     )
@@ -106,6 +109,14 @@ class _OpenCLBuilder(OpenCLCASTBuilder):
         return cgen.Pragma(f"unroll {value or ''}".strip())
 
 
+class _LanesBuilder(_OpenCLBuilder):
+    def emit_unroll_hint(self, value: int | None) -> Any:
+        if not value:
+            return super().emit_unroll_hint(value)
+        # With its vectoriser left on, PoCL 7 computes a partly unrolled sum of vectors twice.
+        return cgen.Pragma(f"clang loop unroll_count({value}) vectorize(disable)")
+
+
 class _CudaBuilder(CUDACASTBuilder):
     def wrap_decl_for_address_space(self, decl: Any, address_space: Any) -> Any:
         # loopy marks a scratch array __global__, which in CUDA is only for functions.
@@ -135,6 +146,11 @@ class _OpenCLTarget(lp.OpenCLTarget):
 
     def get_device_ast_builder(self) -> _OpenCLBuilder:
         return _OpenCLBuilder(self)
+
+
+class _LanesTarget(_OpenCLTarget):
+    def get_device_ast_builder(self) -> _LanesBuilder:
+        return _LanesBuilder(self)
 
 
 class _CudaTarget(lp.CudaTarget):

@@ -1,8 +1,4 @@
-"""Keep wide vectors out of the driver's functions, in a kernel that runs under stock loopy.
-
-On a processor with AVX-512 that its compiler takes for one without, such as AMD's Zen 4, PoCL
-links functions that expect 64 bytes in a register, and passes them in memory.
-"""
+"""What PoCL needs in a kernel with vectors of 64 bytes or more."""
 
 from typing import Any
 
@@ -13,6 +9,12 @@ from loopy.symbolic import ResolvedFunction, UncachedWalkMapper
 from kernelgen.transforms import nest
 
 _SAFE_BYTES = 32
+
+# loopy has no place for a kernel's attributes, so this one rides on the one that it writes.
+_WHOLE_REGISTERS = """
+#if defined(__clang__) && defined(__AVX512F__)
+#define reqd_work_group_size(...) reqd_work_group_size(__VA_ARGS__), min_vector_width(512)
+#endif"""
 
 _DEFINITION = """
 static inline {real}{lanes} {symbol}({real}{lanes} x)
@@ -28,6 +30,13 @@ static inline {real}{lanes} {symbol}({real}{lanes} x)
 def _is_wide(variable: Any) -> bool:
     lanes = nest.lanes_of(variable)
     return lanes > 1 and (variable.dtype is None or lanes * variable.dtype.itemsize > _SAFE_BYTES)
+
+
+def use_whole_registers(kernel: nest.Kernel) -> nest.Kernel:
+    """Unless told, LLVM cuts each vector in two for some AVX-512 processors, and then spills."""
+    if not any(map(_is_wide, kernel.temporary_variables.values())):
+        return kernel
+    return kernel.copy(preambles=(*kernel.preambles, ("40_kernelgen", _WHOLE_REGISTERS)))
 
 
 def may_call_with_wide_vectors(program: Any) -> bool:
@@ -57,6 +66,9 @@ def call_by_halves(program: Any) -> Any:
     """For a scheduled kernel in which each call has one argument and an instruction of its own.
 
     t = exp(x)   ->   t = (float16) (exp(x.lo), exp(x.hi))
+
+    On a processor with AVX-512 that its compiler takes for one without, such as AMD's Zen 4, PoCL
+    links functions that expect 64 bytes in a register, and passes them in memory.
     """
     kernel = program.default_entrypoint
     instructions, functions, definitions = [], {}, {}

@@ -106,7 +106,7 @@ def test_high_orders_converge_at_any_scale(device, random):
         for scale in (1e-8, 1, 1e8):
             result = operator(scale * x, scale * y, q, centers=scale * centers, k=2 / scale)
             assert_close(scale * result, exact, tolerance)
-    assert len(operator.source()) < 1.05 * len(kg.QBX(kg.helmholtz(3), 9).source())
+    assert len(operator.source()) < 1.05 * len(kg.QBX(kg.helmholtz(3), 9, device=device).source())
 
 
 def test_matrix_entries_and_operator_agree_with_the_legendre_series(device, random):

@@ -1,5 +1,7 @@
 """Matrices, entries, linear operators, and reductions other than the sum."""
 
+import re
+
 import numpy as np
 import pyopencl.array as cl_array
 import pytest
@@ -123,3 +125,18 @@ def test_argmin_in_float32_lanes_and_parts(random, tmp_path):
 def test_a_reduction_that_means_nothing_is_refused(attempt, message):
     with pytest.raises(kg.InputError, match=message):
         attempt(np.zeros((2, 3)))
+
+
+def test_threads_with_lanes_keep_their_own_entries(dtype, random):
+    y = particles(random, 0, 150, dtype=dtype)[1]
+    schedule = kg.transforms.Schedule(lanes=8, threads=8, repeat=2)
+    operator = kg.P2P(kg.Kernel("exp(I*r)", 3), schedule=schedule)
+    exact, (rows, columns) = np.exp(1j * gaps(y, y)[1]), random.integers(0, 150, (2, 200))
+    assert_close(operator.matrix(y, y), exact)
+    assert_close(operator.entries(y, y, rows, columns), exact[rows, columns])
+    # Only PoCL 7 gets a rolled loop wrong, so look at the code too.
+    lines = operator.source().splitlines()
+    before = [
+        lines[k - 1] for k, line in enumerate(lines) if re.search(r"for \(int \w+_each", line)
+    ]
+    assert {line.strip() for line in before} == {"#pragma unroll"}

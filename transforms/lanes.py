@@ -265,6 +265,8 @@ class _Spreading:
                 self.twins[name] = twin_of(vector, self.fresh(f"{name}_lanes"))
         # Unrolling pays in an inner loop, and costs little for a few instructions.
         unrolls = not self.is_pointwise and (is_looped or len(run) * self.repeat <= _SHORT_RUN)
+        # Across a rolled loop in a branch, PoCL 7 gives all threads the last one's private arrays.
+        unrolls |= self.threads > 1
         lane = self._new_loop("each", self.lanes, "unr_hint" if unrolls else None)
         return lane, {name: self.twins[name] for name in vectors}
 

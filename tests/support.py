@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import loopy as lp
 import numpy as np
 import pytest
 
@@ -72,3 +73,17 @@ def compile_cuda(source, folder):
     )
     assert done.returncode == 0, done.stderr
     return (folder / "kernel.ptx").read_text()
+
+
+def make(domains, instructions, *arguments, **options):
+    return lp.make_kernel(domains, instructions, *arguments, lang_version=(2018, 2), **options)
+
+
+def typed(domains, instructions, dtype=np.float64):
+    program = make(domains, instructions)
+    inputs = [a.name for a in program.default_entrypoint.args if isinstance(a, lp.ArrayArg)]
+    return lp.add_dtypes(program, dict.fromkeys(inputs, dtype))
+
+
+def code(program):
+    return lp.generate_code_v2(program).device_code()

@@ -5,25 +5,11 @@ import re
 import loopy as lp
 import numpy as np
 import pytest
-from support import compile_cuda
+from support import code, compile_cuda, make, typed
 
 import kernelgen as kg
 from kernelgen import transforms
 from kernelgen.transforms.survey import Survey
-
-
-def make(domains, instructions, *arguments, **options):
-    return lp.make_kernel(domains, instructions, *arguments, lang_version=(2018, 2), **options)
-
-
-def typed(domains, instructions, dtype=np.float64):
-    program = make(domains, instructions)
-    inputs = [a.name for a in program.default_entrypoint.args if isinstance(a, lp.ArrayArg)]
-    return lp.add_dtypes(program, dict.fromkeys(inputs, dtype))
-
-
-def code(program):
-    return lp.generate_code_v2(program).device_code()
 
 
 def optimized(program, kind, queue, **parameters):

@@ -8,6 +8,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 import scipy.special
+from support import code, typed
 
 import kernelgen as kg
 from kernelgen import transforms
@@ -47,7 +48,7 @@ def test_the_check_sees_a_planted_call(queue):
 
 def test_a_formulas_functions(queue, dtype):
     formulas = {
-        "sin(1e13*x0)": None,
+        "sin(2**44*x0)": lambda x: np.sin(2.0**44 * x.astype(float)),
         "cosh(x0)": np.cosh,
         "erf(x0)": scipy.special.erf,
         "floor(4*x0)": lambda x: np.floor(4 * x),
@@ -59,19 +60,13 @@ def test_a_formulas_functions(queue, dtype):
     assert not passes_wide_vectors(op.source("opencl", device="cpu", dtype=dtype), queue)
     x = np.linspace(0.1, 0.9, 37, dtype=dtype)
     for result, exact in zip(op(x, x[:1] - 3).T, formulas.values(), strict=True):
-        if exact:
-            np.testing.assert_allclose(result, exact(x), rtol=10 * np.finfo(dtype).eps)
-
-
-def users_kernel(domain, instruction, dtype):
-    program = lp.make_kernel(domain, instruction, lang_version=(2018, 2))
-    return lp.add_dtypes(program, {"a": dtype})
+        np.testing.assert_allclose(result, exact(x), rtol=10 * np.finfo(dtype).eps)
 
 
 def test_a_users_functions(queue, dtype):
-    program = users_kernel("{[i]: 0 <= i < n}", "out[i] = exp(a[i]) + abs(a[i])", dtype)
+    program = typed("{[i]: 0 <= i < n}", "out[i] = exp(a[i]) + abs(a[i])", dtype)
     tuned = transforms.Schedule(lanes=16).apply(program)
-    source = lp.generate_code_v2(tuned).device_code()
+    source = code(tuned)
     assert re.search(r"kg_wide_exp_\w+16\(t", source)
     assert not passes_wide_vectors(source, queue)
     a = np.linspace(-2, 2, 37, dtype=dtype)
@@ -81,11 +76,11 @@ def test_a_users_functions(queue, dtype):
 
 @pytest.mark.parametrize("call", ["exp(a[i, k])", "a[i, k]**a[i, k]"])
 def test_a_users_own_wide_axis(queue, call):
-    program = users_kernel(
+    program = typed(
         "{[i, k]: 0 <= i < n and 0 <= k < 16}", f"out[i, k] = a[i, k] + {call}", np.float32
     )
     tuned = transforms.optimize(lp.tag_array_axes(program, "a, out", "C, vec"), "cpu")
-    assert not passes_wide_vectors(lp.generate_code_v2(tuned).device_code(), queue)
+    assert not passes_wide_vectors(code(tuned), queue)
 
 
 def test_schedules_go_by_the_compilers_registers(queue):

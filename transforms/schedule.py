@@ -85,9 +85,9 @@ class Schedule:
         if not program.default_entrypoint.tags_of_type(roles.Plain):
             return self._apply_to_any(program)
         kernel = program.default_entrypoint.without_tags(roles.Plain())
-        return program.with_kernel(use_whole_registers(without_global_sync(self._stages(kernel))))
+        return program.with_kernel(use_whole_registers(without_global_sync(self._lay_out(kernel))))
 
-    def _stages(self, kernel: nest.Kernel) -> nest.Kernel:
+    def _lay_out(self, kernel: nest.Kernel) -> nest.Kernel:
         if nest.loops_with(kernel, roles.Tiled):
             return tile(kernel, self)
         if self.parts == 1 or not may_split(kernel):

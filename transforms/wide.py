@@ -43,14 +43,11 @@ def may_call_with_wide_vectors(program: Any) -> bool:
     """For a kernel whose arrays have `vec` axes of the user's choice."""
     kernel = program.default_entrypoint
     arrays = [a for a in kernel.args if isinstance(a, lp.ArrayArg)]
-    return any(map(_is_wide, [*arrays, *kernel.temporary_variables.values()])) and any(
-        _has_call(getattr(insn, "expression", 0)) for insn in kernel.instructions
-    )
-
-
-def _has_call(expression: Any) -> bool:
+    if not any(map(_is_wide, [*arrays, *kernel.temporary_variables.values()])):
+        return False
     finder = _CallFinder()
-    finder(expression)
+    for insn in kernel.instructions:
+        finder(getattr(insn, "expression", 0))
     return finder.found
 
 

@@ -10,7 +10,7 @@ from support import assert_close, compile_cuda
 import kernelgen as kg
 from kernelgen.linalg import expm, expm_adjoint, expm_frechet, squaring
 from kernelgen.pipeline import compiler, launch
-from kernelgen.runtime.opencl import OpenCLQueue
+from kernelgen.runtime.opencl import OpenCLBackend
 
 #: Norms that take from no squaring to five, odd and even.
 SIZES = np.array([0.01, 1, 0.2, 4, 0.5, 2])[:, None, None]
@@ -93,8 +93,8 @@ def test_the_derivative_and_its_adjoint(device, random):
 def test_a_large_cotangent_costs_no_accuracy_and_no_step(random, monkeypatch):
     a, cotangent = batch(random, dtype=complex), batch(random, dtype=complex)
     kg.devices()
-    launches, run = [], OpenCLQueue.run
-    monkeypatch.setattr(OpenCLQueue, "run", lambda *args: (launches.append(1), run(*args)))
+    launches, run = [], OpenCLBackend.run
+    monkeypatch.setattr(OpenCLBackend, "run", lambda *args: (launches.append(1), run(*args)))
     small, steps = expm_adjoint(a, cotangent), len(launches)
     assert_close(expm_adjoint(a, 1e6 * cotangent), 1e6 * small)
     assert len(launches) == 2 * steps

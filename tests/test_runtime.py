@@ -1,5 +1,7 @@
 """The choice of a device, and the disk cache."""
 
+from dataclasses import replace
+
 import pytest
 from support import run_python
 
@@ -36,15 +38,17 @@ def forgetful():
 
 def test_a_device_that_cannot_build_is_passed_over(forgetful, monkeypatch):
     working = selection.select("cpu")
-    broken = type(working.device)(**{**vars(working.device), "id": "opencl:7:7", "cores": 10**6})
+    broken = replace(working.device, id="opencl:7:7", cores=10**6)
 
     class CannotBuild:
         def run(self, code, values):
             working.run(Code("this does not compile", code.stages, {}), values)
 
-    monkeypatch.setattr(opencl, "open_queue", lambda d: CannotBuild() if d == broken else working)
-    monkeypatch.setattr(opencl, "list_devices", lambda: [broken, working.device])
-    assert selection.select("opencl") is working
+    backend, listed = opencl.OpenCLBackend, opencl.OpenCLBackend.list_devices()
+    really_open = backend.open
+    monkeypatch.setattr(backend, "open", lambda d: CannotBuild() if d == broken else really_open(d))
+    monkeypatch.setattr(backend, "list_devices", lambda: [broken, *listed])
+    assert selection._first_working("cpu", True).device != broken
     assert broken not in kg.devices()
     with pytest.raises(kg.DeviceError, match=r"passed over.*pocl-opencl-icd"):
         selection.select("opencl:7")

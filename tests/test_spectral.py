@@ -12,9 +12,9 @@ from support import assert_close
 
 import kernelgen as kg
 from kernelgen.runtime import opencl
-from kernelgen.spectral import cufft, vkfft
+from kernelgen.runtime.libraries import cufft, vkfft
+from kernelgen.runtime.libraries.transform import Transform
 from kernelgen.spectral.plan import by_device_library
-from kernelgen.spectral.transform import Transform
 
 
 def numbers(random, *shape, real=False):

@@ -15,7 +15,7 @@ from support import ROOT, assert_close, coulomb, particles, run_python
 import kernelgen as kg
 from kernelgen.cli.main import main
 from kernelgen.pipeline import compiler, records
-from kernelgen.runtime.opencl import OpenCLQueue
+from kernelgen.runtime.backend import Backend
 from kernelgen.transforms import Device, Schedule
 from kernelgen.transforms.defaults import SizeClass
 from kernelgen.transforms.search import neighbours, search
@@ -118,8 +118,8 @@ def test_a_record_of_expm_serves_all_its_products(random, tmp_path, monkeypatch)
     (path,) = (tmp_path / "tuning").iterdir()
     record = json.loads(path.read_text())
     path.write_text(json.dumps(record | {"schedule": {"block": 24}}))
-    sources, run = set(), OpenCLQueue.run
-    monkeypatch.setattr(OpenCLQueue, "run", lambda *args: (sources.add(args[1].source), run(*args)))
+    sources, run = set(), Backend.run
+    monkeypatch.setattr(Backend, "run", lambda *args: (sources.add(args[1].source), run(*args)))
     assert_close(kg.linalg.expm(a), scipy.linalg.expm(a))
     assert ["24 *" in source for source in sources if "combine" in source] == [True] * 4
     assert operator.source("opencl", a) in sources

@@ -14,7 +14,7 @@ from kernelgen.linalg.squaring import Exponential, batch_at_once, check_room_for
 from kernelgen.pipeline import launch
 from kernelgen.pipeline.given import Given, number_type
 from kernelgen.pipeline.workspace import Workspace
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime.backend import Array
 
 
 class Propagation:

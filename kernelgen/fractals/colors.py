@@ -15,7 +15,7 @@ from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.parameters import as_number
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime import selection
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime.backend import Array
 from kernelgen.symbolic.tape import INDEX
 from kernelgen.transforms import Schedule
 

@@ -1,6 +1,5 @@
 """Synthetic training images: one formula, with random parameters for each image."""
 
-import importlib
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -18,8 +17,8 @@ from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.operator import Arguments, Operator
 from kernelgen.pipeline.parameters import as_count
 from kernelgen.pipeline.workspace import Workspace, to_host
-from kernelgen.runtime import selection
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime import optional, selection
+from kernelgen.runtime.backend import Array
 from kernelgen.symbolic.tape import INDEX
 from kernelgen.transforms.device import LONGEST_AXIS
 
@@ -130,7 +129,7 @@ class FractalDataset(Operator):
         if self._framework != "torch":
             return None
         torch, device = _torch(), selection.select(self._device).device
-        if device.language != "cuda" or not torch.cuda.is_available():
+        if not device.id.startswith("cuda") or not torch.cuda.is_available():
             return None
         return torch.empty(shape, dtype=getattr(torch, dtype.name), device=device.id)
 
@@ -154,6 +153,6 @@ class FractalDataset(Operator):
 
 def _torch() -> Any:
     try:
-        return importlib.import_module("torch")
-    except ImportError:
-        raise InputError("framework='torch' needs PyTorch: pip install torch") from None
+        return optional.load("torch", "Tensor")
+    except ImportError as error:
+        raise InputError(f"framework='torch' needs PyTorch ({error}): pip install torch") from None

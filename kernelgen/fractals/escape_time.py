@@ -20,7 +20,7 @@ from kernelgen.pipeline.given import Given, number_type
 from kernelgen.pipeline.job import Job, Rows, Source
 from kernelgen.pipeline.operator import Arguments, Operator
 from kernelgen.pipeline.workspace import Workspace, to_host
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime.backend import Array
 from kernelgen.symbolic.formula import Formula, as_formula, names_in, weight
 from kernelgen.transforms.device import LONGEST_AXIS
 

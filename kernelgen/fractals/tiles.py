@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kernelgen.pipeline import launch
 from kernelgen.pipeline.job import Job, Rows
 from kernelgen.pipeline.workspace import Workspace
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime.backend import Array
 
 
 @dataclass

@@ -20,7 +20,7 @@ from kernelgen.pipeline.operator import Arguments, Operator
 from kernelgen.pipeline.recipe import Recipe
 from kernelgen.pipeline.workspace import MOST_NUMBERS
 from kernelgen.pipeline.writer import KernelWriter
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime.backend import Array
 from kernelgen.symbolic.tape import INDEX
 from kernelgen.symbolic.value import Value
 

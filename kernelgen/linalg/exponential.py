@@ -13,7 +13,7 @@ from kernelgen.pipeline.job import Job, Rows
 from kernelgen.pipeline.operator import Arguments, Operator
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime.arrays import find_trainable, is_torch
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime.backend import Array
 from kernelgen.symbolic.tape import INDEX
 
 

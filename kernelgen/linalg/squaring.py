@@ -13,7 +13,7 @@ from kernelgen.pipeline import launch
 from kernelgen.pipeline.given import DOUBLE, SINGLE
 from kernelgen.pipeline.recipe import Recipe
 from kernelgen.pipeline.workspace import Workspace
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime.backend import Array
 from kernelgen.symbolic.tape import INDEX
 from kernelgen.transforms.device import LONGEST_AXIS
 

@@ -9,7 +9,7 @@ from kernelgen.particles.totals import pair_weight
 from kernelgen.pipeline import launch
 from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.workspace import Workspace
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime.backend import Array
 from kernelgen.symbolic.tape import INDEX
 
 #: One group takes a whole box, so one with more targets than this would leave the device idle.

@@ -22,8 +22,8 @@ from kernelgen.pipeline.launch import launch
 from kernelgen.pipeline.recipe import Recipe
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.pipeline.writer import KernelWriter
-from kernelgen.runtime.queue import Array
-from kernelgen.runtime.sorting import Runs, sort_into_runs
+from kernelgen.runtime.backend import Array
+from kernelgen.runtime.libraries.sorting import Runs
 from kernelgen.symbolic.tape import INDEX, if_
 from kernelgen.symbolic.value import Value
 from kernelgen.transforms import Schedule, roles
@@ -193,7 +193,7 @@ def _sorted_cells(
         {"keys": ((n,), _KEY)},
         n,
     )
-    runs = sort_into_runs(workspace.queue, _run(job, workspace)[0])
+    runs = workspace.queue.sort(_run(job, workspace)[0])
     if workspace.fetch(runs.keys[:1])[0] < 0:
         raise InputError(f"{name} has a NaN or infinite coordinate, which lies in no cell")
     return runs

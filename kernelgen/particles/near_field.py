@@ -20,7 +20,7 @@ from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.operator import Arguments
 from kernelgen.pipeline.parameters import as_number
 from kernelgen.pipeline.workspace import Workspace
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime.backend import Array
 
 
 class _OverBoxes(PairOperator):

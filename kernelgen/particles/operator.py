@@ -15,7 +15,7 @@ from kernelgen.pipeline.given import Given, number_type
 from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.operator import Arguments, Operator
 from kernelgen.pipeline.workspace import Workspace
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime.backend import Array
 
 #: More right-hand sides than this would not fit in registers, so they take several passes.
 SIDES_AT_ONCE = 16

@@ -1,6 +1,5 @@
 """Spread a job's rows over the workers of a Dask cluster, each on its own device."""
 
-import importlib
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +9,7 @@ from kernelgen.errors import DeviceError, InputError
 from kernelgen.pipeline.given import Given
 from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.workspace import Workspace
+from kernelgen.runtime import optional
 
 #: More pieces than workers, so that a slow or lost worker holds up little.
 _PIECES_PER_WORKER = 8
@@ -17,9 +17,11 @@ _PIECES_PER_WORKER = 8
 
 def distributed() -> Any:
     try:
-        return importlib.import_module("distributed")
+        return optional.load("distributed", "Client")
     except ImportError as error:
-        raise DeviceError("a cluster needs Dask: pip install 'dask[distributed]'") from error
+        raise DeviceError(
+            f"a cluster needs Dask ({error}): pip install 'dask[distributed]'"
+        ) from error
 
 
 def run_on_cluster(operator: Any, job: Job, client: Any) -> None:

@@ -1,7 +1,7 @@
 """From a recipe to code: build, schedule, bind and emit, behind two caches."""
 
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from kernelgen import transforms
@@ -10,8 +10,8 @@ from kernelgen.pipeline.binding import bind_functions
 from kernelgen.pipeline.emit import emit
 from kernelgen.pipeline.recipe import Recipe
 from kernelgen.runtime import cache as disk
+from kernelgen.runtime.backend import Device, building
 from kernelgen.runtime.code import Code
-from kernelgen.runtime.queue import Device, building
 from kernelgen.transforms.defaults import SizeClass, default_schedule
 from kernelgen.transforms.device import usable_bytes
 
@@ -31,8 +31,10 @@ class Target:
 @cache
 def describe(device: Device) -> transforms.Device:
     vector_bytes = usable_bytes(device.vector_bytes, device.version)
+    # So that the number of threads changes no schedule, and so no bit of a result.
+    cores = device.machine_cores or device.cores
     return transforms.Device(
-        device.kind, vector_bytes, device.cores, device.local_memory, device.max_threads
+        device.kind, vector_bytes, cores, device.local_memory, device.max_threads
     )
 
 
@@ -83,7 +85,15 @@ def tuned_code(recipe: Recipe, target: Target) -> Code:
         if code is None:
             code = new_code(recipe, target)
             disk.store(key, code)
-        return code
+        return replace(code, with_threads=partial(_with_threads, recipe, target))
+
+
+def _with_threads(recipe: Recipe, target: Target, most: int) -> Code:
+    schedule = schedule_for(recipe, target)
+    threads = min(schedule.threads, most)
+    row_threads = min(schedule.row_threads, most // threads)
+    smaller = replace(schedule, threads=threads, row_threads=row_threads)
+    return tuned_code(recipe, replace(target, schedule=smaller))
 
 
 def reference_code(recipe: Recipe, language: str) -> Code:

@@ -12,7 +12,7 @@ from pymbolic import evaluate
 from kernelgen.pipeline import compiler
 from kernelgen.pipeline.binding import bind_functions
 from kernelgen.pipeline.job import Job, shape_of
-from kernelgen.runtime.queue import building
+from kernelgen.runtime.backend import building
 from kernelgen.transforms import nest, roles
 from kernelgen.transforms.survey import quietly
 

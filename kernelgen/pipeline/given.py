@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.runtime import arrays
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime.backend import Array
 
 SINGLE: np.dtype = np.dtype(np.float32)
 DOUBLE: np.dtype = np.dtype(np.float64)

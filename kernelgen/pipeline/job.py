@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelgen.pipeline.recipe import Recipe
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime.backend import Array
 
 #: An array, or a tuple of columns to put side by side.
 Source = Any

@@ -12,8 +12,8 @@ from kernelgen.pipeline.job import Job, shape_of
 from kernelgen.pipeline.recipe import Recipe
 from kernelgen.pipeline.workspace import MOST_NUMBERS, Workspace
 from kernelgen.runtime import arrays, selection
+from kernelgen.runtime.backend import Array, Device
 from kernelgen.runtime.code import Code
-from kernelgen.runtime.queue import Array, Device
 from kernelgen.transforms.defaults import SizeClass
 
 #: A schedule, the kind of device whose default is wanted, or None for this device's default.

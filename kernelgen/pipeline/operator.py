@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
 from kernelgen import transforms
 from kernelgen.errors import DeviceError, InputError
@@ -16,8 +15,8 @@ from kernelgen.pipeline.cost import Cost, cost_of
 from kernelgen.pipeline.given import Given, precision_of
 from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.workspace import Workspace
-from kernelgen.runtime import opencl, selection
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime import selection
+from kernelgen.runtime.backend import Array
 from kernelgen.transforms.search import Report
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -82,10 +81,7 @@ class Operator(ABC):
         return launch.launch(job, workspace, self._schedule)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(self.__dict__)
-        if isinstance(self._device, cl.CommandQueue):
-            state["_device"] = opencl.wrap(self._device).device.id
-        return state
+        return vars(self) | {"_device": selection.portable(self._device)}
 
     def source(
         self,

@@ -10,7 +10,7 @@ from kernelgen.errors import InputError
 from kernelgen.pipeline import compiler
 from kernelgen.pipeline.recipe import Recipe
 from kernelgen.pipeline.writer import KernelWriter
-from kernelgen.runtime.queue import Array, Queue
+from kernelgen.runtime.backend import Array, Backend
 from kernelgen.transforms import Schedule, roles
 from kernelgen.transforms.defaults import SizeClass
 
@@ -57,7 +57,7 @@ def _unit(array: Array) -> np.dtype:
     )
 
 
-def repack(queue: Queue, result: Array, source: Array) -> None:
+def repack(queue: Backend, result: Array, source: Array) -> None:
     recipe = Repack(
         _unit(result),
         _unit(source),
@@ -72,7 +72,8 @@ def repack(queue: Queue, result: Array, source: Array) -> None:
             raise InputError("a pyopencl array's offset and strides must be whole elements")
         values |= {name: array, f"{name}_offset": array.offset // unit, f"{name}_size": 2**62}
         values |= {f"{name}_stride{k}": step // unit for k, step in enumerate(array.strides)}
-    schedule = Schedule(threads=min(128, queue.device.max_threads))
-    target = compiler.Target("opencl", compiler.describe(queue.device), SizeClass(), schedule)
+    device = queue.device
+    schedule = Schedule(threads=min(128, device.max_threads))
+    target = compiler.Target(device.language, compiler.describe(device), SizeClass(), schedule)
     if source.size:
         queue.run(compiler.tuned_code(recipe, target), values)

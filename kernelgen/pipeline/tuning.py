@@ -6,7 +6,7 @@ from functools import partial
 from kernelgen.pipeline import compiler, launch, records, verify
 from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.workspace import Workspace
-from kernelgen.runtime.queue import building
+from kernelgen.runtime.backend import building
 from kernelgen.transforms import Schedule, nest
 from kernelgen.transforms.search import Report, Run, knobs_for, neighbours, search
 from kernelgen.transforms.verification import check_agreement

@@ -11,9 +11,8 @@ from kernelgen.pipeline import compiler, launch
 from kernelgen.pipeline.given import DOUBLE, number_type
 from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.workspace import Workspace
+from kernelgen.runtime.backend import building
 from kernelgen.runtime.code import Code
-from kernelgen.runtime.opencl import OpenCLQueue
-from kernelgen.runtime.queue import building
 from kernelgen.transforms import verification
 
 # The reference runs on one thread, so it gets only as many rows as take about a second.
@@ -65,13 +64,13 @@ def verify(job: Job, workspace: Workspace, target: compiler.Target, is_example: 
     arrays = [a for a in reference.default_entrypoint.args if isinstance(a, lp.ArrayArg)]
     # loopy fills integer arrays with zeros, which would prove nothing.
     is_dense = not any(array.dtype.is_integral() for array in arrays)
-    if is_example and is_dense and isinstance(queue, OpenCLQueue):
+    if is_example and is_dense and queue.loopy_context:
         # loopy runs the reference on the first CPU device, even on one that cannot build.
         with building, contextlib.suppress(cl.RuntimeError):
             verification.auto_test(
                 reference,
                 compiler.tuned_program(job.recipe, target),
-                queue.handle.context,
+                queue.loopy_context,
                 job.scalars,
                 job.recipe.agree,
             )

@@ -1,20 +1,16 @@
 """Where one call runs, and how its arrays get there and back."""
 
 import math
-import sys
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
-import pyopencl.array as cl_array
 
 from kernelgen.errors import DeviceError, InputError
 from kernelgen.pipeline.given import DOUBLE, SINGLE, Given, number_type
 from kernelgen.pipeline.repack import repack
-from kernelgen.runtime import arrays, cuda, opencl, selection
-from kernelgen.runtime.queue import Array, Queue, claim_drivers
+from kernelgen.runtime import arrays, selection
+from kernelgen.runtime.backend import Array, Backend
 
 #: Indices in kernels are 32 bits wide, and loops are rounded up to whole groups.
 MOST_NUMBERS = 2**31 - 2**28
@@ -27,8 +23,8 @@ class Workspace:
         self._given, self.real = given, real
         #: Whether results go to host memory.
         self.on_host = not given.resident
-        self.queue: Queue = (
-            self._queue_of(given.resident, request)
+        self.queue: Backend = (
+            selection.holding(given.resident, request, given.tensor)
             if given.resident
             else selection.select(request, needs_float64=real == DOUBLE)
         )
@@ -36,33 +32,6 @@ class Workspace:
             raise DeviceError(
                 f"{self.queue.device} has no float64; pass float32 arrays or dtype='float32'"
             )
-
-    def _queue_of(self, resident: Sequence[Array], request: selection.Request) -> Queue:
-        claim_drivers()
-        homes = {a.context if isinstance(a, cl_array.Array) else a.device.id for a in resident}
-        if isinstance(request, cl.CommandQueue):
-            homes.add(request.context)
-        if len(homes) > 1:
-            raise InputError(
-                "the arrays and device= are on different devices or contexts; move them to one"
-            )
-        home, tensor = homes.pop(), self._given.tensor
-        queue: Queue
-        if isinstance(request, cl.CommandQueue):
-            queue = opencl.wrap(request)
-        elif isinstance(home, cl.Context):
-            queue = opencl.wrap(next((a.queue for a in resident if a.queue), None) or _spare(home))
-        elif tensor is not None and tensor.is_cuda:
-            stream = sys.modules["torch"].cuda.current_stream(home).cuda_stream
-            queue = cuda.CudaQueue(cuda.list_devices()[home], stream)
-        else:
-            queue = cuda.CudaQueue(cuda.list_devices()[home])
-        if not selection.matches(request, queue.device):
-            raise InputError(
-                f"the arrays are on {queue.device}, but device= asks for {request}; "
-                "move the arrays, or leave device= out"
-            )
-        return queue
 
     def check_fits(self, shape: Shape, dtype: np.dtype, name: str) -> None:
         """Refuse an array that one kernel cannot index or the device cannot hold."""
@@ -154,12 +123,13 @@ class Workspace:
 
     def extremes(self, integers: Array) -> tuple[int, int]:
         """The least and the greatest of one or more, found where they are."""
-        if isinstance(integers, cl_array.Array):
-            wide = self.take(integers, np.dtype(np.int64))
-            wide = wide if wide.queue else wide.with_queue(_spare(wide.context))
-            return int(cl_array.min(wide).get()), int(cl_array.max(wide).get())
-        with self.queue.current():
-            return int(integers.min()), int(integers.max())
+        # Not every library reduces every type, or an array with strides.
+        is_ready = isinstance(integers, np.ndarray) or (
+            integers.dtype in (np.int32, np.int64) and arrays.is_contiguous(integers)
+        )
+        return self.queue.extremes(
+            integers if is_ready else self.take(integers, np.dtype(np.int64))
+        )
 
     def check_indices(self, indices: Array, name: str, lowest: int, count: int) -> None:
         if not indices.size:
@@ -182,11 +152,7 @@ class Workspace:
             return
         if isinstance(source, np.ndarray):
             source = self.queue.upload(np.ascontiguousarray(source, destination.dtype))
-        if isinstance(self.queue, cuda.CudaQueue):
-            with self.queue.current():
-                destination[...] = source
-        else:
-            repack(self.queue, destination, source)
+        self.queue.copy(destination, source, repack)
 
 
 def to_host(value: Any, name: str) -> np.ndarray:
@@ -194,9 +160,3 @@ def to_host(value: Any, name: str) -> np.ndarray:
     given = Given()
     array = given.array(value, name)
     return Workspace(given, None, SINGLE).fetch(array) if given.resident else np.asarray(array)
-
-
-@lru_cache(maxsize=16)
-def _spare(context: Any) -> Any:
-    """A queue for arrays that have none."""
-    return cl.CommandQueue(context)

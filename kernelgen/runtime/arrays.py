@@ -12,8 +12,8 @@ import numpy as np
 import pyopencl.array as cl_array
 
 from kernelgen.errors import InputError
-from kernelgen.runtime import cuda
-from kernelgen.runtime.queue import Array
+from kernelgen.runtime import cuda, optional
+from kernelgen.runtime.backend import Array
 
 
 def is_torch(value: object) -> bool:
@@ -22,7 +22,7 @@ def is_torch(value: object) -> bool:
 
 def find_trainable(values: Any) -> Any:
     """A tensor whose gradient is being recorded, from nested lists and dicts, or None."""
-    torch = sys.modules.get("torch")
+    torch = optional.loaded("torch", "is_grad_enabled")
     if torch is None or not torch.is_grad_enabled():
         return None
     pending = [values]
@@ -92,6 +92,22 @@ def is_contiguous(array: Array) -> bool:
     if isinstance(array, np.ndarray):
         return array.flags.c_contiguous and array.flags.aligned
     return bool(array.flags.c_contiguous and not getattr(array, "offset", 0))
+
+
+def broadcast_to(array: Array, shape: tuple[int, ...]) -> Array:
+    """A view, as from `numpy.broadcast_to`."""
+    if not isinstance(array, cl_array.Array):
+        return np.broadcast_to(array, shape)
+    steps = [step * (n > 1) for n, step in zip(array.shape, array.strides, strict=True)]
+    return cl_array.Array(
+        array.queue or array.context,
+        shape,
+        array.dtype,
+        data=array.base_data,
+        offset=array.offset,
+        strides=(*[0] * (len(shape) - array.ndim), *steps),
+        events=array.events,
+    )
 
 
 def may_overlap(a: Array, b: Array) -> bool:

@@ -1,7 +1,6 @@
 """The disk cache of generated code. Any entry may be missing, damaged or foreign."""
 
 import contextlib
-import dataclasses
 import hashlib
 import json
 import os
@@ -55,7 +54,7 @@ def load(key: str) -> Code | None:
 
 
 def store(key: str, code: Code) -> None:
-    path, text = _path(key), json.dumps(dataclasses.asdict(code))
+    path, text = _path(key), json.dumps(code.to_dict())
     with contextlib.suppress(OSError):
         write_whole(path, f"{digest(path.name, text)}\n{text}")
 

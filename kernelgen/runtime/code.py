@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 #: An integer, a size's name, or (operator, left, right).
@@ -50,10 +50,15 @@ class Code:
     stages: list[Stage]
     #: The bytes of each array that only carries values from stage to stage.
     scratch: dict[str, Count]
+    #: Makes the same code with at most so many threads in a group. It is not stored.
+    with_threads: Callable[[int], Code] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        stages = [asdict(stage) for stage in self.stages]
+        return {"source": self.source, "stages": stages, "scratch": self.scratch}
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> Code:
-        """The inverse of `dataclasses.asdict`."""
         return Code(
             data["source"],
             [

@@ -1,7 +1,11 @@
-"""The CUDA back end, through CuPy, which is optional and imported on first use."""
+"""The CUDA backend, through CuPy, which is optional and imported on first use."""
 
-import importlib
-from collections.abc import Iterator, Mapping
+from __future__ import annotations
+
+import glob
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, lru_cache
 from typing import Any
@@ -9,27 +13,33 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import DeviceError
+from kernelgen.runtime import forks, optional
+from kernelgen.runtime.backend import Array, Backend, Device, Program, build_within_limits
 from kernelgen.runtime.code import Code, evaluate
-from kernelgen.runtime.queue import Array, Device, Queue
+from kernelgen.runtime.libraries import cufft
+from kernelgen.runtime.libraries.sorting import Runs, sort_with
+from kernelgen.runtime.libraries.transform import Transform
+
+_INSTALL = "pip install 'cupy-cuda12x[ctk]' or 'cupy-cuda13x[ctk]', to match the driver"
 
 
 @cache
 def cupy() -> Any:
     try:
-        return importlib.import_module("cupy")
+        return optional.load("cupy", "RawModule")
     except ImportError as error:
-        raise DeviceError(
-            "CUDA needs CuPy: pip install cupy-cuda12x or cupy-cuda13x, to match the driver",
-        ) from error
+        raise DeviceError(f"CUDA needs CuPy ({error}): {_INSTALL}") from error
 
 
 @cache
-def list_devices() -> list[Device]:
+def _survey() -> tuple[list[Device], str | None]:
+    """The devices, or none and the reason."""
     try:
         runtime = cupy().cuda.runtime
+        forks.claim("cuda")
         found = [runtime.getDeviceProperties(k) for k in range(runtime.getDeviceCount())]
-    except (DeviceError, RuntimeError):
-        return []
+    except (DeviceError, RuntimeError, OSError) as error:
+        return [], str(error)
     return [
         Device(
             id=f"cuda:{k}",
@@ -43,36 +53,69 @@ def list_devices() -> list[Device]:
             local_memory=entry["sharedMemPerBlock"],
             max_threads=entry["maxThreadsPerBlock"],
             has_float64=True,
+            language="cuda",
         )
         for k, entry in enumerate(found)
-    ]
-
-
-@cache
-def open_queue(device: Device) -> "CudaQueue":
-    return CudaQueue(device)
+    ], None
 
 
 @lru_cache(maxsize=256)
-def _build(index: int, code: Code) -> list[tuple[Any, list[Any]]]:
-    """Each stage's function, and the scalar type of each of its arguments."""
-    module = cupy().RawModule(code=code.source)
-    return [
-        (
-            module.get_function(stage.function),
-            [None if a.is_array else np.dtype(a.dtype).type for a in stage.arguments],
-        )
-        for stage in code.stages
-    ]
+def _build(device: Device, code: Code) -> Program:
+    """Each function comes with the scalar type of each of its arguments."""
+
+    def compile_stages(code: Code) -> list[tuple[Any, list[Any]]]:
+        module = cupy().RawModule(code=code.source)
+        return [
+            (
+                module.get_function(stage.function),
+                [None if a.is_array else np.dtype(a.dtype).type for a in stage.arguments],
+            )
+            for stage in code.stages
+        ]
+
+    return build_within_limits(
+        code, device.max_threads, compile_stages, lambda entry: entry[0].max_threads_per_block
+    )
 
 
-class CudaQueue(Queue):
+class CudaBackend(Backend):
     """Runs on CuPy's current stream, or on the stream whose address is given."""
+
+    name, kinds = "cuda", ("gpu",)
+    probe = 'extern "C" __global__ void probe(int *out) { *out = 1; }'
+    advice = f"For an NVIDIA GPU, {_INSTALL}."
 
     def __init__(self, device: Device, stream: int | None = None) -> None:
         self.device = device
         self.index = int(device.id.partition(":")[2])
         self._stream = stream
+
+    @classmethod
+    def list_devices(cls) -> list[Device]:
+        return _survey()[0]
+
+    @classmethod
+    def unlisted_gpu(cls) -> str | None:
+        is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+        return _survey()[1] if glob.glob("/dev/nvidia[0-9]*") and not is_hidden else None
+
+    @classmethod
+    def open(cls, device: Device) -> CudaBackend:
+        forks.claim("cuda")
+        return cls(device)
+
+    @classmethod
+    def home_of(cls, array: Array) -> int | None:
+        library = optional.loaded("cupy", "RawModule")
+        return int(array.device.id) if library and isinstance(array, library.ndarray) else None
+
+    @classmethod
+    def holding(cls, arrays: Sequence[Array], tensor: Any) -> CudaBackend:
+        forks.claim("cuda")
+        index, stream = arrays[0].device.id, None
+        if tensor is not None and tensor.is_cuda:
+            stream = sys.modules["torch"].cuda.current_stream(index).cuda_stream
+        return cls(cls.list_devices()[index], stream)
 
     def current(self) -> AbstractContextManager[Any]:
         """Make this the device and stream that CuPy works on."""
@@ -113,28 +156,62 @@ class CudaQueue(Queue):
         with self.current() as cp:
             cp.cuda.get_current_stream().synchronize()
 
+    def build(self, code: Code) -> Program:
+        with self.current():
+            return _build(self.device, code)
+
     def run(self, code: Code, values: Mapping[str, Any]) -> None:
+        # One switch of the device and the stream serves both steps.
         with self.current() as cp:
-            arrays = {
-                name: cp.cuda.alloc(evaluate(size, values)) for name, size in code.scratch.items()
-            }
-            results = {}
-            for (function, types), stage in zip(_build(self.index, code), code.stages, strict=True):
-                arguments = []
-                for argument, scalar in zip(stage.arguments, types, strict=True):
-                    name = argument.name
-                    if not scalar and name not in arrays:
-                        array = arrays[name] = values[name]
-                        if isinstance(array, np.ndarray) and argument.is_written:
-                            arrays[name], results[name] = cp.empty(array.shape, array.dtype), array
-                        elif isinstance(array, np.ndarray):
-                            arrays[name] = cp.asarray(array)
-                    arguments.append(scalar(values[name]) if scalar else arrays[name])
-                groups = tuple([evaluate(count, values) for count in stage.groups])
-                if min(groups) > 0:
-                    function(groups, tuple(stage.threads), tuple(arguments))
-            for name, array in results.items():
-                arrays[name].get(out=array)
+            _launch(cp, _build(self.device, code), values)
+
+    def launch(self, program: Program, values: Mapping[str, Any]) -> None:
+        with self.current() as cp:
+            _launch(cp, program, values)
+
+    def copy(self, destination: Array, source: Array, by_kernel: Callable[..., None]) -> None:
+        with self.current():
+            destination[...] = source
+
+    def extremes(self, integers: Array) -> tuple[int, int]:
+        with self.current():
+            return super().extremes(integers)
+
+    def sort(self, keys: Array) -> Runs:
+        with self.current() as cp:
+            return sort_with(np if isinstance(keys, np.ndarray) else cp, keys)
+
+    def has_fft(self, transform: Transform) -> bool:
+        return True
+
+    def fft_takes(self, array: Array, transform: Transform) -> bool:
+        # cuFFT takes real rows only where complex numbers could lie.
+        return not array.data.ptr % (2 * transform.real.itemsize)
+
+    def fft(self, transform: Transform, source: Array, result: Array) -> None:
+        cufft.run(self, transform, source, result)
+
+
+def _launch(cp: Any, program: Program, values: Mapping[str, Any]) -> None:
+    code = program.code
+    arrays = {name: cp.cuda.alloc(evaluate(size, values)) for name, size in code.scratch.items()}
+    results = {}
+    for (function, types), stage in zip(program.functions, code.stages, strict=True):
+        arguments = []
+        for argument, scalar in zip(stage.arguments, types, strict=True):
+            name = argument.name
+            if not scalar and name not in arrays:
+                array = arrays[name] = values[name]
+                if isinstance(array, np.ndarray) and argument.is_written:
+                    arrays[name], results[name] = cp.empty(array.shape, array.dtype), array
+                elif isinstance(array, np.ndarray):
+                    arrays[name] = cp.asarray(array)
+            arguments.append(scalar(values[name]) if scalar else arrays[name])
+        groups = tuple([evaluate(count, values) for count in stage.groups])
+        if min(groups) > 0:
+            function(groups, tuple(stage.threads), tuple(arguments))
+    for name, array in results.items():
+        arrays[name].get(out=array)
 
 
 class _Stream:

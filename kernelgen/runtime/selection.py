@@ -2,39 +2,30 @@
 
 import os
 import re
-import threading
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyopencl as cl
 
 from kernelgen.errors import DeviceError, InputError
-from kernelgen.runtime import cuda, opencl
+from kernelgen.runtime import forks, opencl
+from kernelgen.runtime.backend import Array, Backend, Device
 from kernelgen.runtime.code import Argument, Code, Stage
-from kernelgen.runtime.queue import Device, Queue, claim_drivers
+from kernelgen.runtime.cuda import CudaBackend
 
 Request: TypeAlias = str | Device | cl.CommandQueue | None
 
-_NAME = re.compile(r"cpu|gpu|cuda(:\d+)?|opencl(:\d+){0,2}")
-_BACK_ENDS = {"cuda": cuda, "opencl": opencl}
-_PROBES = {
-    "opencl": "__kernel void probe(__global int *out) { *out = 1; }",
-    "cuda": 'extern "C" __global__ void probe(int *out) { *out = 1; }',
-}
-_CPU_ADVICE = (
-    "For the CPU, pip install pocl-binary-distribution; where that driver cannot build kernels, "
-    "apt install pocl-opencl-icd, or conda install -c conda-forge pocl."
-)
-_GPU_ADVICE = (
-    "For a GPU, install its maker's OpenCL driver, or for CUDA pip install cupy-cuda12x or "
-    "cupy-cuda13x."
-)
+#: In the order of preference.
+BACKENDS: tuple[type[Backend], ...] = (CudaBackend, opencl.OpenCLBackend)
 
-_choosing = threading.Lock()
+_NAME = re.compile(r"cpu|gpu|cuda(:\d+)?|opencl(:\d+){0,2}")
+
+_choosing = forks.lock()
 
 
 def check_request(request: object) -> None:
@@ -46,6 +37,11 @@ def check_request(request: object) -> None:
         )
 
 
+def portable(request: Request) -> Request:
+    """The request in a form that pickles."""
+    return opencl.wrap(request).device.id if isinstance(request, cl.CommandQueue) else request
+
+
 def matches(request: Request, device: Device) -> bool:
     if isinstance(request, cl.CommandQueue):
         return opencl.wrap(request).device == device
@@ -53,13 +49,30 @@ def matches(request: Request, device: Device) -> bool:
     return name in (None, device.kind) or f"{device.id}:".startswith(f"{name}:")
 
 
-def select(request: Request, needs_float64: bool = False) -> Queue:
-    """The queue for a request, else for KERNELGEN_DEVICE, else of the best device that works."""
-    claim_drivers()
+def select(request: Request, needs_float64: bool = False) -> Backend:
+    """The backend for a request, else for KERNELGEN_DEVICE, else on the best device that works."""
     if isinstance(request, cl.CommandQueue):
         return opencl.wrap(request)
     with _choosing:
         return _first_working(_name(request), needs_float64)
+
+
+def holding(arrays: Sequence[Array], request: Request, tensor: Any) -> Backend:
+    """The backend on the queue of one or more device arrays, or on the queue that is asked for."""
+    owner = next(backend for backend in BACKENDS if backend.home_of(arrays[0]) is not None)
+    homes = set(map(owner.home_of, arrays))
+    asked = opencl.wrap(request) if isinstance(request, cl.CommandQueue) else None
+    if len(homes | {asked.loopy_context} if asked else homes) > 1:
+        raise InputError(
+            "the arrays and device= are on different devices or contexts; move them to one"
+        )
+    backend = asked or owner.holding(arrays, tensor)
+    if not matches(request, backend.device):
+        raise InputError(
+            f"the arrays are on {backend.device}, but device= asks for {request}; "
+            "move the arrays, or leave device= out"
+        )
+    return backend
 
 
 def has_started() -> bool:
@@ -76,13 +89,12 @@ def starting(request: Request) -> Iterator[Device | None]:
     if isinstance(request, cl.CommandQueue):
         yield None
         return
-    claim_drivers()
     name = _name(request)
     check_request(name)
     with _choosing, ThreadPoolExecutor(1) as pool:
-        device = next(_candidates(name), None)
-        if device:
-            pool.submit(_problem, device)
+        backend, device = next(_candidates(name), (None, None))
+        if backend and device:
+            pool.submit(_problem, backend, device)
         yield device
 
 
@@ -98,48 +110,72 @@ def devices() -> list[Device]:
 
 def survey() -> list[tuple[Device, str | None]]:
     """Every device, the best first, each with the reason why it does not work, if any."""
-    claim_drivers()
     with _choosing:
-        return [(device, _problem(device)) for device in _candidates(None)]
+        return [(device, _problem(backend, device)) for backend, device in _candidates(None)]
 
 
-def _candidates(name: str | None) -> Iterator[Device]:
-    if name is None or name.startswith(("gpu", "cuda")):
-        yield from (device for device in cuda.list_devices() if matches(name, device))
-    if name is None or not name.startswith("cuda"):
-        found = [device for device in opencl.list_devices() if matches(name, device)]
-        yield from sorted(found, key=lambda device: (device.kind != "gpu", -device.cores))
+def unlisted_gpus() -> list[str]:
+    """For each backend that cannot see a GPU that is there, the reason."""
+    reasons = (backend.unlisted_gpu() for backend in BACKENDS if not forks.is_lost(backend.name))
+    return [f"a GPU was passed over: {reason}." for reason in reasons if reason]
+
+
+def _backends(name: str | None) -> list[type[Backend]]:
+    """Those that could serve a request. No other need be started."""
+    return [b for b in BACKENDS if name is None or name.partition(":")[0] in (b.name, *b.kinds)]
+
+
+def _candidates(name: str | None) -> Iterator[tuple[type[Backend], Device]]:
+    backends = [backend for backend in _backends(name) if not forks.is_lost(backend.name)]
+    for backend in backends:
+        yield from ((backend, d) for d in backend.list_devices() if matches(name, d))
+    for backend in backends:
+        yield from ((backend, d) for d in backend.list_last_resorts() if matches(name, d))
 
 
 @cache
-def _first_working(name: str | None, needs_float64: bool) -> Queue:
+def _first_working(name: str | None, needs_float64: bool) -> Backend:
     check_request(name)
-    problems = []
-    for device in _candidates(name):
-        problem = _problem(device)
+    problems: dict[Device, str] = {}
+    for backend, device in _candidates(name):
+        problem = _problem(backend, device)
         if problem is None and needs_float64 and not device.has_float64:
             problem = "it has no float64, so pass float32 arrays or dtype='float32'"
         if problem is None:
-            return _open(device)
-        problems.append(f"{device} was passed over: {problem}.")
-    advice = [_CPU_ADVICE] * (name in (None, "cpu") or str(name).startswith("opencl"))
-    advice += [_GPU_ADVICE] * (name != "cpu")
+            lost = [text for other, text in problems.items() if other.kind == "gpu"]
+            if name is None and device.kind == "cpu":
+                lost += unlisted_gpus() + _lost_gpus()
+            if lost:
+                warnings.warn(" ".join([f"kernelgen runs on {device}:", *lost]), stacklevel=2)
+            if device.kind == "gpu":
+                _gpus_used.add(backend.name)
+            return backend.open(device)
+        problems[device] = f"{device} was passed over: {problem}."
+    if any(forks.is_lost(backend.name) for backend in _backends(name)):
+        raise DeviceError(forks.LOST_DRIVER)
     wanted = f" for {name!r}" if name else ""
-    raise DeviceError(" ".join([f"found no working device{wanted}.", *problems, *advice]))
+    advice = [backend.advice for backend in reversed(_backends(name))]
+    raise DeviceError(" ".join([f"found no working device{wanted}.", *problems.values(), *advice]))
 
 
-def _open(device: Device) -> Queue:
-    queue: Queue = _BACK_ENDS[device.language].open_queue(device)
-    return queue
+#: The backends on whose GPUs this process or its parent has worked.
+_gpus_used: set[str] = set()
+
+
+def _lost_gpus() -> list[str]:
+    return [f"{forks.LOST_DRIVER}."] if any(map(forks.is_lost, _gpus_used)) else []
 
 
 @cache
-def _problem(device: Device) -> str | None:
+def _problem(backend: type[Backend], device: Device) -> str | None:
     stage = Stage("probe", [Argument("out", "int32", is_array=True, is_written=True)], [1], [1])
     out = np.zeros(1, np.int32)
     try:
-        _open(device).run(Code(_PROBES[device.language], [stage], {}), {"out": out})
-    except DeviceError as error:
+        backend.open(device).run(Code(backend.probe, [stage], {}), {"out": out})
+    except (DeviceError, OSError, ImportError) as error:
         lines = str(error.__cause__ or error).strip().splitlines() or ["it failed"]
         return next((line for line in lines if "error:" in line), lines[0]).strip()
     return None if out[0] == 1 else "a test kernel gave a wrong result"
+
+
+forks.in_child(_first_working.cache_clear)

@@ -16,9 +16,9 @@ from kernelgen.pipeline.recipe import Recipe
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.runtime import arrays
-from kernelgen.runtime.queue import Array
-from kernelgen.spectral.plan import ARRAYS, has_device_library, transformed
-from kernelgen.spectral.transform import Transform
+from kernelgen.runtime.backend import Array
+from kernelgen.runtime.libraries.transform import Transform
+from kernelgen.spectral.plan import ARRAYS, transformed
 from kernelgen.symbolic.formula import Formula, as_formula, names_in
 from kernelgen.symbolic.lower import lower
 from kernelgen.symbolic.value import Value
@@ -103,7 +103,7 @@ class Convolution(Operator):
         (result,) = work.results([((forward.n,), forward.sides[0][1])])
 
         # The spectra of host arrays need not come back from the device.
-        stays = has_device_library(work, forward)
+        stays = work.queue.has_fft(forward)
         spectra = work.scratch((*source.shape[:-1], shape[1]), number) if stays else None
         job.inputs["spectra"] = transformed(work, forward, source, spectra), number
         (total,) = self._launch(job, work)
@@ -184,15 +184,4 @@ def _for_each_row(array: Array, shape: tuple[int, ...], name: str) -> Array:
         raise InputError(
             f"{name} has shape {array.shape}; give one number, or one for each row, as {shape}"
         )
-    if isinstance(array, np.ndarray) or arrays.is_cupy(array):
-        return np.broadcast_to(array, shape)
-    steps = [step * (n > 1) for n, step in zip(array.shape, array.strides, strict=True)]
-    return type(array)(
-        array.queue or array.context,
-        shape,
-        array.dtype,
-        data=array.base_data,
-        offset=array.offset,
-        strides=(*[0] * (len(shape) - array.ndim), *steps),
-        events=array.events,
-    )
+    return arrays.broadcast_to(array, shape)

@@ -2,21 +2,18 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
-from kernelgen.errors import DeviceError, InputError
+from kernelgen.errors import InputError
 from kernelgen.pipeline.given import Given, precision_of
 from kernelgen.pipeline.parameters import as_count
 from kernelgen.pipeline.workspace import MOST_NUMBERS, Workspace
-from kernelgen.runtime import arrays, opencl, selection
-from kernelgen.runtime.cuda import CudaQueue
-from kernelgen.runtime.queue import Array
-from kernelgen.spectral import cufft, rescale, vkfft
-from kernelgen.spectral.transform import Transform
+from kernelgen.runtime import arrays, selection
+from kernelgen.runtime.backend import Array, Backend
+from kernelgen.runtime.libraries.transform import Transform
+from kernelgen.spectral import rescale
 
 #: The arrays that a transform may need at one time: its two sides, a copy and a work area.
 ARRAYS = 4
@@ -67,10 +64,7 @@ class FFTPlan:
         return f"FFTPlan({t.n}, {t.real.name!r}, real={t.halved}, norm={t.norm!r})"
 
     def __getstate__(self) -> dict[str, Any]:
-        device = self._device
-        if isinstance(device, cl.CommandQueue):
-            device = opencl.wrap(device).device.id
-        return vars(self) | {"_device": device, "_known": {}}
+        return vars(self) | {"_device": selection.portable(self._device), "_known": {}}
 
     def _call(self, transform: Transform, value: Any, name: str, out: Any) -> Any:
         (n, reads), (m, writes) = transform.sides
@@ -81,7 +75,7 @@ class FFTPlan:
             if (
                 0 < value.size <= most
                 and value.flags.c_contiguous
-                and _is_aligned(value, transform)
+                and queue.fft_takes(value, transform)
             ):
                 result = queue.empty((*value.shape[:-1], m), writes)
                 by_device_library(queue, transform, value, result)
@@ -113,33 +107,26 @@ def transformed(
     queue, shape = work.queue, (*source.shape[:-1], m)
     if not source.size:
         return work.empty(shape, writes) if result is None else result
-    if work.on_host and not has_device_library(work, transform):
+    if work.on_host and not queue.has_fft(transform):
         return _by_scipy(transform, source.astype(reads, copy=False), result, queue.device.cores)
     result = work.empty(shape, writes) if result is None else result
     source, direct = work.resident(work.take(source, reads)), work.writable(result)
-    if not _is_aligned(source, transform):
+    if not queue.fft_takes(source, transform):
         unaligned, source = source, work.scratch(source.shape, reads)
         work.copy(source, unaligned)
     in_the_way = source is not direct and arrays.may_overlap(source, direct)
-    if in_the_way or not _is_aligned(direct, transform):
+    if in_the_way or not queue.fft_takes(direct, transform):
         direct = work.scratch(shape, writes)
     if queue.device.kind == "cpu":
         with contextlib.ExitStack() as maps:
-            rows = values = maps.enter_context(_mapped(queue, direct, writes=True))
+            rows = values = maps.enter_context(queue.mapped(direct, writes=True))
             if source is not direct:
-                rows = maps.enter_context(_mapped(queue, source, writes=False))
+                rows = maps.enter_context(queue.mapped(source, writes=False))
             _by_scipy(transform, rows, values, queue.device.cores)
     else:
         by_device_library(queue, transform, source, direct)
     work.deliver(result, direct)
     return result
-
-
-def has_device_library(work: Workspace, transform: Transform) -> bool:
-    if work.queue.device.kind == "gpu" and isinstance(work.queue, opencl.OpenCLQueue):
-        with contextlib.suppress(DeviceError):
-            return bool(vkfft.plan(work.queue, transform))
-    return isinstance(work.queue, CudaQueue)
 
 
 def _by_scipy(transform: Transform, rows: np.ndarray, result: Array, cores: int) -> Array:
@@ -151,32 +138,8 @@ def _by_scipy(transform: Transform, rows: np.ndarray, result: Array, cores: int)
     return result
 
 
-@contextlib.contextmanager
-def _mapped(queue: Any, array: Array, writes: bool) -> Iterator[np.ndarray]:
-    """The memory of a CPU device's array, with no copy."""
-    if isinstance(array, np.ndarray):
-        yield array
-        return
-    flags = cl.map_flags.READ | (cl.map_flags.WRITE if writes else 0)
-    view, _ = cl.enqueue_map_buffer(
-        queue.handle, array.base_data, flags, 0, array.shape, array.dtype, wait_for=array.events
-    )
-    try:
-        yield view
-    finally:
-        array.add_event(view.base.release(queue.handle))
-
-
-def _is_aligned(array: Array, transform: Transform) -> bool:
-    """cuFFT takes real rows only where complex numbers could lie."""
-    return not (arrays.is_cupy(array) and array.data.ptr % (2 * transform.real.itemsize))
-
-
-def by_device_library(queue: Any, transform: Transform, source: Array, result: Array) -> None:
+def by_device_library(queue: Backend, transform: Transform, source: Array, result: Array) -> None:
     """Transform contiguous, aligned device arrays."""
     source = rescale.prepared(queue, transform, source)
-    if isinstance(queue, CudaQueue):
-        cufft.run(queue, transform, source, result)
-    else:
-        vkfft.plan(queue, transform).run(source, result)
+    queue.fft(transform, source, result)
     rescale.normalise(queue, transform, result)

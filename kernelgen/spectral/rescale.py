@@ -6,8 +6,8 @@ from typing import Any
 from kernelgen.pipeline.launch import code_for
 from kernelgen.pipeline.recipe import Recipe
 from kernelgen.pipeline.writer import KernelWriter
-from kernelgen.runtime.queue import Array, Queue
-from kernelgen.spectral.transform import Transform
+from kernelgen.runtime.backend import Array, Backend
+from kernelgen.runtime.libraries.transform import Transform
 from kernelgen.symbolic.value import Value
 from kernelgen.transforms import roles
 
@@ -41,11 +41,11 @@ class Rescale(Recipe):
         return writer.program()
 
 
-def _run(queue: Queue, recipe: Rescale, values: dict[str, Any]) -> None:
+def _run(queue: Backend, recipe: Rescale, values: dict[str, Any]) -> None:
     queue.run(code_for(recipe, queue.device, None, values["count"]), values)
 
 
-def prepared(queue: Queue, transform: Transform, source: Array) -> Array:
+def prepared(queue: Backend, transform: Transform, source: Array) -> Array:
     """The input of the library's transform. One to real rows may destroy it."""
     if not (transform.halved and transform.inverse):
         return source
@@ -56,7 +56,7 @@ def prepared(queue: Queue, transform: Transform, source: Array) -> Array:
     return copy
 
 
-def normalise(queue: Queue, transform: Transform, result: Array) -> None:
+def normalise(queue: Backend, transform: Transform, result: Array) -> None:
     """Apply the norm, unless `prepared` has."""
     if transform.scale != 1 and result.dtype.kind == "c":
         values = {"count": result.size, "result": result, "scale": transform.scale}

@@ -4,9 +4,8 @@ import threading
 from functools import lru_cache
 from typing import Any
 
-from kernelgen.runtime.cuda import CudaQueue, cupy
-from kernelgen.runtime.queue import Array
-from kernelgen.spectral.transform import Transform
+from kernelgen.runtime.backend import Array
+from kernelgen.runtime.libraries.transform import Transform
 
 # This many numbers keep a GPU busy for far longer than a launch takes.
 _LARGEST_BATCH = 2**25
@@ -22,8 +21,10 @@ def _plans(n: int, kind: int, device: int, stream: int) -> list[Any]:
 
     A plan's work area may serve only one stream.
     """
+    from cupy.cuda import cufft
+
     powers = range(max(_LARGEST_BATCH // n, 2).bit_length())
-    return [cupy().cuda.cufft.Plan1d(n, kind, 2**power) for power in powers]
+    return [cufft.Plan1d(n, kind, 2**power) for power in powers]
 
 
 @lru_cache(maxsize=16)
@@ -36,7 +37,7 @@ def _constants(transform: Transform) -> tuple[int, int]:
     return getattr(cufft, f"CUFFT_{name}"), direction
 
 
-def run(queue: CudaQueue, transform: Transform, source: Array, result: Array) -> None:
+def run(backend: Any, transform: Transform, source: Array, result: Array) -> None:
     """Write the plain sums of contiguous rows, which lie as complex numbers are aligned."""
     kind, direction = _constants(transform)
     if source.ndim != 2:
@@ -45,8 +46,8 @@ def run(queue: CudaQueue, transform: Transform, source: Array, result: Array) ->
     may_repeat = source.data.ptr != result.data.ptr and result.dtype.kind == "c"
     spare = max(_LAUNCH // transform.n, count // 16)
     step = 2 if transform.halved and transform.n % 2 else 1
-    with queue.current() as cp, _running:
-        plans = _plans(transform.n, kind, queue.index, cp.cuda.get_current_stream().ptr)
+    with backend.current() as cp, _running:
+        plans = _plans(transform.n, kind, backend.index, cp.cuda.get_current_stream().ptr)
         # The only odd batch comes last, so that real rows of odd length stay aligned.
         while start < count:
             power = min((count - start).bit_length(), len(plans)) - 1

@@ -1,7 +1,6 @@
 """VkFFT on OpenCL, through pyvkfft, which is optional."""
 
 import contextlib
-import importlib
 import io
 import threading
 from functools import lru_cache
@@ -12,9 +11,9 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 
 from kernelgen.errors import DeviceError
-from kernelgen.runtime.opencl import OpenCLQueue
-from kernelgen.runtime.queue import Array
-from kernelgen.spectral.transform import Transform
+from kernelgen.runtime import optional
+from kernelgen.runtime.backend import Array
+from kernelgen.runtime.libraries.transform import Transform
 
 #: The numbers in a large batch and in a small one. A plan takes long to build, and serves only
 #: one number of rows.
@@ -24,8 +23,8 @@ _TOLERANCES = {4: 2e-5, 8: 1e-12}
 
 def _application() -> Any:
     try:
-        return importlib.import_module("pyvkfft.opencl").VkFFTApp
-    except (ImportError, OSError) as error:
+        return optional.load("pyvkfft.opencl", "VkFFTApp").VkFFTApp
+    except ImportError as error:
         raise DeviceError(
             f"an FFT on an OpenCL GPU needs pyvkfft, which cannot be loaded ({error}); "
             "install it with VKFFT_BACKEND=opencl pip install pyvkfft, or use device='cpu'"
@@ -35,7 +34,7 @@ def _application() -> Any:
 class _Batch:
     """A plan for a fixed number of rows, checked against the host."""
 
-    def __init__(self, queue: OpenCLQueue, transform: Transform, rows: int) -> None:
+    def __init__(self, queue: Any, transform: Transform, rows: int) -> None:
         self.queue, self.transform, self.rows = queue, transform, rows
         application = _application()
         dtype = transform.sides[transform.inverse][1]
@@ -101,7 +100,7 @@ class _Batch:
 class Plan:
     """Transforms whole batches where they lie, and the other rows in spare arrays."""
 
-    def __init__(self, queue: OpenCLQueue, transform: Transform) -> None:
+    def __init__(self, queue: Any, transform: Transform) -> None:
         self._queue, self._lock = queue.handle, threading.Lock()
         if self._queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             raise DeviceError("VkFFT needs a queue that runs in order")
@@ -118,7 +117,9 @@ class Plan:
             while start < count:
                 done = source is not result and self._direct(source, result, start, count)
                 start = done or self._staged(source, result, start, count)
-            result.add_event(cl.enqueue_marker(self._queue))
+            done = cl.enqueue_marker(self._queue)
+            source.add_event(done)
+            result.add_event(done)
 
     def _direct(self, source: Array, result: Array, start: int, count: int) -> int | None:
         """Transform one batch with no copy, and return where it ends."""
@@ -148,5 +149,5 @@ class Plan:
 
 
 @lru_cache(maxsize=8)
-def plan(queue: OpenCLQueue, transform: Transform) -> Plan:
+def plan(queue: Any, transform: Transform) -> Plan:
     return Plan(queue, transform)

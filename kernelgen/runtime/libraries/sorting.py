@@ -7,30 +7,24 @@ from typing import Any
 import numpy as np
 import pyopencl.array as cl_array
 
-from kernelgen.runtime.queue import Array, Queue
-
 
 @dataclass
 class Runs:
     #: The positions of the keys, in sorted order.
-    order: Array
+    order: Any
     #: Each distinct key, ascending.
-    keys: Array
+    keys: Any
     #: Where each run starts in `order`, and where the last ends.
-    starts: Array
+    starts: Any
 
 
-def sort_into_runs(queue: Queue, keys: Array) -> Runs:
-    """A stable sort of one or more int64 keys. A negative key sorts first."""
-    if isinstance(keys, cl_array.Array):
-        return _sort_with_opencl(keys)
-    with queue.current() as library:
-        xp = np if isinstance(keys, np.ndarray) else library
-        order = xp.argsort(keys, kind="stable") if xp is np else xp.argsort(keys)
-        ordered, is_edge = keys[order], xp.ones(len(keys) + 1, bool)
-        is_edge[1:-1] = ordered[1:] != ordered[:-1]
-        starts = xp.flatnonzero(is_edge)
-        return Runs(order.astype(np.int32), ordered[starts[:-1]], starts.astype(np.int32))
+def sort_with(xp: Any, keys: Any) -> Runs:
+    """With NumPy or CuPy, whose sort is always stable."""
+    order = xp.argsort(keys, kind="stable") if xp is np else xp.argsort(keys)
+    ordered, is_edge = keys[order], xp.ones(len(keys) + 1, bool)
+    is_edge[1:-1] = ordered[1:] != ordered[:-1]
+    starts = xp.flatnonzero(is_edge)
+    return Runs(order.astype(np.int32), ordered[starts[:-1]], starts.astype(np.int32))
 
 
 @lru_cache(maxsize=16)
@@ -59,7 +53,7 @@ def _opencl_algorithms(context: Any) -> tuple[Any, Any]:
     return sort, find_runs
 
 
-def _sort_with_opencl(keys: Any) -> Runs:
+def sort_with_opencl(keys: Any) -> Runs:
     queue, n = keys.queue, len(keys)
     sort, find_runs = _opencl_algorithms(keys.context)
     positions = cl_array.arange(queue, n, dtype=np.int32)

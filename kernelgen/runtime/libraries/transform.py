@@ -6,8 +6,6 @@ from functools import cached_property
 import numpy as np
 import scipy  # It loads scipy.fft on first use, which spares others a fifth of a second.
 
-from kernelgen.pipeline.given import number_type
-
 # Below this many numbers, waking other threads takes longer than it saves.
 _THREADED = 2**15
 
@@ -24,8 +22,9 @@ class Transform:
     @cached_property
     def sides(self) -> tuple[tuple[int, np.dtype], ...]:
         """The length and type of a row that goes in, and of one that comes out."""
-        rows = self.n, number_type(self.real, not self.halved)
-        spectra = self.n // 2 + 1 if self.halved else self.n, number_type(self.real, True)
+        number = np.result_type(self.real, np.complex64)
+        rows = self.n, self.real if self.halved else number
+        spectra = self.n // 2 + 1 if self.halved else self.n, number
         return (spectra, rows) if self.inverse else (rows, spectra)
 
     @cached_property

@@ -1,0 +1,1 @@
+"""The calls that backends take from other libraries: sorts and Fourier transforms."""

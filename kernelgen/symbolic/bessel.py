@@ -76,7 +76,9 @@ def _continued(z: Value, upper_edge: bool) -> Pair:
     `upper_edge` says to which half plane the negative real axis belongs.
     """
     # Just off its cut, -iz stays on the side from which the fourth quadrant comes.
-    across = z.real.select("==", 0, float(np.finfo(z.tape.real).tiny), z.real)
+    # Zero itself is the pole, and stays.
+    nudge = z.imag.select("<", 0, float(np.finfo(z.tape.real).tiny), 0)
+    across = z.real.select("==", 0, nudge, z.real)
     (k0, k1), (m0, m1) = (_complex_k(s * (z.imag - 1j * across)) for s in (1, -1))
     is_third = z.real.select("<", 0, z.imag.select("<" if upper_edge else "<=", 0, 1, 0), 0)
     # One more turn about zero makes K(w) into 2 (-1)^n K(-w) - K(w).

@@ -13,6 +13,7 @@ import mpmath as mp
 import numpy as np
 
 OUTPUT = Path(__file__).parent.parent / "kernelgen" / "mathlib" / "coefficients.json"
+ERFC_MIDDLE = 3.0
 
 
 def fit(function, lower, upper, tolerance):
@@ -49,6 +50,17 @@ def pieces(value, dtype, count):
     return result
 
 
+def odd(function):
+    """f(x) / x as a function of x^2."""
+    return lambda u: function(mp.sqrt(u)) / mp.sqrt(u)
+
+
+def scaled_erfc(t):
+    """(1 + 2x) exp(x^2) erfc(x), which is near 1 for all x >= 0, in t = (x - m) / (x + m)."""
+    x = ERFC_MIDDLE * (1 + t) / (1 - t)
+    return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
+
+
 def elementary(dtype):
     eps = float(np.finfo(dtype).eps)
     # A little beyond pi / 4, since the multiple that is taken off is itself rounded.
@@ -57,8 +69,13 @@ def elementary(dtype):
     return {
         "exp2": fit_from(1.0, lambda f: 2**f, -0.5, 0.5, eps),
         "log": fit_from(2.0, lambda u: 2 * mp.atanh(mp.sqrt(u)) / mp.sqrt(u), 0, ratio, 2 * eps),
-        "sin": fit_from(1.0, lambda u: mp.sinc(mp.sqrt(u)), 0, angle, eps / 2),
+        "sin": fit_from(1.0, odd(mp.sin), 0, angle, eps / 2),
         "cos": fit_from(1.0, lambda u: mp.cos(mp.sqrt(u)), 0, angle, eps / 2),
+        "sinh": fit_from(1.0, odd(mp.sinh), 0, 1, eps / 2),
+        "tanh": fit_from(1.0, odd(mp.tanh), 0, 0.625**2, eps / 2),
+        "erf": fit(odd(mp.erf), 0, 1, eps / 2),
+        "erfc": fit(scaled_erfc, -1, 0.81, eps / 2),
+        "erfc_middle": ERFC_MIDDLE,
         "log2_e": pieces(1 / mp.log(2), dtype, 2),
         "half_pi": pieces(mp.pi / 2, dtype, 3),
     }

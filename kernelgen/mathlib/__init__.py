@@ -5,7 +5,15 @@ give NaN for rare arguments: zero, infinite, subnormal or very large ones. A sch
 checks for that afterwards.
 """
 
-from kernelgen.mathlib import bessel, builtin, exponential, roots, trigonometric
+from kernelgen.mathlib import (
+    bessel,
+    builtin,
+    error_function,
+    exponential,
+    hyperbolic,
+    roots,
+    trigonometric,
+)
 from kernelgen.mathlib.dialect import QUICK, Dialect, Library
 
 __all__ = [
@@ -14,7 +22,9 @@ __all__ = [
     "Library",
     "bessel",
     "builtin",
+    "error_function",
     "exponential",
+    "hyperbolic",
     "roots",
     "trigonometric",
 ]

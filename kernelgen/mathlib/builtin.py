@@ -7,38 +7,28 @@ from kernelgen.mathlib.dialect import Dialect, Library, function
 _SAME_NAME = {
     "x": "sqrt exp exp2 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "
     "erf erfc floor",
-    "x, y": "atan2 hypot pow",
+    "x, y": "atan2 hypot",
+    "base, power": "pow",
     "x, y, z": "fma",
 }
 
 
-def compilers_own(name: str, c: Dialect, library: Library) -> str:
-    """What to call for the compiler's function, at any width.
+def lane_by_lane(c: Dialect, name: str, arguments: str = "x") -> str:
+    """A call of the compiler's function on one number at a time.
 
-    On a processor with AVX-512 that its compiler takes for one without, such as AMD's Zen 4, PoCL
-    links functions that expect 64 bytes in a register, and passes them in memory.
+    No driver's function gets a vector. In PoCL's, an infinity in one lane spoils another's `pow`,
+    a huge argument another's `sin`, and on AMD's Zen 4 a vector of 64 bytes is passed wrongly.
     """
-    is_wide = c.width * c.real.itemsize > 32
-    return library.use(f"wide_{name}", c) if is_wide else c.builtin(name)
+    if c.width == 1:
+        return f"{c.builtin(name)}({arguments})"
+    lanes = (", ".join(f"{x}.s{k:x}" for x in arguments.split(", ")) for k in range(c.width))
+    return f"({c.type}) ({', '.join(f'{name}({lane})' for lane in lanes)})"
 
 
 def _register_builtin(name: str, arguments: str) -> None:
-    names = arguments.split(", ")
-
-    @function(name, " ".join(names))
-    def whole(c: Dialect, library: Library) -> str:
-        return f"return {compilers_own(name, c, library)}({arguments});"
-
-    @function(f"wide_{name}", " ".join(names))
-    def by_halves(c: Dialect, library: Library) -> str:
-        half = compilers_own(name, c.half(), library)
-        low, high = (", ".join(f"{x}.{side}" for x in names) for side in ("lo", "hi"))
-        return f"""
-            #if defined(__x86_64__) && !defined(__AVX512F__)
-            return ({c.type}) ({half}({low}), {half}({high}));
-            #else
-            return {name}({arguments});
-            #endif"""
+    @function(name, arguments.replace(",", ""))
+    def compilers_own(c: Dialect, library: Library) -> str:
+        return f"return {lane_by_lane(c, name, arguments)};"
 
 
 for _arguments, _names in _SAME_NAME.items():

@@ -121,6 +121,16 @@ def function(name: str, arguments: str = "x", also_returns: str = "") -> Callabl
     return register
 
 
+def vector_function(name: str, arguments: str = "x") -> Callable[[Writer], Writer]:
+    """Register a writer that leaves single numbers to the next one."""
+
+    def register(writer: Writer) -> Writer:
+        function(name, arguments)(lambda c, library: writer(c, library) if c.width > 1 else None)
+        return writer
+
+    return register
+
+
 class Library:
     """Collects the definitions that one program needs, each before its users."""
 

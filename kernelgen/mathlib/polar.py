@@ -1,4 +1,4 @@
-"""The size and angle of a complex number, inline. PoCL's own vector forms are slow calls."""
+"""The size and angle of a complex number, and the inverse trigonometric functions."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from importlib import resources
 import numpy as np
 
 from kernelgen.mathlib import primitives  # noqa: F401  (registers first, so that it is asked last)
-from kernelgen.mathlib.dialect import Dialect, Library, function
+from kernelgen.mathlib.dialect import Dialect, Library, function, vector_function
 
 
 @cache
@@ -42,6 +42,25 @@ def _atan2(c: Dialect, library: Library) -> str | None:
         angle = up > across ? {c.number(math.pi / 2)} - angle : angle;
         angle = ({c.to_bits("y")} & {sign}) != 0 ? {c.number(math.pi)} - angle : angle;
         return {c.from_bits(f"{c.to_bits('angle')} | ({c.to_bits('x')} & {sign})")};"""
+
+
+@vector_function("atan")
+def _atan(c: Dialect, library: Library) -> str:
+    return f"return {library.use('atan2', c)}(x, {c.splat(1)});"
+
+
+def _other_leg(c: Dialect, library: Library) -> str:
+    return f"{library.use('sqrt', c)}(({c.number(1)} - x) * ({c.number(1)} + x))"
+
+
+@vector_function("asin")
+def _asin(c: Dialect, library: Library) -> str:
+    return f"return {library.use('atan2', c)}(x, {_other_leg(c, library)});"
+
+
+@vector_function("acos")
+def _acos(c: Dialect, library: Library) -> str:
+    return f"return {library.use('atan2', c)}({_other_leg(c, library)}, x);"
 
 
 @function("hypot", "x y")

@@ -3,7 +3,7 @@
 PoCL does not inline its own vector functions, and a call spills every register.
 """
 
-from kernelgen.mathlib import builtin  # noqa: F401  (registers first, so that it is asked last)
+from kernelgen.mathlib.builtin import lane_by_lane
 from kernelgen.mathlib.dialect import Dialect, Library, function
 
 # `__has_builtin` is of no use here: PoCL 3.0 claims AVX-512 through it on processors without.
@@ -29,6 +29,12 @@ def by_intrinsic(
     return body
 
 
+def _elementwise(name: str, older: str) -> str:
+    """Newer clang has these for every processor, and clang 22 has dropped some of x86's own."""
+    newer = f"return __builtin_elementwise_{name}(x);"
+    return f"#if __clang_major__ >= 18\n{newer}\n#else\n{older}\n#endif"
+
+
 @function("abs")
 def _abs(c: Dialect, library: Library) -> str | None:
     if c.width == 1:
@@ -41,12 +47,12 @@ def _abs(c: Dialect, library: Library) -> str | None:
 def _fma(c: Dialect, library: Library) -> str | None:
     if c.width == 1:
         return None
-    return """
+    return f"""
         #if defined(__clang__) && (defined(__FMA__) || defined(__ARM_FEATURE_FMA))
         #pragma clang fp contract(on)
         return x * y + z;
         #else
-        return fma(x, y, z);
+        return {lane_by_lane(c, "fma", "x, y, z")};
         #endif"""
 
 
@@ -54,35 +60,34 @@ def _fma(c: Dialect, library: Library) -> str | None:
 def _sqrt(c: Dialect, library: Library) -> str | None:
     if c.width == 1:
         return None
-    return by_intrinsic(
-        c,
-        library,
-        "sqrt",
-        {
-            "float4": "sqrtps(x)",
-            "float8": "sqrtps256(x)",
-            "float16": "sqrtps512(x, 4)",
-            "double2": "sqrtpd(x)",
-            "double4": "sqrtpd256(x)",
-            "double8": "sqrtpd512(x, 4)",
-        },
-        "sqrt(x)",
-    )
+    intrinsics = {
+        "float4": "sqrtps(x)",
+        "float8": "sqrtps256(x)",
+        "float16": "sqrtps512(x, 4)",
+        "double2": "sqrtpd(x)",
+        "double4": "sqrtpd256(x)",
+        "double8": "sqrtpd512(x, 4)",
+    }
+    older = by_intrinsic(c, library, "sqrt", intrinsics, lane_by_lane(c, "sqrt"))
+    return _elementwise("sqrt", older)
 
 
 @function("floor")
 def _floor(c: Dialect, library: Library) -> str | None:
     if c.width == 1:
         return None
-    return by_intrinsic(
-        c,
-        library,
-        "floor",
-        {
-            "float4": "roundps(x, 9)",
-            "float8": "roundps256(x, 9)",
-            "double2": "roundpd(x, 9)",
-            "double4": "roundpd256(x, 9)",
-        },
-        "floor(x)",
-    )
+    intrinsics = {
+        "float4": "roundps(x, 9)",
+        "float8": "roundps256(x, 9)",
+        "double2": "roundpd(x, 9)",
+        "double4": "roundpd256(x, 9)",
+    }
+    older = by_intrinsic(c, library, "floor", intrinsics, lane_by_lane(c, "floor"))
+    return _elementwise("floor", older)
+
+
+@function("copysign", "x y")
+def _copysign(c: Dialect, library: Library) -> str:
+    sign = c.pattern(-0.0)
+    bits = f"({c.to_bits('x')} & ~{sign}) | ({c.to_bits('y')} & {sign})"
+    return f"return {c.from_bits(bits)};"

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from kernelgen.mathlib import polar, primitives  # noqa: F401  (these register their functions)
-from kernelgen.mathlib.builtin import compilers_own
+from kernelgen.mathlib.builtin import lane_by_lane
 from kernelgen.mathlib.dialect import QUICK, Dialect, Library, function
 
 
@@ -43,15 +43,13 @@ def _sincos(c: Dialect, library: Library) -> str | None:
     if c.plain:
         return None
     far = f"{library.use('abs', c)}(x) > {_limit(c)}"
-    # Only the far lanes go to the compiler's functions: with a huge argument in one lane,
-    # PoCL's give wrong values for tiny ones in the others.
     return f"""
         {c.type} sine = {library.use("quick_sincos", c)}(x, cosine);
         {c.bits_type} far = {c.to_bits(f"{far} ? x : {c.splat(0)}")};
         if ({c.any("far")})
         {{
-          *cosine = far != 0 ? {compilers_own("cos", c, library)}(x) : *cosine;
-          sine = far != 0 ? {compilers_own("sin", c, library)}(x) : sine;
+          *cosine = far != 0 ? {lane_by_lane(c, "cos")} : *cosine;
+          sine = far != 0 ? {lane_by_lane(c, "sin")} : sine;
         }}
         return sine;"""
 

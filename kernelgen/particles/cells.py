@@ -16,7 +16,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.errors import InputError
-from kernelgen.pipeline.given import DOUBLE
+from kernelgen.pipeline.given import SINGLE
 from kernelgen.pipeline.job import Job, Source, shape_of
 from kernelgen.pipeline.launch import launch
 from kernelgen.pipeline.recipe import Recipe
@@ -40,32 +40,53 @@ _KEY = np.dtype(np.int64)
 class _Keys(Recipe):
     """The number of each point's cell, or -1 if the point is not finite."""
 
-    points: np.dtype
-    dim: int
+    periodic: tuple[bool, ...]
 
     def build(self) -> Any:
         writer = KernelWriter("cell_keys", self.real)
         n = writer.size("n_points")
-        points = writer.input("points", (n, self.dim), dtype=self.points)
+        points = writer.input("points", (n, len(self.periodic)))
         keys = writer.output("keys", (n,), dtype=_KEY)
         with writer.loop("point", n, roles.Parallel()) as point:
             key, finite = 0, Value(writer, 1.0)
-            for axis in range(self.dim):
+            for axis, is_periodic in enumerate(self.periodic):
                 x = writer.fetch("x", points, point, axis)
                 finite *= x.call("finite")
                 if axis < AXES:
-                    length, cells = (
-                        writer.number(f"length{axis}", False),
-                        writer.size(f"cells{axis}"),
-                    )
+                    cells = writer.size(f"cells{axis}")
                     count = Value(writer, writer.load("count", cells))
-                    rest = (-(x / length).call("floor")).call("fma", length, x)
-                    cell = (rest * (count / length)).call("floor")
-                    cell -= count * (cell / count).call("floor")
+                    cell = _cell_along(writer, axis, x, is_periodic)
+                    for _ in range(2):
+                        cell = _less_multiple(cell, (cell / count).call("floor"), count)
                     cell = cell.select(">=", 0, cell.select("<", count, cell, 0), 0)
                     key = writer.load("key", key * cells + writer.load("cell", cell.re, _KEY), _KEY)
             writer.assign(keys[point], if_(finite.re, "!=", 0.0, key, -1))
         return writer.program()
+
+
+def _less_multiple(x: Value, times: Value, length: Value) -> Value:
+    """x - times * length, with no rounding of the product."""
+    return (-times).call("fma", length, x)
+
+
+def _cell_along(writer: KernelWriter, axis: int, x: Value, is_periodic: bool) -> Value:
+    """The cell of x, counted from the origin.
+
+    Exact remainders keep this right in float32 as far out as distinct points can be neighbours.
+    """
+    width = writer.number(f"width{axis}", False)
+    if not is_periodic:
+        cell = (x / width).call("floor")
+        return cell + (_less_multiple(x, cell, width) / width).call("floor")
+    period, total = (writer.number(f"{name}{axis}", False) for name in ("period", "total"))
+    for _ in range(2):
+        x = _less_multiple(x, (x / period + 0.5).call("floor"), period)
+    # The cells lie evenly about the origin, so an odd number of them has one astride it.
+    half = (0.5 * total).call("floor")
+    cell = (x / width).call("floor")
+    cell += (_less_multiple(x, cell, width) / width + (0.5 * total - half)).call("floor")
+    # The width is rounded down, and the outermost cells take up what that leaves over.
+    return cell.call("max", -half).call("min", total - half - 1)
 
 
 @dataclass(frozen=True)
@@ -138,14 +159,15 @@ def cell_lists(
     """The arrays of a `BoxJob`. `sources` may be None, for the targets again."""
     scalars: dict[str, Any] = {}
     for axis, period in enumerate(periods[:AXES]):
-        scalars[f"length{axis}"], scalars[f"cells{axis}"] = _division(period, cutoff * _MARGIN)
+        division = _division(period, cutoff * _MARGIN, real)
+        scalars |= {f"{name}{axis}": value for name, value in division.items()}
     choices = ([0] if scalars[f"cells{k}"] == 1 else [-1, 0, 1] for k in range(len(periods[:AXES])))
     offsets = np.array(list(itertools.product(*choices)))
 
-    ours = _sorted_cells(workspace, targets, real, scalars, "targets")
-    theirs = (
-        ours if sources is None else _sorted_cells(workspace, sources, real, scalars, "sources")
-    )
+    keys = _Keys(real, tuple(period < math.inf for period in periods))
+    ours = theirs = _sorted_cells(workspace, targets, keys, scalars, "targets")
+    if sources is not None:
+        theirs = _sorted_cells(workspace, sources, keys, scalars, "sources")
     n_boxes, n_cells = ours.keys.shape[0], theirs.keys.shape[0]
     scalars |= {"n_boxes": n_boxes, "n_cells": n_cells, "n_offsets": len(offsets)}
     scalars["n_halvings"] = (n_cells - 1).bit_length()
@@ -162,34 +184,39 @@ def cell_lists(
         "crowds": ((n_boxes,), INDEX),
         "loads": ((n_boxes,), INDEX),
     }
-    job = Job(_Neighbours(DOUBLE, offsets.shape[1]), scalars, inputs, outputs, n_boxes)
+    job = Job(_Neighbours(SINGLE, offsets.shape[1]), scalars, inputs, outputs, n_boxes)
     tables = dict(zip(outputs, _run(job, workspace), strict=True))
     return tables | {"target_order": ours.order, "source_order": theirs.order}
 
 
-def _division(period: float, width: float) -> tuple[float, int]:
-    """The length after which an axis's cells repeat, and their number."""
+def _division(period: float, width: float, real: np.dtype) -> dict[str, float]:
+    """An axis's `width` of a cell, the `total` in a period, and the `cells` that keys count."""
     if period == math.inf:
-        return width * _MOST_CELLS, _MOST_CELLS
-    cells = period // width
-    if cells > _MOST_CELLS:
-        return period / (cells // _MOST_CELLS), _MOST_CELLS
-    # With two cells, the neighbours on either side would be the same one.
-    return period, int(cells) if cells >= 3 else 1
+        return {"width": width, "cells": _MOST_CELLS}
+    total = min(period // width, 2.0**100)
+    if total > _MOST_CELLS:
+        # Powers of two, so that the keys wrap where the period does however the width rounds.
+        total, cells = 2.0 ** math.floor(math.log2(total)), 2**20
+        width = period / total
+    else:
+        # With two cells, the neighbours on either side would be the same one.
+        total = cells = int(total) if total >= 3 else 1
+        width = period / total * (1 - 2 * float(np.finfo(real).eps))
+    return {"period": period, "width": width, "total": float(total), "cells": cells}
 
 
 def _sorted_cells(
     workspace: Workspace,
     points: Source,
-    real: np.dtype,
+    recipe: _Keys,
     scalars: dict[str, Any],
     name: str,
 ) -> Runs:
-    n, dim = shape_of(points)
+    n = shape_of(points)[0]
     job = Job(
-        _Keys(DOUBLE, real, dim),
+        recipe,
         {**scalars, "n_points": n},
-        {"points": (points, real)},
+        {"points": (points, recipe.real)},
         {"keys": ((n,), _KEY)},
         n,
     )

@@ -128,3 +128,41 @@ def test_device_arrays_and_inspection(queue, random, tmp_path):
 def test_a_bad_cutoff_or_period_is_refused(arguments):
     with pytest.raises(kg.InputError, match=r"cutoff|period"):
         near_field(3, *arguments)
+
+
+def over_all_images(x, q, cutoff, periods):
+    """The sum of (1 + d0) / r over every image within the cutoff, for points in one period."""
+    shifts = (np.indices([3] * len(periods)).reshape(len(periods), -1).T - 1) * periods
+    d = gaps(x, x)[0][:, :, None] + shifts
+    r = np.linalg.norm(d, axis=-1)
+    return ((1 + d[..., 0]) / np.where((r > 0) & (r <= cutoff), r, np.inf)).sum(axis=2) @ q
+
+
+@pytest.mark.parametrize("periods", [(2,), (2, 3, 2)])
+def test_images_that_tie_at_half_a_period_both_count(periods, place, dtype, random):
+    lattice = np.indices([2 * n for n in periods]).reshape(len(periods), -1).T / 2
+    x = np.r_[lattice, random.random((40, len(periods))) * periods].astype(dtype)
+    q = random.random(len(x)).astype(dtype)
+    operator = kg.NearField(kg.Kernel("(1 + d0)/r", len(periods)), 1, periods, **place)
+    assert_close(operator(x, x, q), over_all_images(x, q, 1, periods), 100 * np.finfo(dtype).eps)
+
+
+def test_forces_are_equal_and_opposite_within_rounding_of_a_tie(dtype):
+    period = np.float32(0.7)
+    force = kg.NearField(kg.Kernel("d0", 1), 0.35, period)
+    for centre in dtype.type(period) * np.array([0.5, 1.5, 7.5], dtype):
+        for step in range(-3, 4):
+            x = np.array([[0], [centre + step * np.spacing(centre)]], dtype)
+            assert force(x, x).sum() == 0
+    x = np.array([[0], [period / 2]], dtype)
+    assert force(x, x).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("period", [None, 1001.5, 2.0**17, 3 * 2.0**17, 2.0**21])
+def test_float32_cells_lose_no_neighbour_far_from_the_origin(period, device, random):
+    centres = np.array([0, 0.5, -0.5, 0.31, 1.5]) * (period or 2.0**19)
+    x = (centres[:, None] + random.integers(-40, 40, (5, 60)) / 4).reshape(-1, 1).astype("f4")
+    x = x[abs(x[:, 0]) < 2**20.5]
+    q = random.random(len(x)).astype("f4")
+    result = near_field(1, 0.26, period, device=device)(x, x, q)
+    assert_close(result, dense(x, x, q, 0.26, period or np.inf))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,12 @@ from kernelgen.particles.pairs import Interaction, PairWriter, load_excluded, un
 from kernelgen.particles.totals import Strengths, Totals
 from kernelgen.pipeline.recipe import Recipe
 from kernelgen.pipeline.writer import KernelWriter
-from kernelgen.symbolic.tape import INDEX, Expression
+from kernelgen.symbolic.tape import INDEX, Expression, Real
 from kernelgen.symbolic.value import Value
 from kernelgen.transforms import roles
+
+#: Each row's scale and term.
+Terms = list[tuple[Value, Value]]
 
 
 @dataclass(frozen=True)
@@ -74,16 +78,79 @@ class BoxRecipe(Recipe):
             totals.store(target)
         return writer.program()
 
-    def _terms(self, pairs: PairWriter, totals: Totals) -> list[tuple[Value, Value]]:
+    def _terms(self, pairs: PairWriter, totals: Totals) -> Terms:
         if self.periodic is None:
             pairs.measure()
             return pairs.terms(totals.rows)
         gaps = list(map(Value.__sub__, pairs.vector("x"), pairs.vector("y")))
-        for axis in (k for k, is_periodic in enumerate(self.periodic) if is_periodic):
-            period = pairs.writer.number(f"period{axis}", False)
+        periods = {
+            axis: pairs.writer.number(f"period{axis}", False)
+            for axis, is_periodic in enumerate(self.periodic)
+            if is_periodic
+        }
+        return self._over_images(pairs, totals, gaps, periods, pairs.writer.number("cutoff", False))
+
+    def _over_images(
+        self,
+        pairs: PairWriter,
+        totals: Totals,
+        gaps: list[Value],
+        periods: dict[int, Value],
+        cutoff: Value,
+    ) -> Terms:
+        """The terms of the source's nearest image, since no other is within the cutoff."""
+        for axis, period in periods.items():
             gaps[axis] -= period * (gaps[axis] * (1 / period) + 0.5).call("floor")
-        squared, cutoff = pairs.measure(gaps), pairs.writer.number("cutoff", False)
+        return _within(cutoff, pairs, totals, gaps)
+
+
+@dataclass(frozen=True)
+class HalfPeriodRecipe(BoxRecipe):
+    """For a cutoff of half a period, where two images of a source can tie and both count.
+
+    They tie along one axis at most, since half a period along two is beyond the cutoff.
+    """
+
+    def tuned_as(self) -> Recipe:
+        return BoxRecipe(self.real, self.interaction, self.strengths, self.exclusion, self.periodic)
+
+    def _over_images(
+        self,
+        pairs: PairWriter,
+        totals: Totals,
+        gaps: list[Value],
+        periods: dict[int, Value],
+        cutoff: Value,
+    ) -> Terms:
+        writer, others = pairs.writer, list(gaps)
+        is_across = Value(writer, 0.0)
+        for axis, period in periods.items():
+            # Odd in the gap to the last bit, so that a pair's forces are equal and opposite.
+            turns = (gaps[axis].call("abs") * (1 / period) + 0.5).call("floor")
+            gap = gaps[axis] = gaps[axis] - gaps[axis].select("<", 0, -period, period) * turns
+            size, far = gap.call("abs"), 0.4 * period
+            others[axis] = size.select(">", far, gap - gap.select("<", 0, -period, period), gap)
+            is_across = size.select(">", far, 1, is_across)
+        is_alone = pairs.measure(others).select(">", cutoff * cutoff, 1, 1 - is_across)
+
+        # A tie is a rare case, so only a block that holds one evaluates the second image.
+        def either(alone: Real, both: Real) -> Real:
+            if both == 0:
+                return both
+            term = writer.variable("images", writer.select(is_alone.re, "!=", 0.0, alone, math.nan))
+            pairs.repair(term, is_alone, both)
+            return writer.read(term)
+
+        nearest, second = (_within(cutoff, pairs, totals, each) for each in (gaps, others))
         return [
-            (scale, squared.select(">", cutoff * cutoff, 0, term))
-            for scale, term in pairs.terms(totals.rows)
+            (scale, Value(writer, *map(either, term.parts(True), (term + other).parts(True))))
+            for (scale, term), (_, other) in zip(nearest, second, strict=True)
         ]
+
+
+def _within(cutoff: Value, pairs: PairWriter, totals: Totals, gaps: list[Value]) -> Terms:
+    squared = pairs.measure(gaps)
+    return [
+        (scale, squared.select(">", cutoff * cutoff, 0, term))
+        for scale, term in pairs.terms(totals.rows)
+    ]

@@ -9,7 +9,7 @@ import numpy as np
 from kernelgen.errors import InputError
 from kernelgen.particles.box_job import BoxJob, launch_boxes
 from kernelgen.particles.box_lists import BoxLists
-from kernelgen.particles.boxes import BoxRecipe
+from kernelgen.particles.boxes import BoxRecipe, HalfPeriodRecipe
 from kernelgen.particles.cells import cell_lists
 from kernelgen.particles.inputs import PairInputs
 from kernelgen.particles.kernel import Kernel
@@ -22,13 +22,19 @@ from kernelgen.pipeline.parameters import as_number
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime.backend import Array
 
+#: A cutoff this near to half a period is taken for it, since either may have been a float32.
+_ROUNDING = 1e-6
+
 
 class _OverBoxes(PairOperator):
+    _recipe: type[BoxRecipe] = BoxRecipe
     _periodic: tuple[bool, ...] | None = None
 
     def _sum_job(self, call: PairInputs, strengths: Any, strengths_each: Any = None) -> Job:
         kinds, shapes = call.add_strengths(self._kernels, strengths, strengths_each)
-        recipe = BoxRecipe(call.given.real, call.interaction, kinds, call.exclusion, self._periodic)
+        recipe = self._recipe(
+            call.given.real, call.interaction, kinds, call.exclusion, self._periodic
+        )
         return call.job(recipe, self._outputs(call, kinds, shapes), call.n_targets, 1, None)
 
     def _launch_pass(self, job: Job, workspace: Workspace) -> list[Array]:
@@ -107,7 +113,7 @@ class NearField(_OverBoxes):
     """Like `P2P`, but over the pairs with r <= cutoff, in time linear in points and pairs.
 
     `period` is one length, or one for each axis with None for an open axis. d is then the gap to
-    the source's nearest image.
+    the source's nearest image. Two images that tie, at a cutoff of half a period, both count.
     """
 
     def __init__(
@@ -133,7 +139,10 @@ class NearField(_OverBoxes):
         self._periodic = tuple(length < math.inf for length in self._periods)
         if not 1e-150 < self._cutoff < 1e150:
             raise InputError(f"cutoff must be from 1e-150 to 1e150, not {cutoff!r}; P2P has none")
-        if self._cutoff > min(self._periods) / 2:
+        share = self._cutoff / (min(self._periods) / 2)
+        if share >= 1 - _ROUNDING:
+            self._recipe = HalfPeriodRecipe
+        if share > 1 + _ROUNDING:
             raise InputError(
                 f"the cutoff {cutoff} is more than half the period {min(self._periods)}, "
                 "so a target would meet several images of one source"

@@ -13,6 +13,8 @@ from kernelgen.pipeline.parameters import as_count
 
 MAX_PANELS = 10**6
 MAX_ORDER = 64
+#: The smallest turn that counts as a corner, in radians.
+_LEAST_CORNER = 0.05
 
 
 class Curve:
@@ -20,6 +22,11 @@ class Curve:
 
     Build one with `from_function`. The nodes follow t, `order` to a panel.
     """
+
+    #: The machine epsilon of the numbers that the curve was given in.
+    _epsilon = float(np.finfo(float).eps)
+    #: The place of a corner in words, if one was found.
+    _corner: str | None = None
 
     def __init__(self, shape: np.ndarray, order: int) -> None:
         #: Legendre coefficients of x + iy on each panel, for an abscissa in [-1, 1].
@@ -52,16 +59,25 @@ class Curve:
         # The shape gets more points than a density, since its derivative loses digits.
         abscissae, _ = legendre.leggauss(max(order + 4, 16))
         t = (np.arange(panels)[:, None] + (abscissae + 1) / 2) / panels
-        points = _sample(f, t.ravel()).reshape(t.shape)
+        samples = _sample(f, t.ravel())
+        points, epsilon = samples.astype(complex).reshape(t.shape), epsilon_of(samples.dtype)
         shape = np.linalg.solve(legendre.legvander(abscissae, len(abscissae) - 1), points.T).T
+        rounding = epsilon * abs(points).max()
+        if epsilon > Curve._epsilon:
+            shape = _without_noise(shape, rounding)
         gap = abs(legendre.legval(-1, shape[0]) - legendre.legval(1, shape[-1]))
-        if gap > 1e-4 * abs(shape[:, 1]).sum():
+        if gap > 1e-4 * abs(shape[:, 1]).sum() + 16 * rounding:
             raise InputError(
                 f"the curve does not close: its ends are {gap:.3g} apart. f(t) must go once around "
                 "for t from 0 to 1, so use 2*pi*t for an angle"
             )
         curve = Curve(shape, order)
-        _check_one_loop(shape, points.ravel())
+        # On the smoothed shape, since rounding can shuffle samples that are close together.
+        _check_one_loop(shape, legendre.legval(abscissae, shape.T).ravel())
+        curve._epsilon, curve._corner = (
+            epsilon,
+            _find_corner(f, t.ravel(), points.ravel(), rounding),
+        )
         return curve
 
     def __repr__(self) -> str:
@@ -71,7 +87,9 @@ class Curve:
 
     def upsampled(self, factor: int) -> Curve:
         """The same panels with `factor` times the nodes."""
-        return Curve(self._shape, self.order * as_count(factor, "factor", 1, 1024 // self.order))
+        fine = Curve(self._shape, self.order * as_count(factor, "factor", 1, 1024 // self.order))
+        fine._epsilon, fine._corner = self._epsilon, self._corner
+        return fine
 
     def centers(self, side: str) -> np.ndarray:
         """An expansion centre for each node, on the "interior" or the "exterior" side."""
@@ -101,8 +119,17 @@ class Curve:
             if not cuts.any():
                 return radii
             radii[cuts] *= 0.7
-        raise InputError(
+        raise self._refusal(
             f"the curve crosses or touches itself, or has a corner, in panel {cuts.argmax()}"
+        )
+
+    def _refusal(self, otherwise: str) -> InputError:
+        """The error for a curve on which no expansions fit, which a corner explains best."""
+        if self._corner is None:
+            return InputError(otherwise)
+        return InputError(
+            f"the curve has a corner {self._corner}, which no number of panels resolves; "
+            "expansions need a smooth curve, so round its corners"
         )
 
     def _project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -127,6 +154,43 @@ class Curve:
 
 def as_pairs(points: np.ndarray) -> np.ndarray:
     return np.column_stack([points.real, points.imag])
+
+
+def epsilon_of(dtype: np.dtype) -> float:
+    """The relative rounding in numbers of this type, once they are float64."""
+    return max(float(np.finfo(dtype).eps) if dtype.kind in "fc" else 0, Curve._epsilon)
+
+
+def _without_noise(shape: np.ndarray, rounding: float) -> np.ndarray:
+    """Drop each panel's last coefficients where they are only rounding, which normals magnify."""
+    tails = np.maximum.accumulate(abs(shape[:, ::-1]), axis=1)[:, ::-1]
+    return np.where((tails > 4 * rounding) | (np.arange(shape.shape[1]) < 3), shape, 0)
+
+
+def _turns(sides: np.ndarray) -> np.ndarray:
+    """The angle from the side before each to the side after it, which a corner cannot split."""
+    return np.asarray(abs(np.angle(np.roll(sides, -1) * np.roll(sides, 1).conj())))
+
+
+def _find_corner(
+    f: Callable[[Any], Any], t: np.ndarray, points: np.ndarray, rounding: float
+) -> str | None:
+    """Zoom in on the sharpest turn. It is a corner if it does not straighten out."""
+    side = int(_turns(np.roll(points, -1) - points).argmax())
+    middle, reach, extent = t[side], 3 * np.diff(t).max(), abs(points).max()
+    for _ in range(12):
+        t = middle + np.linspace(-reach, reach, 33)
+        points = _sample(f, t % 1).astype(complex)
+        turns = _turns(np.diff(points))[1:-1]
+        side = int(turns.argmax()) + 1
+        if turns.max() < _LEAST_CORNER:
+            return None
+        middle, reach = (t[side] + t[side + 1]) / 2, reach / 8
+        if abs(points[side + 1] - points[side]) < 4000 * rounding or reach < 1e-9:
+            break
+    x, y = np.round(as_pairs(points)[side] / extent, 4) * extent + 0.0
+    angle, place = np.degrees(turns.max()), round(middle, 4) % 1
+    return f"of {angle:.0f} degrees at t = {place:.4g}, near ({x:.3g}, {y:.3g})"
 
 
 def _check_one_loop(shape: np.ndarray, points: np.ndarray) -> None:
@@ -164,4 +228,4 @@ def _sample(f: Callable[[Any], Any], t: np.ndarray) -> np.ndarray:
             f"f must give finite x + iy or (x, y), and for {len(t)} values of t gave "
             f"{values.dtype.name} of shape {values.shape}"
         )
-    return values.astype(complex)
+    return np.asarray(values)

@@ -11,7 +11,7 @@ from numpy.polynomial import legendre
 from kernelgen.errors import InputError
 from kernelgen.particles import symbols
 from kernelgen.particles.box_lists import BoxLists
-from kernelgen.particles.curve import Curve, as_pairs
+from kernelgen.particles.curve import Curve, as_pairs, epsilon_of
 from kernelgen.particles.inputs import read_vectors
 from kernelgen.particles.kernel import Kernel
 from kernelgen.particles.linear_operator import linear_operator
@@ -24,6 +24,8 @@ from kernelgen.pipeline.workspace import Workspace
 
 _SIDES = {"interior": (-1,), "exterior": (1,), "average": (-1, 1)}
 _MOST_NODES = 1024
+#: A target within this many roundings of the curve is on it.
+_ROUNDINGS = 8
 
 
 class LayerPotential(Operator):
@@ -67,7 +69,7 @@ class LayerPotential(Operator):
             )
             if growth - n * math.asinh(height) < math.log(1e-13):
                 return factor
-        raise InputError(
+        raise self._curve._refusal(
             "the curve bends too sharply, or comes too near itself, for its panels; use more"
         )
 
@@ -89,7 +91,7 @@ class LayerPotential(Operator):
         given = Given(self._dtype)
         self._check_density(given.array(density, "density"))
         qbx, real = self._qbx[given.real], given.real
-        points, placings, keywords = self._geometry(side, targets, {**values}, parameters)
+        points, placings, keywords = self._geometry(real, side, targets, {**values}, parameters)
         strengths = self._upsample(density, real, self._fine.weights / len(placings))
         first, *others = (
             qbx(
@@ -119,7 +121,7 @@ class LayerPotential(Operator):
     ) -> Job:
         """The sum for one side."""
         self._check_density(given.array(density, "density"))
-        points, placings, keywords = self._geometry(side, targets, values, parameters)
+        points, placings, keywords = self._geometry(given.real, side, targets, values, parameters)
         strengths = np.zeros(
             (len(self._fine.nodes), *np.shape(density)[1:]), given.inputs[-1][1].dtype
         )
@@ -146,7 +148,7 @@ class LayerPotential(Operator):
     ) -> Any:
         """Return the map from the density to the potential as a SciPy `LinearOperator`."""
         real, n = DOUBLE if self._dtype is None else self._dtype, len(self._curve.nodes)
-        points, placings, keywords = self._geometry(side, targets, {**values}, parameters)
+        points, placings, keywords = self._geometry(real, side, targets, {**values}, parameters)
         parts = [
             self._qbx[real].as_linear_operator(
                 points, self._fine.nodes, centers=centers, **keywords
@@ -163,7 +165,13 @@ class LayerPotential(Operator):
         product: Any = partial(apply, self._fine.weights / len(parts))
         product.shape = parts[0].shape[0], n * math.prod(self._kernel.shape[1:])
         product.dtype = parts[0].dtype
-        return linear_operator(product, None)
+
+        def transposed(weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+            fine = np.asarray(sum(part.T @ vectors for part in parts))
+            coarse = self._upsample.transposed(fine.reshape(len(weights), -1), weights)
+            return coarse.reshape(product.shape[1], *vectors.shape[1:])
+
+        return linear_operator(product, partial(transposed, self._fine.weights / len(parts)))
 
     def _check_density(self, density: Any) -> None:
         expected = (len(self._curve.nodes), *self._kernel.shape[1:])
@@ -175,6 +183,7 @@ class LayerPotential(Operator):
 
     def _geometry(
         self,
+        real: np.dtype,
         side: str,
         targets: Any,
         values: dict[str, Any],
@@ -187,25 +196,27 @@ class LayerPotential(Operator):
         for name, _ in self._kernel._source_data:
             holder = named if name in named else values
             if name in holder:
-                holder[name] = self._upsample(holder[name], DOUBLE, np.ones(len(self._fine.nodes)))
+                holder[name] = self._upsample(holder[name], real, np.ones(len(self._fine.nodes)))
             elif name == symbols.SOURCE_NORMALS:
                 values[name] = self._fine.normals
         keywords = {**values, "parameters": named}
         if targets is not None:
-            return *self._placed(_on_host(targets), _SIDES[side]), keywords
+            return *self._placed(*_on_host(targets), _SIDES[side]), keywords
         if symbols.TARGET_NORMALS in dict(self._kernel._target_data).keys() - named:
             keywords.setdefault(symbols.TARGET_NORMALS, curve.normals)
         steps = np.repeat(self._radii, curve.order)[:, None] * curve.normals
         return curve.nodes, [curve.nodes + sign * steps for sign in _SIDES[side]], keywords
 
     def _placed(
-        self, targets: np.ndarray, signs: tuple[int, ...]
+        self, targets: np.ndarray, epsilon: float, signs: tuple[int, ...]
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """A near target gets a centre on its own side. A far one is its own: a plain sum."""
         points = targets @ [1, 1j]
         panel, foot, normal = self._curve._project(np.where(np.isfinite(points), points, 0))
         radius, height = self._radii[panel], ((points - foot) * normal.conj()).real
-        is_on = abs(height) <= 1e-11 * radius + 8 * np.finfo(float).eps * abs(foot)
+        # Rounding, of the targets or of the curve, must not decide the side.
+        rounding = max(epsilon, self._curve._epsilon) * abs(self._curve.nodes).max()
+        is_on = abs(height) <= 1e-11 * radius + _ROUNDINGS * rounding
         return targets, [
             as_pairs(
                 np.where(
@@ -218,13 +229,16 @@ class LayerPotential(Operator):
         ]
 
 
-def _on_host(targets: Any) -> np.ndarray:
+def _on_host(targets: Any) -> tuple[np.ndarray, float]:
+    """The targets in float64, and the machine epsilon of the type that they came in."""
     given = Given()
     points = read_vectors(given, targets, "targets", 2)
     if any(array.dtype.kind == "c" for _, array in given.inputs):
         raise InputError("targets are complex; pass real coordinates, of shape (n, 2)")
     workspace = Workspace(given, None, SINGLE)
-    return workspace.fetch(workspace.take(points, DOUBLE))
+    columns = list(map(workspace.fetch, points if isinstance(points, tuple) else [points]))
+    epsilon = max(epsilon_of(column.dtype) for column in columns)
+    return np.column_stack(columns).astype(float), epsilon
 
 
 class _Upsampling:
@@ -266,3 +280,10 @@ class _Upsampling:
             boxes=self._boxes,
         )
         return result.reshape(len(weights), *values.shape[1:])
+
+    def transposed(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """From columns at the fine nodes to columns at the curve's own, on the host."""
+        order, dense = self._curve.order, self._fine.order
+        by_panel = (weights[:, None] * values).reshape(self._curve.panels, dense, -1)
+        result = self._columns[:order] @ self._rows[:dense].T @ by_panel
+        return np.asarray(result.reshape(len(self._curve.nodes), -1), values.dtype)

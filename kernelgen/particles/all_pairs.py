@@ -6,11 +6,10 @@ from typing import Any
 from kernelgen.errors import InputError
 from kernelgen.particles.inputs import PairInputs
 from kernelgen.particles.linear_operator import LinearMap, linear_operator
-from kernelgen.particles.matrices import EntriesRecipe, MatrixRecipe
+from kernelgen.particles.matrices import EntriesRecipe, matrix_job
 from kernelgen.particles.operator import PairOperator
 from kernelgen.pipeline.given import Given, number_type
 from kernelgen.pipeline.job import Rows
-from kernelgen.transforms.device import LONGEST_AXIS
 
 
 class AllPairs(PairOperator):
@@ -37,18 +36,7 @@ class AllPairs(PairOperator):
         given = Given(self._dtype, out)
         call = self._pairs(given, targets, sources, values, parameters)
         self._before_matrix(call)
-        outputs = {
-            f"result{g}": (shape, number_type(given.real, call.interaction.is_complex[g]))
-            for g, shape in enumerate(self._matrix_shapes(call))
-        }
-        job = call.job(
-            MatrixRecipe(given.real, call.interaction, call.exclusion),
-            outputs,
-            call.n_targets * call.n_sources,
-            1,
-            call.target_rows(call.interaction.weight * call.n_sources, LONGEST_AXIS),
-        )
-        return self._returned(self._run(given, job))
+        return self._returned(self._run(given, matrix_job(call, self._matrix_shapes(call))))
 
     def _before_matrix(self, call: PairInputs) -> None:
         """A check that cannot ride along with the matrix."""
@@ -115,7 +103,8 @@ class AllPairs(PairOperator):
         if len(self._kernels) > 1:
             raise InputError("as_linear_operator needs one kernel; add the kernels, or take each")
         forward = self._as_map(targets, sources, values, parameters)
-        return linear_operator(forward, self._transposed_map(targets, sources, values, parameters))
+        swapped = self._transposed_map(targets, sources, values, parameters)
+        return linear_operator(forward, swapped or forward.transposed)
 
     def _as_map(
         self, targets: Any, sources: Any, values: dict[str, Any], parameters: Any

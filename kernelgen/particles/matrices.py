@@ -5,6 +5,7 @@ An a x b kernel gives each pair of points a block of a rows and b columns.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +13,17 @@ import pymbolic.primitives as p
 import sympy as sp
 
 from kernelgen.particles.expansion import pair_writer
+from kernelgen.particles.inputs import PairInputs
 from kernelgen.particles.kernel import Entries
 from kernelgen.particles.pairs import Interaction, PairWriter, load_excluded, unless_excluded
+from kernelgen.pipeline.given import number_type
+from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.recipe import Recipe
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.symbolic.tape import INDEX, Expression
 from kernelgen.symbolic.value import Value
 from kernelgen.transforms import roles
+from kernelgen.transforms.device import LONGEST_AXIS
 
 
 def _blocks(
@@ -62,6 +67,21 @@ class MatrixRecipe(Recipe):
                         for b, value in enumerate(row):
                             writer.store(value, result, target, a, source, b)
         return writer.program()
+
+
+def matrix_job(call: PairInputs, shapes: Sequence[tuple[int, int]]) -> Job:
+    real = call.given.real
+    outputs = {
+        f"result{g}": (shape, number_type(real, call.interaction.is_complex[g]))
+        for g, shape in enumerate(shapes)
+    }
+    return call.job(
+        MatrixRecipe(real, call.interaction, call.exclusion),
+        outputs,
+        call.n_targets * call.n_sources,
+        1,
+        call.target_rows(call.interaction.weight * call.n_sources, LONGEST_AXIS),
+    )
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import InputError
+from kernelgen.particles import integers
 from kernelgen.particles.kernel import Kernel, merged_data
 from kernelgen.particles.pairs import Interaction
 from kernelgen.particles.totals import Strengths
@@ -102,12 +103,15 @@ class PairInputs:
         values = run_time.gather([*interaction.parameters, *dict(data)], keywords, parameters)
         numbers = {name: run_time.as_number(values[name], name) for name in interaction.parameters}
         complex_names = {name for name, value in numbers.items() if isinstance(value, complex)}
+        if data:
+            values |= {name: read_vectors(given, values[name], name, width) for name, width in data}
+            self._keep_exact(interaction, values, numbers)
         for side, declared in (
             ("target", interaction.target_data),
             ("source", interaction.source_data),
         ):
-            for k, (name, width) in enumerate(declared):
-                array = read_vectors(given, values[name], name, width)
+            for k, (name, _) in enumerate(declared):
+                array = values[name]
                 self._add(run_time.code_name(side, k, name), array, name, side == "target")
                 complex_names |= {name} if _is_complex(array) else set()
         if complex_names:
@@ -120,10 +124,23 @@ class PairInputs:
             **run_time.scalars(numbers),
         }
 
+    def _keep_exact(
+        self, interaction: Interaction, values: dict[str, Any], numbers: dict[str, complex]
+    ) -> None:
+        """Replace integers in the per-point `values` and the `numbers` that floats would merge."""
+        exact = values | {name: run_time.as_integer(values[name], name) for name in numbers}
+        if any(map(integers.may_round, exact.values())):
+            for name, small in integers.kept_exact(self.given, interaction, exact).items():
+                if name in numbers:
+                    numbers[name] = float(small)
+                else:
+                    values[name] = small
+
     def add_points(self, name: str, value: Any, per_target: bool) -> int:
         points = self.floats[name] = read_vectors(self.given, value, name, self.dim)
         if _is_complex(points):
             raise InputError(f"{name} are complex; pass real coordinates, of shape (n, {self.dim})")
+        integers.keep_points_exact(self.given, points, name)
         self.per_target += [name] * per_target
         return shape_of(points)[0]
 

@@ -35,6 +35,7 @@ def number_type(real: np.dtype, is_complex: bool) -> np.dtype:
 class Given:
     def __init__(self, dtype: np.dtype | None = None, out: Any = None) -> None:
         self._dtype = dtype
+        self._needs_float64 = False
         self.inputs: list[tuple[str, Array]] = []
         #: The inputs and outputs that are on a device.
         self.resident: list[Array] = []
@@ -80,8 +81,22 @@ class Given:
             )
         return array
 
+    def compute_in_float64(self) -> None:
+        """For inputs that float32 cannot hold. The results keep their type."""
+        self._needs_float64 = True
+
     @property
     def real(self) -> np.dtype:
+        """The precision that the call computes in. Ask after the last array."""
+        return DOUBLE if self._needs_float64 else self.result_real
+
+    def result_type(self, computed: np.dtype) -> np.dtype:
+        """The type in which the caller gets an output of the kernel."""
+        is_widened = self._needs_float64 and computed.kind in "fc"
+        return number_type(self.result_real, computed.kind == "c") if is_widened else computed
+
+    @property
+    def result_real(self) -> np.dtype:
         """float32 when every floating-point array is single precision. Ask after the last array."""
         if self._dtype is not None:
             return self._dtype
@@ -92,6 +107,7 @@ class Given:
         self, wanted: Sequence[tuple[tuple[int, ...], np.dtype]], empty: Callable[..., Array]
     ) -> list[Array]:
         """The arrays that will hold the results: the caller's `out`, or new ones."""
+        wanted = [(shape, self.result_type(dtype)) for shape, dtype in wanted]
         if not self.out:
             return [empty(shape, dtype) for shape, dtype in wanted]
         if len(self.outputs) != len(wanted):

@@ -74,6 +74,13 @@ def as_number(value: Any, name: str) -> float | complex:
         raise InputError(f"{name} is too large for float64") from None
 
 
+def as_integer(value: Any, name: str) -> int | None:
+    """A parameter with all its digits, if it was given as an integer."""
+    if arrays.is_array(value) and "int" in str(value.dtype):
+        value = to_host(value, name).item()
+    return int(value) if isinstance(value, numbers.Integral) else None
+
+
 def as_count(value: Any, name: str, lowest: int, highest: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise InputError(f"{name} must be an integer, not {value!r}")

@@ -1,5 +1,6 @@
 """The matrix exponential and its derivatives, against SciPy and closed forms."""
 
+import mpmath
 import numpy as np
 import pyopencl.array as cl_array
 import pytest
@@ -63,7 +64,7 @@ def test_the_polynomial_is_taylors():
     a, b, left, right, rest = (
         sum(weight * x**k for weight, k in zip(row, (0, 1, 2, 3, 6), strict=True)) for row in sums
     )
-    found = ((a * b + left) * (a * b + right) + rest).coef
+    found = ((a * b + left) * (a * b + right) + rest + 1).coef
     np.testing.assert_allclose(found * scipy.special.factorial(range(19)), 1, rtol=1e-14)
 
 
@@ -136,3 +137,45 @@ def test_refusals():
         expm_adjoint(np.eye(2), np.eye(3))
     with pytest.raises(kg.DeviceError, match=r"needs \d{13,} bytes"):
         expm(np.broadcast_to(0.0, (10**6, 1000, 1000)))
+
+
+def exact_exponential(a):
+    with mpmath.workdps(120):
+        return np.array(mpmath.expm(mpmath.matrix(a.tolist())).tolist(), complex)
+
+
+def far_from_normal(b):
+    """Triangular, permuted, badly scaled, stiff, and a block of a derivative."""
+    scales = np.array([1, b**0.5, b])
+    dense = np.array([[0.3, 1, 0.5], [0.7, -1, 0.2], [0.4, 0.6, 0.8]])
+    return np.array(
+        [
+            [[1, b, 0], [0, -1, 0], [0, 0, 2]],
+            [[1, 0, b], [b, -2, 1], [0, 0, 0.5]],
+            dense * scales / scales[:, None],
+            [[-b, 0, 0], [b, -1, 0], [0, 1, -3]],
+            [[0.3, 1, b], [0.7, -1, b], [0, 0, 1]],
+            dense,
+        ]
+    )
+
+
+@pytest.mark.parametrize("b", [1e2, 1e8, 1e17])
+def test_large_entries_do_not_drown_the_small_ones(b, place, dtype):
+    a = far_from_normal(b).astype(dtype)
+    exact = np.array([exact_exponential(matrix).real for matrix in a]).astype(dtype)
+    np.testing.assert_allclose(expm(a, **place), exact, rtol=20 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("b", [1e8, 1e17])
+def test_a_triangular_matrix_has_its_closed_form(b):
+    exact = [[np.e, b * np.sinh(1)], [0, 1 / np.e]]
+    np.testing.assert_allclose(expm([[1, b], [0, -1]]), exact, rtol=1e-15)
+
+
+def test_the_derivatives_far_from_normal(random):
+    a, e = far_from_normal(1e8)[:3] * (1 + 0.5j), random.random((3, 3, 3))
+    for function, matrices in [(expm_frechet, a), (expm_adjoint, a.conj().mT)]:
+        blocks = np.block([[matrices, e], [0 * e, matrices]])
+        for ours, block in zip(function(a, e), blocks, strict=True):
+            assert_close(ours, exact_exponential(block)[:3, 3:], 5e-15)

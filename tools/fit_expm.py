@@ -4,9 +4,9 @@ python tools/fit_expm.py
 
 The scheme is that of Bader, Blanes and Casas (2019). With five sums of 1, x, x^2, x^3 and x^6,
 
-    (a b + left) (a b + right) + rest  =  the Taylor polynomial of exp(x) of degree 18.
+    (a b + left) (a b + right) + rest + 1  =  the Taylor polynomial of exp(x) of degree 18.
 
-Here `right` has no constant, so that exp(0) is exactly 1.
+Here `right` and `rest` have no constant, so that exp(x) - 1 is accurate for a small x.
 """
 
 import json
@@ -32,7 +32,7 @@ def factors(unknowns):
 
 
 def rest(unknowns):
-    series = np.array([1 / mp.factorial(k) for k in range(DEGREE + 1)])
+    series = np.array([0, *(1 / mp.factorial(k) for k in range(1, DEGREE + 1))])
     return series - np.convolve(*factors(unknowns))
 
 

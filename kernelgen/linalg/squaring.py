@@ -8,7 +8,15 @@ from importlib import resources
 import numpy as np
 
 from kernelgen.linalg.loops import Loops
-from kernelgen.linalg.steps import PRODUCT, ColumnSums, Combination, Halvings, Scaling, Weights
+from kernelgen.linalg.steps import (
+    PRODUCT,
+    ColumnSums,
+    Combination,
+    Diagonal,
+    Halvings,
+    Scaling,
+    Weights,
+)
 from kernelgen.pipeline import launch
 from kernelgen.pipeline.given import DOUBLE, SINGLE
 from kernelgen.pipeline.recipe import Recipe
@@ -20,11 +28,13 @@ from kernelgen.transforms.device import LONGEST_AXIS
 #: Up to this 1-norm, the polynomial's backward error is below the unit round-off. In single
 #: precision that holds up to 3.01, but there its terms cancel badly for a matrix that decays.
 _THRESHOLDS = {SINGLE: 2.0, DOUBLE: 1.09}
-#: The polynomial is (a b + left) (a b + right) + rest. See tools/fit_expm.py.
+#: From this many squarings on, the diagonal is kept apart from its 1. Fewer lose at most 4 bits.
+_MANY_SQUARINGS = 5
+#: The polynomial is (a b + left) (a b + right) + rest + I. See tools/fit_expm.py.
 _TAYLOR = json.loads((resources.files(__package__) / "taylor.json").read_text())
 _SUMS: Weights = tuple(tuple(_TAYLOR[name]) for name in ("a", "b", "left", "right", "rest"))
 _BOTH_FACTORS: Weights = ((0.0, 1.0, 0.0, 1.0), (0.0, 0.0, 1.0, 1.0))
-_PRODUCT_PLUS: Weights = ((0.0, 1.0, 1.0),)
+_PRODUCT_PLUS: Weights = ((1.0, 1.0, 1.0),)
 
 #: Three powers and the five sums.
 _ARRAYS = 8
@@ -96,16 +106,34 @@ class Exponential:
 
         # Squaring swaps two arrays, so a matrix with an odd number of them starts in the second.
         turns, batch, odd = (a, b), self.batch, squarings & 1
+        many = squarings >= _MANY_SQUARINGS
         # All matrices, those with the most squarings in front. Then all again, by parity.
-        orders = [keys.argsort(kind="stable") for keys in (-squarings, odd)]
+        orders = [keys.argsort(kind="stable") for keys in (-squarings, 2 * odd + ~many)]
         self.table = self.work.resident(np.concatenate(orders, dtype=INDEX))
-        evens = batch - int(np.count_nonzero(odd))
+        evens, n_many = batch - int(np.count_nonzero(odd)), int(np.count_nonzero(many))
+        excess = [self.work.scratch((batch, self.n), self.number) for _ in turns if n_many]
         parities = range(batch, batch + evens), range(batch + evens, 2 * batch)
-        for turn, listed in zip(turns, parities, strict=True):
-            self._combine([turn], x, square, _PRODUCT_PLUS, [rest], listed)
+        for k, listed in enumerate(parities):
+            self._combine([turns[k]], x, square, _PRODUCT_PLUS, [rest], listed)
+            if n_many:
+                some = listed[: np.count_nonzero(many & (odd == k))]
+                factors = {"left": x[0], "right": square[0], "addend": rest[0]}
+                self._refine_diagonal(some, turns[k][0], excess[k], **factors)
         for to_go in range(int(squarings[orders[0][0]]), 0, -1):
-            source, listed = turns[to_go % 2], range(np.count_nonzero(squarings >= to_go))
-            self._combine([turns[1 - to_go % 2]], source, source, listed=listed)
+            old, new = to_go % 2, 1 - to_go % 2
+            source, listed = turns[old], range(np.count_nonzero(squarings >= to_go))
+            self._combine([turns[new]], source, source, listed=listed)
+            if n_many:
+                factors = {"left": source[0], "right": source[0], "earlier": excess[old]}
+                self._refine_diagonal(listed[:n_many], turns[new][0], excess[new], **factors)
+
+    def _refine_diagonal(
+        self, listed: range, result: Array, excess: Array, **factors: Array
+    ) -> None:
+        if listed:
+            recipe = Diagonal(self.work.real, self.number.kind == "c", "earlier" in factors)
+            values = {"table": self.table, "first": listed.start, "excess": excess, **factors}
+            self._launch(recipe, len(listed) * self.n, result=result, **values)
 
     def _scale(self, inputs: Jet, scaled: Jet) -> np.ndarray:
         """Halve each matrix until it is small, and return how often."""

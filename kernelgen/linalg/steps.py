@@ -114,6 +114,59 @@ class Scaling(Recipe):
 
 
 @dataclass(frozen=True)
+class Diagonal(Recipe):
+    """Compute a product's diagonal again, from and with its `excess` over 1.
+
+    A matrix with a few large entries is halved until the rest vanish beside the 1 of its
+    exponential, and each squaring doubles what they lost. The excess keeps their digits. An entry
+    far from 1 needs no such help, and one that decays would lose its own digits by it.
+
+    Only the matrices that `table` lists from `first` on are written.
+    """
+
+    is_complex: bool
+    #: Whether the product is a square. Otherwise it is I + left right + addend.
+    is_square: bool
+
+    def build(self) -> Any:
+        writer, is_complex = KernelWriter("refine_diagonal", self.real), self.is_complex
+        batch, n, count, first = map(writer.size, ("batch", "n", "n_entries", "first"))
+        table = writer.input("table", (2 * batch,), dtype=INDEX)
+        left, right = (writer.input(name, (batch, n, n), is_complex) for name in ("left", "right"))
+        result = writer.output("result", (batch, n, n), is_complex)
+        excess = writer.output("excess", (batch, n), is_complex)
+        with writer.loop("entry", count, roles.Parallel()) as entry:
+            at = unravel(writer, entry, "bi", {"i": n})
+            matrix, i = writer.load("matrix", table[first + at["b"]], INDEX), at["i"]
+            totals = [writer.variable("total", 0.0) for _ in range(1 + is_complex)]
+            with writer.loop("inner", n) as k:
+                term = writer.fetch("a", left, matrix, i, k)
+                term *= writer.fetch("b", right, matrix, k, i)
+                if self.is_square:
+                    term = Value(writer, writer.load("offset", k - i)).select("==", 0, 0, term)
+                for total, part in zip(totals, term.parts(is_complex), strict=True):
+                    writer.assign(total, total + part)
+            rest = Value(writer, *map(writer.read, totals))
+            if self.is_square:
+                earlier = writer.input("earlier", (batch, n), is_complex)
+                old, whole = (
+                    writer.fetch("e", earlier, matrix, i),
+                    writer.fetch("a", left, matrix, i, i),
+                )
+                small, direct = rest + old * old + 2 * old, rest + whole * whole
+                size = small.norm_squared() + old.norm_squared()
+                value = size.select("<", 0.5, 1 + small, direct)
+                small = size.select("<", 0.5, small, direct - 1)
+            else:
+                addend = writer.input("addend", (batch, n, n), is_complex)
+                small = rest + writer.fetch("x", addend, matrix, i, i)
+                value = 1 + small
+            writer.store(small, excess, matrix, i)
+            writer.store(value, result, matrix, i, i)
+        return writer.program()
+
+
+@dataclass(frozen=True)
 class Combination(Recipe):
     """Weighted sums of I, of some addends, and of the sum of left[k] right[k].
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernelgen.errors import InputError
 from kernelgen.particles.adjoints import Names, adjoint_kernel
 from kernelgen.particles.kernel import MAX_COMPONENTS, Kernel
 from kernelgen.particles.symbols import axes, components
@@ -53,19 +52,20 @@ def call_with_gradients(
 ) -> list[Any]:
     """The arguments are checked already."""
 
-    def as_tensor(value: Any) -> Any:
+    def as_tensor(value: Any, keeps_integers: bool) -> Any:
         if isinstance(value, tuple) and any(hasattr(column, "shape") for column in value):
-            return torch.stack(list(map(as_tensor, value)), dim=1)
-        tensor = (
-            value
-            if torch.is_tensor(value)
-            else torch.as_tensor(
-                value
-                if hasattr(value, "__cuda_array_interface__")
-                else np.array(value, np.result_type(np.asarray(value), float))
+            return torch.stack([as_tensor(column, keeps_integers) for column in value], dim=1)
+        if not (torch.is_tensor(value) or hasattr(value, "__cuda_array_interface__")):
+            value = np.asarray(
+                value, float if isinstance(value, int) and abs(value) >= 2**63 else None
             )
-        )
+            kept = value.dtype.kind in "iu"
+            value = np.array(value, value.dtype.name if kept else np.result_type(value, float))
+        tensor = torch.as_tensor(value)
         dtype = getattr(torch, real.name)
+        if keeps_integers and "int" in str(tensor.dtype):
+            # Each sum then keeps them exact.
+            dtype = tensor.dtype
         return tensor.to(
             device if tensor.ndim else tensor.device,
             dtype.to_complex() if tensor.is_complex() else dtype,
@@ -73,7 +73,11 @@ def call_with_gradients(
 
     given: dict[Any, Any] = {"targets": targets, "sources": sources, **dict(enumerate(strengths))}
     given |= {(name,): value for name, value in values.items()}
-    tensors = {key: as_tensor(value) for key, value in given.items() if value is not None}
+    tensors = {
+        key: as_tensor(value, not isinstance(key, int))
+        for key, value in given.items()
+        if value is not None
+    }
     return list(_Sum.apply(_Call(operator, list(tensors), target_to_source), *tensors.values()))
 
 
@@ -180,12 +184,10 @@ class _Backward:
         operator, points = self.call.operator, [self.tensors["targets"], self.tensors["sources"]]
         values, listed = _named(self.tensors) | blocks, self.call.target_to_source
         if listed is not None:
-            if len(points[1]) > 2 / torch.finfo(points[1].dtype).eps:
-                raise InputError(
-                    "a gradient with target_to_source and so many sources needs float64"
-                )
-            values[self.names.excluded] = torch.as_tensor(listed).to(points[1])
-            values[self.names.index] = torch.arange(len(points[1])).to(points[1])
+            is_exact = len(points[1]) <= 2**24
+            kind = points[1].device, torch.float32 if is_exact else torch.int64
+            values[self.names.excluded] = torch.as_tensor(listed).to(*kind)
+            values[self.names.index] = torch.arange(len(points[1])).to(*kind)
         summation = type(operator)(
             kernel._swapped(transpose=False) if transposed else kernel,
             device=operator._device,

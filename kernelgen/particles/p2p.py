@@ -88,7 +88,9 @@ class P2P(AllPairs):
         values |= {str(name): value for name, value in (parameters or {}).items()}
         each = [strengths] * len(self._kernels) if each is None else each
         device = (tensor if given.tensor is None else given.tensor).device
-        return call_with_gradients(self, targets, sources, each, listed, values, given.real, device)
+        return call_with_gradients(
+            self, targets, sources, each, listed, values, given.result_real, device
+        )
 
     def _sum_job(self, call: PairInputs, strengths: Any, strengths_each: Any = None) -> Job:
         kinds, shapes = call.add_strengths(self._kernels, strengths, strengths_each)

@@ -193,3 +193,39 @@ def test_rows_of_a_table_share_loads_in_place_and_off_the_origin(queue, random):
     assert "i_row" in code(tuned)
     _, (result,) = tuned.executor(queue.context)(queue, x=x, y=y, out=out, n=21, m=37)
     np.testing.assert_allclose(result, expected, rtol=1e-14)
+
+
+def on_a_queue(queue, program, **arguments):
+    return program.executor(queue.context)(queue, **arguments)[1][0]
+
+
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_annotated_inames_leave_the_indices_right(kind, dtype, queue):
+    program = typed("{[i]: 200 <= i < n}", "out[i] = 2*a[i]", dtype)
+    tuned = transforms.optimize(lp.set_options(program, annotate_inames=True), kind)
+    a = np.arange(1200, dtype=dtype)
+    assert np.array_equal(on_a_queue(queue, tuned, a=a, out=0 * a)[200:], 2 * a[200:])
+
+
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_indexof(kind, queue):
+    program = typed(
+        "{[i, j]: 0 <= i < n and 0 <= j < 20}", "out[i, j] = a[i, j] * indexof(a[i, j])"
+    )
+    tuned, a = transforms.optimize(program, kind), np.full((70, 20), 2.0)
+    assert "gid(0)" in code(tuned)
+    assert np.array_equal(on_a_queue(queue, tuned, a=a).ravel(), 2 * np.arange(1400))
+
+
+def test_an_empty_domain_is_left_alone():
+    arrays = lp.GlobalArg("a, out", np.float64, shape=(10,))
+    program = make("{[i]: 5 <= i < 3}", "out[i] = 2*a[i]", [arrays])
+    assert transforms.optimize(program, "gpu") == program
+
+
+def test_a_sum_keeps_its_order_if_the_options_ask_for_that(queue, random):
+    program = typed("{[i, j]: 0 <= i < n and 0 <= j < m}", "out[i] = sum(j, a[i, j])", np.float32)
+    tuned = transforms.optimize(lp.set_options(program, allow_fp_reordering=False), "cpu")
+    a = random.random((40, 1000), np.float32)
+    assert np.array_equal(on_a_queue(queue, tuned, a=a), a.cumsum(axis=1)[:, -1])

@@ -38,6 +38,10 @@ def _require(condition: object) -> None:
 
 def _plain_kernel(survey: Survey) -> nest.Kernel:
     kernel, parallel = survey.kernel, survey.parallel
+    # A trace should show the user's own assignments, and blocked sums add in another order.
+    options = kernel.options
+    _require(not (options.trace_assignments or options.trace_assignment_values))
+    _require(options.allow_fp_reordering)
     _require(survey.is_typed and 0 < len(parallel) <= 3 and not survey.along_axes)
     _require((survey.length(parallel[-1]) or _SHORT_LOOP + 1) > _SHORT_LOOP)
     _require(

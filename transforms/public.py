@@ -4,21 +4,22 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from kernelgen.transforms import nest
+from kernelgen.transforms import nest, preparation
 from kernelgen.transforms.adoption import as_plain
 from kernelgen.transforms.defaults import SizeClass, default_schedule
 from kernelgen.transforms.device import Device
 from kernelgen.transforms.running import Arguments, any_queue
 from kernelgen.transforms.schedule import Schedule
 from kernelgen.transforms.search import Run, knobs_for, neighbours, search
-from kernelgen.transforms.survey import Survey, quietly
+from kernelgen.transforms.survey import Survey, check_program, quietly
 from kernelgen.transforms.verification import check_agreement
 
 
 def _plan(program: Any, device: Device) -> tuple[Schedule, list[str], int]:
     """The default schedule, the fields worth changing, and the size of a number."""
+    check_program(program)
     with quietly():
-        plain = as_plain(Survey.of(program))
+        plain = as_plain(Survey.of(preparation.prepare(program)))
     if plain is not None:
         schedule = default_schedule(plain, device, SizeClass())
         return schedule, knobs_for(plain, device), nest.real_bytes(plain.default_entrypoint)

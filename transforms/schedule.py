@@ -16,6 +16,7 @@ from kernelgen.transforms.lanes import spread, without_global_sync
 from kernelgen.transforms.mapping import map_to_grid
 from kernelgen.transforms.parts import concatenate, deal_blocks, may_split, split_in_stages
 from kernelgen.transforms.prefetch import prefetch_tiles
+from kernelgen.transforms.preparation import prepare
 from kernelgen.transforms.speculate import speculate
 from kernelgen.transforms.stacking import column_work, stack_rows
 from kernelgen.transforms.stages import stage_calls
@@ -100,6 +101,7 @@ class Schedule:
 
     def _apply_to_any(self, program: Any) -> Any:
         with quietly():
+            program = prepare(program)
             survey = Survey.of(program)
             plain = as_plain(survey)
             if plain is None:

@@ -19,6 +19,7 @@ from pymbolic import evaluate
 from kernelgen.errors import InputError
 from kernelgen.transforms import nest, roles
 from kernelgen.transforms.independence import can_be_outermost, indices_of, is_independent
+from kernelgen.transforms.preparation import calls_indexof
 
 _LARGE = 1000
 
@@ -67,6 +68,8 @@ class Survey:
         )
         if (
             is_scheduled
+            or any(domain.is_empty() for domain in kernel.domains)
+            or calls_indexof(kernel)
             or sum(isinstance(c, lp.CallableKernel) for c in program.callables_table.values()) > 1
         ):
             return Survey(program, False, [], [], [], along_axes)

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kernelgen.errors import FormulaError, InputError
 from kernelgen.fractals import measures, zoom
+from kernelgen.fractals.contraction import contraction_of
 from kernelgen.fractals.growth import Z
 from kernelgen.fractals.iteration import EscapeRecipe
 from kernelgen.fractals.orbit import LEAP
 from kernelgen.fractals.reference import Request
+from kernelgen.fractals.rounds import needs_rounds
 from kernelgen.fractals.tiles import TiledJob, launch_tiles
 from kernelgen.fractals.view import Band, Grid, View
 from kernelgen.pipeline import parameters as run_time
@@ -80,6 +83,9 @@ class EscapeTime(Operator):
         view = View(-0.5, 3, (4000, 6000) if kind == "gpu" else (400, 600))
         return (view,), {**self._example()[1], "max_iter": 1000}
 
+    def _runs_whole(self, job: Job) -> bool:
+        return not needs_rounds(job)
+
     def _launch(self, job: Job, workspace: Workspace) -> list[Array]:
         return launch_tiles(job, workspace, self._schedule)
 
@@ -112,7 +118,15 @@ class EscapeTime(Operator):
             raise InputError(f"the view is beyond the range of {real}; use dtype='float64'")
         radius = job.scalars["radius"]
         formulas = self._formula, self._start
-        difference = zoom.difference_for(view, formulas, numbers, real, radius, max_iter)
+
+        def parameter(name: str) -> np.ndarray:
+            value = numbers[name] if name in numbers else to_host(batched[name], name)[:, None]
+            return np.asarray(value, complex)
+
+        contraction = partial(contraction_of, view, *formulas, parameter, real, radius, max_iter)
+        difference = zoom.difference_for(
+            view, formulas, numbers, real, radius, max_iter, contraction
+        )
         if difference is None:
             return job
 

@@ -94,10 +94,12 @@ class EscapeRecipe(Recipe):
                 orbit = Orbit(
                     writer, values, self.formula, self.start, directions, self.squares_fit
                 )
-            writer.assign(result[tuple(index.values())], self._measure(orbit))
+            pixel = tuple(index.values())
+            writer.assign(result[pixel], self._measure(orbit, tuple(lengths.values()), pixel))
         return writer.program()
 
-    def _measure(self, orbit: Orbit) -> Expression:
+    def _measure(self, orbit: Orbit, shape: tuple[Any, ...], pixel: tuple[Any, ...]) -> Expression:
+        """The result at the index `pixel`, in an array of this shape."""
         if self.output == "count":
             return measures.count(orbit)
         escape = measures.Escape(orbit, self.formula)

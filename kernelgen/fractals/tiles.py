@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from kernelgen.fractals.rounds import launch_in_rounds, needs_rounds
 from kernelgen.pipeline import launch
 from kernelgen.pipeline.job import Job, Rows
 from kernelgen.pipeline.workspace import Workspace
@@ -36,7 +37,8 @@ class TiledJob(Job):
 def launch_tiles(job: Job, workspace: Workspace, choice: launch.Choice) -> list[Array]:
     """Fill the job's destinations."""
     if not (isinstance(job, TiledJob) and _has_long_rows(job, workspace)):
-        return launch.launch(job, workspace, choice)
+        run = launch_in_rounds if needs_rounds(job) else launch.launch
+        return run(job, workspace, choice)
     assert job.rows
     cut = {name for rows in (job.rows, *job.inner) for name in rows.inputs}
     whole = launch.with_resident_inputs(job, workspace, but=cut)

@@ -1,6 +1,6 @@
 """Decide when a view needs perturbation, and gather what the kernel then reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 import sympy as sp
 
 from kernelgen.errors import FormulaError, InputError
+from kernelgen.fractals.contraction import Contraction
 from kernelgen.fractals.difference import Difference, difference_of
 from kernelgen.fractals.growth import C, Z
 from kernelgen.fractals.orbit import LEAP
@@ -41,11 +42,14 @@ def difference_for(
     real: np.dtype,
     radius: float,
     max_iter: int,
+    find_contraction: Callable[[], Contraction],
 ) -> Difference | None:
     """The difference formula if the view needs one. Raises where the picture would be blocky."""
-    if not (all(view.shape) and is_deep(view, real, radius)):
+    if not all(view.shape):
         return None
     info = np.finfo(real)
+    if not is_deep(view, real, radius) and find_contraction().spacing >= float(info.eps) ** 0.8:
+        return None
     advice = "widen the view" + " or use dtype='float64'" * (real == SINGLE)
     if view.width < NARROWEST[real]:
         raise InputError(
@@ -59,10 +63,12 @@ def difference_for(
             raise InputError(f"the radius is above {float(info.max) ** 0.4:.1g}")
         return difference_of(*(_with_whole_powers(each, numbers) for each in formulas))
     except (FormulaError, InputError) as error:
-        if view._spacing >= 4 * float(info.eps) * _scale(view, radius):
+        is_resolved = view._spacing >= 4 * float(info.eps) * _scale(view, radius)
+        if is_resolved and find_contraction().decisive_spacing >= 4 * float(info.eps):
             return None
+        how = "have orbits that come" if is_resolved else "are"
         raise type(error)(
-            f"pixels {view._spacing:.3g} apart are closer than {real} resolves, and deep zoom "
+            f"pixels {view._spacing:.3g} apart {how} closer than {real} resolves, and deep zoom "
             f"cannot serve this call: {error}; change that, or {advice}"
         ) from None
 

@@ -1,0 +1,128 @@
+"""Find out whether orbits draw a view's pixels together until rounding merges them.
+
+That happens near a critical point: z**2 + k squares the pixels' distance in one step, and adds a k
+beside which it is lost. A few pixels are followed on the host, each with its distance from its
+neighbour and with the largest rounding error that it has made, as both grow or shrink.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from kernelgen.fractals.growth import C, Z
+from kernelgen.fractals.view import View
+from kernelgen.symbolic import vocabulary
+from kernelgen.symbolic.derivative import derivative
+
+#: In units of the view's width and height, and away from its lines of symmetry.
+_PROBES = np.array([0.31 + 0.17j, -0.13 + 0.37j, -0.41 - 0.23j, 0.19 - 0.29j, 0.07 + 0.11j])
+_MOST_STEPS = 256
+_OF_Z, _OF_C = sp.symbols("#dz #dc")
+
+_INVERTIBLE = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("exp", "log", *_INVERTIBLE)},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in _INVERTIBLE},
+    "Add": lambda *terms: functools.reduce(operator.add, terms),
+    "Mul": lambda *factors: functools.reduce(operator.mul, factors),
+    "Pow": operator.pow,
+    "Abs": np.abs,
+    "re": np.real,
+    "im": np.imag,
+    "sign": np.sign,
+    "conjugate": np.conj,
+}
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """Each is the pixels' spacing as the orbits see it, in units of the size of z."""
+
+    #: Over the orbits that escape or magnify their rounding. In the others, it does no harm.
+    spacing: float = np.inf
+    #: Over those that magnify it until it decides when they escape.
+    decisive_spacing: float = np.inf
+
+
+def contraction_of(
+    view: View,
+    formula: sp.Expr,
+    start: sp.Expr,
+    parameter: Callable[[str], Any],
+    real: np.dtype,
+    radius: float,
+    max_iter: int,
+) -> Contraction:
+    """`parameter` gives a name's number, or a column with one for each image."""
+    if _is_driven(formula):
+        return Contraction()
+    known = functools.cache(parameter)
+    rows, columns = view.shape
+    offsets = (_PROBES.real * columns + 1j * _PROBES.imag * rows) * view._spacing
+    values = {C: complex(*map(float, view.center)) + offsets, _OF_C: complex(view._spacing)}
+    visible = 0.01 / float(np.finfo(real).eps)
+    spacing = decisive = np.array(np.inf)
+    with np.errstate(all="ignore"):
+        z, gap = (_evaluate(each, values, known) + 0j * offsets for each in (start, _rate(start)))
+        # In units of the machine epsilon.
+        error, is_running = abs(z) + 0j, np.array(True)
+        for _ in range(min(max_iter, _MOST_STEPS)):
+            seen, is_inside = abs(gap) / abs(error), abs(z) <= radius
+            matters = is_running & (~is_inside | (abs(error) > 16 * np.maximum(abs(z), 1)))
+            spacing = np.fmin(spacing, np.where(matters, seen, np.inf))
+            decides = is_running & is_inside & (abs(error) > visible)
+            decisive = np.fmin(decisive, np.where(decides, seen, np.inf))
+            # Once the view covers the plane, only single pixels come near a critical point.
+            is_spread = (abs(gap) * max(view.shape) >= 1) & (seen * visible > 1)
+            is_running = is_running & is_inside & ~is_spread & ~decides
+            if not is_running.any():
+                break
+            values[Z] = z
+            z = _evaluate(formula, values, known)
+            gap = _evaluate(_rate(formula), values | {_OF_Z: gap}, known)
+            error = _evaluate(_rate(formula), values | {_OF_Z: error, _OF_C: 0j}, known)
+            error = np.where(abs(error) > abs(z), error, z)
+    return Contraction(_typical(spacing), _typical(decisive))
+
+
+def _typical(spacings: np.ndarray) -> float:
+    """The second least of an image's probes, since one may be by a critical point by chance."""
+    each = spacings + np.zeros(len(_PROBES))
+    return float(np.sort(each, axis=-1)[..., 1].min(initial=np.inf))
+
+
+@functools.lru_cache(maxsize=64)
+def _is_driven(formula: sp.Expr) -> bool:
+    """Whether each step adds c, and with it the pixels' whole distance again."""
+    return C in sp.Add.make_args(formula)
+
+
+@functools.lru_cache(maxsize=64)
+def _rate(formula: sp.Expr) -> sp.Expr:
+    return derivative(formula, {Z: _OF_Z, C: _OF_C})
+
+
+def _evaluate(
+    node: sp.Expr, values: Mapping[sp.Symbol, Any], parameter: Callable[[str], Any]
+) -> Any:
+    """NaN for a formula with cases or special functions, of which nothing is then known."""
+    if node.is_Symbol:
+        return values[node] if node in values else parameter(node.name)
+    if node.is_Atom:
+        return _number(node)
+    if type(node) in vocabulary.REWRITTEN:
+        return _evaluate(vocabulary.REWRITTEN[type(node)](*node.args), values, parameter)
+    function = _FUNCTIONS.get(type(node).__name__)
+    if function is None:
+        return np.complex128(np.nan)
+    return function(*(_evaluate(part, values, parameter) for part in node.args))
+
+
+@functools.lru_cache(maxsize=1024)
+def _number(node: sp.Expr) -> np.complex128:
+    return np.complex128(complex(node))

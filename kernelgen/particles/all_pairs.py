@@ -6,10 +6,13 @@ from typing import Any
 from kernelgen.errors import InputError
 from kernelgen.particles.inputs import PairInputs
 from kernelgen.particles.linear_operator import LinearMap, linear_operator
+from kernelgen.particles.long_sums import launch_by_sources, sources_at_once
 from kernelgen.particles.matrices import EntriesRecipe, matrix_job
 from kernelgen.particles.operator import PairOperator
 from kernelgen.pipeline.given import Given, number_type
-from kernelgen.pipeline.job import Rows
+from kernelgen.pipeline.job import Job, Rows
+from kernelgen.pipeline.workspace import Workspace
+from kernelgen.runtime.backend import Array
 
 
 class AllPairs(PairOperator):
@@ -17,6 +20,12 @@ class AllPairs(PairOperator):
 
     An a x b kernel has a rows for each target and b columns for each source, point by point.
     """
+
+    def _launch_pass(self, job: Job, workspace: Workspace) -> list[Array]:
+        count = sources_at_once(job, workspace)
+        if count is None:
+            return super()._launch_pass(job, workspace)
+        return launch_by_sources(job, workspace, self._schedule, count)
 
     def _check_linear(self, method: str) -> None:
         """Raise if this operator is no matrix."""

@@ -95,6 +95,10 @@ def work_at_once(job: Job, device: Device) -> float:
     return 2e9 * device.cores * width / job.recipe.real.itemsize
 
 
+def iterations_to_fill(device: Device) -> int:
+    return 32 * device.cores if device.kind == "cpu" else 2048
+
+
 def rows_at_once(job: Job, device: Device) -> int | None:
     """The rows that take under a second and fit the device, or None if all do."""
     total = job.rows.total if job.rows else 0
@@ -109,7 +113,7 @@ def rows_at_once(job: Job, device: Device) -> int | None:
     )
     room = min(device.largest_array, device.memory // 4, 4 * MOST_NUMBERS)
     # However long it takes, a piece must keep the device busy.
-    busy = (32 * device.cores if device.kind == "cpu" else 2048) * total / max(job.iterations, 1)
+    busy = iterations_to_fill(device) * total / max(job.iterations, 1)
     rows = min(max(by_time, busy), room * total / max(size, 1), job.rows.limit)
     return None if rows >= total else 2 ** max(int(math.log2(max(rows, 1))), 0)
 

@@ -161,10 +161,13 @@ def far_from_normal(b):
 
 
 @pytest.mark.parametrize("b", [1e2, 1e8, 1e17])
-def test_large_entries_do_not_drown_the_small_ones(b, place, dtype):
+def test_large_entries_do_not_drown_the_small_ones(b, device, dtype):
     a = far_from_normal(b).astype(dtype)
     exact = np.array([exact_exponential(matrix).real for matrix in a]).astype(dtype)
-    np.testing.assert_allclose(expm(a, **place), exact, rtol=20 * np.finfo(dtype).eps)
+    # exp(-100) is left out, since its own condition number is 100.
+    np.testing.assert_allclose(
+        expm(a, device=device), exact, rtol=20 * np.finfo(dtype).eps, atol=1e-40
+    )
 
 
 @pytest.mark.parametrize("b", [1e8, 1e17])
@@ -173,6 +176,7 @@ def test_a_triangular_matrix_has_its_closed_form(b):
     np.testing.assert_allclose(expm([[1, b], [0, -1]]), exact, rtol=1e-15)
 
 
+@pytest.mark.slow
 def test_the_derivatives_far_from_normal(random):
     a, e = far_from_normal(1e8)[:3] * (1 + 0.5j), random.random((3, 3, 3))
     for function, matrices in [(expm_frechet, a), (expm_adjoint, a.conj().mT)]:

@@ -22,6 +22,8 @@ from kernelgen.symbolic.derivative import derivative
 #: In units of the view's width and height, and away from its lines of symmetry.
 _PROBES = np.array([0.31 + 0.17j, -0.13 + 0.37j, -0.41 - 0.23j, 0.19 - 0.29j, 0.07 + 0.11j])
 _MOST_STEPS = 256
+#: An orbit that contracts over two such stretches in a row has found a cycle that attracts it.
+_STRETCH = 12
 _OF_Z, _OF_C = sp.symbols("#dz #dc")
 
 _INVERTIBLE = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
@@ -71,7 +73,8 @@ def contraction_of(
         z, gap = (_evaluate(each, values, known) + 0j * offsets for each in (start, _rate(start)))
         # In units of the machine epsilon.
         error, is_running = abs(z) + 0j, np.array(True)
-        for _ in range(min(max_iter, _MOST_STEPS)):
+        growth, has_contracted = np.array(1.0), np.array(False)
+        for step in range(1, min(max_iter, _MOST_STEPS) + 1):
             seen, is_inside = abs(gap) / abs(error), abs(z) <= radius
             matters = is_running & (~is_inside | (abs(error) > 16 * np.maximum(abs(z), 1)))
             spacing = np.fmin(spacing, np.where(matters, seen, np.inf))
@@ -85,8 +88,13 @@ def contraction_of(
             values[Z] = z
             z = _evaluate(formula, values, known)
             gap = _evaluate(_rate(formula), values | {_OF_Z: gap}, known)
-            error = _evaluate(_rate(formula), values | {_OF_Z: error, _OF_C: 0j}, known)
-            error = np.where(abs(error) > abs(z), error, z)
+            carried = _evaluate(_rate(formula), values | {_OF_Z: error, _OF_C: 0j}, known)
+            growth = growth * abs(carried / error)
+            error = np.where(abs(carried) > abs(z), carried, z)
+            if step % _STRETCH == 0:
+                contracts = ~(growth >= 0.5)
+                is_running = is_running & ~(contracts & has_contracted)
+                growth, has_contracted = np.array(1.0), contracts
     return Contraction(_typical(spacing), _typical(decisive))
 
 

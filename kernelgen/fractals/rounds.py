@@ -23,7 +23,7 @@ from kernelgen.symbolic.tape import INDEX, Expression
 from kernelgen.transforms import roles
 
 #: The operations of one orbit in one round. They run one after another, on any device.
-_WORK_IN_A_ROUND = 2**27
+_WORK_IN_A_ROUND = 2**25
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def needs_rounds(job: Job) -> bool:
     """A deep zoom does not, since its steps are limited."""
     recipe: Any = job.recipe
     max_iter = job.scalars["max_iter"]
-    is_long = max_iter > 1000 and max_iter > 2 * _steps_in_a_round(recipe)
+    is_long = max_iter > 1000 and max_iter > 3 * _steps_in_a_round(recipe)
     return bool(is_long and job.iterations and not recipe.difference)
 
 
@@ -104,9 +104,7 @@ def launch_in_rounds(job: Job, workspace: Workspace, choice: launch.Choice) -> l
         outputs = {"result": (shape, dtype if is_last else INDEX)}
         outputs |= {} if is_last else {"reached": (states.shape, states.dtype)}
         scalars = {"max_iter": length, "n_leaps": (length - 1) // LEAP, "is_first": is_first}
-        rows = job.rows and replace(
-            job.rows, inputs=(*job.rows.inputs, "states"), work=job.rows.work * length / max_iter
-        )
+        rows = job.rows and replace(job.rows, inputs=(*job.rows.inputs, "states"))
         piece = replace(
             job,
             recipe=RoundRecipe(**_settings(recipe), is_last=is_last),

@@ -166,3 +166,10 @@ def test_float32_cells_lose_no_neighbour_far_from_the_origin(period, device, ran
     q = random.random(len(x)).astype("f4")
     result = near_field(1, 0.26, period, device=device)(x, x, q)
     assert_close(result, dense(x, x, q, 0.26, period or np.inf))
+
+
+def test_neighbours_a_few_floats_beyond_half_a_long_period(device):
+    period = np.float32(103746.48)
+    x = (-period / 2 + np.arange(-6, 7) * np.spacing(period / 2)).astype("f4")[:, None]
+    counts = kg.NearField(kg.Kernel("1", 1), 0.0044, period, device=device)(x, x)
+    assert counts.tolist() == [2, *[3] * 11, 2]

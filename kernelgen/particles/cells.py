@@ -79,8 +79,9 @@ def _cell_along(writer: KernelWriter, axis: int, x: Value, is_periodic: bool) ->
         cell = (x / width).call("floor")
         return cell + (_less_multiple(x, cell, width) / width).call("floor")
     period, total = (writer.number(f"{name}{axis}", False) for name in ("period", "total"))
-    for _ in range(2):
-        x = _less_multiple(x, (x / period + 0.5).call("floor"), period)
+    x = _less_multiple(x, (x / period + 0.5).call("floor"), period)
+    # The quotient was rounded, so x can still be just across the edge.
+    x = x.select(">=", 0.5 * period, x - period, x.select("<", -0.5 * period, x + period, x))
     # The cells lie evenly about the origin, so an odd number of them has one astride it.
     half = (0.5 * total).call("floor")
     cell = (x / width).call("floor")

@@ -7,6 +7,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from hypothesis import HealthCheck, settings
+from support import CPU
 
 import kernelgen as kg
 
@@ -25,7 +26,7 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         folder = os.environ["KERNELGEN_CACHE_DIR"] = tempfile.mkdtemp(prefix="kernelgen-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-    os.environ["KERNELGEN_DEVICE"] = "cpu"
+    os.environ["KERNELGEN_DEVICE"] = CPU
 
 
 def pytest_collection_finish():
@@ -46,15 +47,15 @@ GPUS = [pytest.param(language, marks=pytest.mark.gpu) for language in ("cuda", "
 @pytest.fixture(params=["cpu", *GPUS])
 def device(request):
     """Each real device."""
-    return "cpu" if request.param == "cpu" else gpu(request.param)
+    return CPU if request.param == "cpu" else gpu(request.param)
 
 
 @pytest.fixture(params=["cpu", "gpu-schedule", *GPUS])
 def place(request):
     """Constructor options for each real device, and for the GPU's schedule run on the CPU."""
     if request.param == "gpu-schedule":
-        return {"device": "cpu", "schedule": "gpu"}
-    return {"device": "cpu" if request.param == "cpu" else gpu(request.param)}
+        return {"device": CPU, "schedule": "gpu"}
+    return {"device": CPU if request.param == "cpu" else gpu(request.param)}
 
 
 @pytest.fixture(params=["float32", "float64"])
@@ -70,15 +71,17 @@ def random():
 @pytest.fixture(scope="session", params=["cpu", GPUS[1]])
 def queue(request):
     """A pyopencl queue of the caller's own."""
-    found = (
-        gpu("opencl")
-        if request.param == "opencl"
-        else next(device for device in kg.devices() if device.kind == "cpu")
-    )
+    if request.param == "opencl":
+        found = gpu("opencl")
+    else:
+        cpus = [d for d in kg.devices() if d.kind == "cpu" and d.id.startswith("opencl")]
+        if not cpus:
+            pytest.skip("no OpenCL driver works on this CPU")
+        found = next((device for device in cpus if device.id == CPU), cpus[0])
     _, platform, index = found.id.split(":")
-    return cl.CommandQueue(
-        cl.Context([cl.get_platforms()[int(platform)].get_devices()[int(index)]])
-    )
+    # Some drivers end a context that only its queue refers to.
+    context = cl.Context([cl.get_platforms()[int(platform)].get_devices()[int(index)]])
+    yield cl.CommandQueue(context)
 
 
 @pytest.fixture

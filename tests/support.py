@@ -10,8 +10,14 @@ import loopy as lp
 import numpy as np
 import pytest
 
+from kernelgen.runtime.native.backend import NativeBackend
+
 ROOT = Path(__file__).parent.parent
+#: The device of the tests that run on a CPU, such as "native" or "opencl:1:0".
+CPU = os.environ.get("KERNELGEN_TEST_CPU") or "cpu"
 TOLERANCE = {"float32": 2e-6, "float64": 1e-13}
+
+needs_native = pytest.mark.skipif(not NativeBackend.list_devices(), reason="no ziglang")
 
 
 def assert_close(result, expected, tolerance=None):

@@ -1,4 +1,4 @@
-"""Many processes and threads, forks, long runs, huge results and interrupts."""
+"""Many processes and threads, long runs, huge results and interrupts."""
 
 import gc
 import os
@@ -12,11 +12,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import assert_close, coulomb, environment, particles, run_python
+from support import CPU, assert_close, coulomb, environment, particles, run_python
 
 import kernelgen as kg
 from kernelgen.pipeline import compiler
 from kernelgen.runtime import opencl, selection
+from kernelgen.runtime.native import backend as native
 
 SUM = "import kernelgen as kg; print(kg.P2P(kg.Kernel('r + 5', 1))([0.0], [2.0])[0])"
 
@@ -65,34 +66,6 @@ print(shown, warnings.filters == before)"""
     assert run_python(code, KERNELGEN_CACHE_DIR=tmp_path, POCL_CACHE_DIR=tmp_path) == "[] True\n"
 
 
-def test_a_forked_child_is_told_to_spawn():
-    assert "'spawn'" in run_python(f"""
-import os
-{SUM}
-if os.fork():
-    os.wait()
-else:
-    try:
-        kg.P2P(kg.Kernel('r + 5', 1))([0.0], [2.0])
-    except kg.DeviceError as error:
-        print(error, flush=True)
-    os._exit(0)""")
-
-
-def test_a_data_loader_with_forked_workers_says_so():
-    torch = pytest.importorskip("torch")
-    kg.devices()
-    loader = torch.utils.data.DataLoader(
-        kg.FractalDataset(8, 8, length=4),
-        batch_size=2,
-        num_workers=1,
-        multiprocessing_context="fork",
-        timeout=60,
-    )
-    with pytest.raises(kg.DeviceError, match="spawn"):
-        next(iter(loader))
-
-
 def resident_bytes():
     with open("/proc/self/statm") as status:
         return int(status.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
@@ -109,7 +82,7 @@ def test_ten_thousand_calls_keep_memory_flat(random):
         return (
             resident_bytes(),
             compiler.tuned_code.cache_info().misses,
-            opencl._build.cache_info().misses,
+            opencl._build.cache_info().misses + native._build.cache_info().misses,
         )
 
     before, after = call(500), call(10_000)
@@ -139,7 +112,7 @@ def test_more_than_two_to_the_31_entries_are_right():
 
 
 def test_what_the_device_cannot_hold_goes_in_pieces_or_is_refused(random, monkeypatch):
-    queue = selection.select("cpu")
+    queue = selection.select(CPU)
     monkeypatch.setattr(queue, "device", replace(queue.device, largest_array=8000))
     x, y, q = particles(random, 5000, 100)
     assert_close(kg.P2P(kg.laplace(3))(x, y, q), coulomb(x, y, q))

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pytest
 import scipy.linalg
-from support import ROOT, assert_close, coulomb, particles, run_python
+from support import CPU, ROOT, assert_close, coulomb, particles, run_python
 
 import kernelgen as kg
 from kernelgen.cli.main import main
@@ -62,7 +62,7 @@ def test_a_record_serves_later_calls_and_processes(device, random, tmp_path):
     path.write_text(json.dumps(record))
     compiler.tuned_code.cache_clear()
     assert_close(operator(x, y, q), coulomb(x, y, q))
-    language, name = ("opencl", "cpu") if device == "cpu" else (device.language, device.id)
+    language, name = ("opencl", CPU) if device == CPU else (device.language, device.id)
     assert "24 *" in operator.source(language, x, y, q)
     assert "24 *" not in operator.source(language, x, y, q, dtype="float32")
     assert "24 *" in run_python(f"""

@@ -33,7 +33,9 @@ def add_parameters(parser: argparse.ArgumentParser) -> None:
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="cpu, gpu, cuda, or a name from `kernelgen devices`")
+    parser.add_argument(
+        "--device", help="cpu, gpu, cuda, native, or a name from `kernelgen devices`"
+    )
     parser.add_argument("--dtype", choices=["float32", "float64"], help="the precision")
 
 

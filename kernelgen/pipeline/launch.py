@@ -70,15 +70,21 @@ def check_indices(job: Job, workspace: Workspace) -> None:
 
 
 def run(code: Code, job: Job, workspace: Workspace) -> None:
-    values = dict(job.scalars)
+    values, is_ready = dict(job.scalars), workspace.is_ready
     for name, (source, dtype) in job.inputs.items():
-        workspace.check_fits(shape_of(source), dtype, name)
-        values[name] = workspace.take(source, dtype)
+        if not is_ready(source, dtype):
+            workspace.check_fits(shape_of(source), dtype, name)
+            source = workspace.take(source, dtype)
+        values[name] = source
+    entries = 0
     for (name, (shape, dtype)), array in zip(job.outputs.items(), job.destinations, strict=True):
-        workspace.check_fits(shape, dtype, "the result")
-        direct = array.dtype == dtype and arrays.is_contiguous(array)
-        values[name] = array if direct else workspace.empty(shape, dtype)
-    if not any(array.size for array in job.destinations):
+        if not is_ready(array, dtype):
+            workspace.check_fits(shape, dtype, "the result")
+            if array.dtype != dtype or not arrays.is_contiguous(array):
+                array = workspace.empty(shape, dtype)
+        values[name] = array
+        entries += array.size
+    if not entries:
         return
     workspace.queue.run(code, values)
     for name, array in zip(job.outputs, job.destinations, strict=True):
@@ -91,12 +97,12 @@ def work_at_once(job: Job, device: Device) -> float:
 
     This is an estimate and no measurement, so that every call cuts alike and gives the same bits.
     """
-    width = compiler.describe(device).vector_bytes or 512
-    return 2e9 * device.cores * width / job.recipe.real.itemsize
+    described = compiler.describe(device)
+    return 2e9 * described.cores * (described.vector_bytes or 512) / job.recipe.real.itemsize
 
 
 def iterations_to_fill(device: Device) -> int:
-    return 32 * device.cores if device.kind == "cpu" else 2048
+    return 32 * compiler.describe(device).cores if device.kind == "cpu" else 2048
 
 
 def rows_at_once(job: Job, device: Device) -> int | None:

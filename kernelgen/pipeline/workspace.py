@@ -33,6 +33,16 @@ class Workspace:
                 f"{self.queue.device} has no float64; pass float32 arrays or dtype='float32'"
             )
 
+    def is_ready(self, source: Array, dtype: np.dtype) -> bool:
+        """A quick test for a host array that surely fits and that kernels can take as it is."""
+        return (
+            type(source) is np.ndarray
+            and source.dtype is dtype
+            and (flags := source.flags).c_contiguous
+            and flags.aligned
+            and source.nbytes <= min(self.queue.device.largest_array, MOST_NUMBERS)
+        )
+
     def check_fits(self, shape: Shape, dtype: np.dtype, name: str) -> None:
         """Refuse an array that one kernel cannot index or the device cannot hold."""
         count, device = math.prod(shape), self.queue.device

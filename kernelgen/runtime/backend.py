@@ -49,6 +49,10 @@ class Device:
     #: All of the machine's cores, where this process may use only `cores` of them.
     machine_cores: int = field(default=0, repr=False)
 
+    def __hash__(self) -> int:
+        # Every call looks its device up, and hashing all the fields would show in a small one.
+        return hash(self.id)
+
     def __str__(self) -> str:
         return f"{self.id} ({self.name})"
 

@@ -1,4 +1,4 @@
-"""The disk cache of generated code. Any entry may be missing, damaged or foreign."""
+"""The disk cache of code and objects. Any entry may be missing, damaged or foreign."""
 
 import contextlib
 import hashlib
@@ -59,10 +59,27 @@ def store(key: str, code: Code) -> None:
         write_whole(path, f"{digest(path.name, text)}\n{text}")
 
 
-def write_whole(path: Path, text: str) -> None:
+def load_object(key: str) -> bytes | None:
+    try:
+        stored = (directory() / "objects" / key).read_bytes()
+    except OSError:
+        return None
+    return stored[32:] if stored[:32] == _checksum(key, stored[32:]) else None
+
+
+def store_object(key: str, content: bytes) -> None:
+    with contextlib.suppress(OSError):
+        write_whole(directory() / "objects" / key, _checksum(key, content) + content)
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + content).digest()
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
     """Write so that a reader sees the old file or the new one, and never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder) / path.name
-        draft.write_text(text, encoding="utf-8")
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
         draft.replace(path)

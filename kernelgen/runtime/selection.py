@@ -17,13 +17,14 @@ from kernelgen.runtime import forks, opencl
 from kernelgen.runtime.backend import Array, Backend, Device
 from kernelgen.runtime.code import Argument, Code, Stage
 from kernelgen.runtime.cuda import CudaBackend
+from kernelgen.runtime.native.backend import NativeBackend
 
 Request: TypeAlias = str | Device | cl.CommandQueue | None
 
 #: In the order of preference.
-BACKENDS: tuple[type[Backend], ...] = (CudaBackend, opencl.OpenCLBackend)
+BACKENDS: tuple[type[Backend], ...] = (CudaBackend, opencl.OpenCLBackend, NativeBackend)
 
-_NAME = re.compile(r"cpu|gpu|cuda(:\d+)?|opencl(:\d+){0,2}")
+_NAME = re.compile(r"cpu|gpu|native|cuda(:\d+)?|opencl(:\d+){0,2}")
 
 _choosing = forks.lock()
 
@@ -33,7 +34,7 @@ def check_request(request: object) -> None:
     if not (named or request is None or isinstance(request, Device | cl.CommandQueue)):
         raise InputError(
             f"unknown device {request!r}; use 'cpu', 'gpu', 'cuda', 'cuda:D', 'opencl:P:D', "
-            "an entry of kernelgen.devices() or a pyopencl.CommandQueue"
+            "'native', an entry of kernelgen.devices() or a pyopencl.CommandQueue"
         )
 
 

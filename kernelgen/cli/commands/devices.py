@@ -14,6 +14,8 @@ def run(options: argparse.Namespace) -> None:
     survey = selection.survey()
     if all(problem for _, problem in survey):
         selection.select(None)  # raises, and names the package to install
+    for reason in selection.unlisted_gpus() * all(device.kind == "cpu" for device, _ in survey):
+        print(reason, file=sys.stderr)
     for device, problem in survey:
         if problem:
             print(f"{device} is passed over: {problem}", file=sys.stderr)

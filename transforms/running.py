@@ -18,9 +18,14 @@ from kernelgen.transforms.survey import check_program, quietly
 from kernelgen.transforms.verification import without_remarks
 
 
-@cache
 def any_queue() -> Any:
     """A queue on the first device that can build a kernel, a CPU if there is one."""
+    return _first_working()[1]
+
+
+@cache
+def _first_working() -> tuple[Any, Any]:
+    """The context is kept too: Intel's driver ends one that only its queue refers to."""
     try:
         devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
     except cl.Error:
@@ -31,7 +36,7 @@ def any_queue() -> Any:
             cl.Program(context, "__kernel void probe(__global int *out) { *out = 1; }").build()
         except cl.Error:
             continue
-        return cl.CommandQueue(context)
+        return context, cl.CommandQueue(context)
     raise DeviceError(
         "found no OpenCL device; pip install pocl-binary-distribution, or pass queue="
     )

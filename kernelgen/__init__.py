@@ -1,5 +1,9 @@
 """kernelgen turns a sympy formula into a tuned kernel for the CPU or GPU at hand."""
 
+# First, since importing loopy or pyopencl fails where their caches cannot be opened.
+from kernelgen.runtime import python_caches as _python_caches  # noqa: F401
+
+# isort: split
 from kernelgen import bloch, linalg, transforms
 from kernelgen.errors import (
     DeviceError,

@@ -17,7 +17,7 @@ import pyopencl.array as cl_array
 import pyopencl.tools as cl_tools
 
 from kernelgen.errors import DeviceError
-from kernelgen.runtime import forks
+from kernelgen.runtime import driver_caches, forks
 from kernelgen.runtime.backend import (
     Array,
     Backend,
@@ -43,6 +43,7 @@ _launching = threading.Lock()
 @cache
 def _platforms() -> list[Any]:
     forks.claim("opencl")
+    driver_caches.choose_for_pocl()
     try:
         return list(cl.get_platforms())
     except cl.Error:
@@ -138,8 +139,10 @@ def _thread_limit(kernel: Any, handle: Any) -> int:
 
 def _compile(context: Any, handle: Any, code: Code) -> list[Any]:
     with ExitStack() as quiet:
-        # Other drivers print remarks despite -w.
-        if not handle.platform.name.startswith(_POCL):
+        if handle.platform.name.startswith(_POCL):
+            driver_caches.repair_pocl()
+        else:
+            # Other drivers print remarks despite -w.
             quiet.enter_context(building)
             quiet.enter_context(
                 warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)

@@ -8,7 +8,7 @@ import sys
 
 import kernelgen as kg
 from benchmarks import cases
-from benchmarks.harness import measure
+from benchmarks.harness import Race, measure, prepare_on, to_numpy
 from benchmarks.peak import share_of_peak
 
 
@@ -17,15 +17,42 @@ def all_cases():
         yield from importlib.import_module(f"{cases.__name__}.{module.name}").CASES
 
 
+def race_devices(options):
+    """Time kernelgen on two CPU devices in turns. Each result is checked as in its own case."""
+    print(f"\n| Case | {options.cpu}, ms | {options.against}, ms | Ratio |\n|---|--:|--:|--:|")
+    for case in all_cases():
+        if case.device != "cpu" or not re.search(options.pattern, f"CPU, {case.name}"):
+            continue
+        try:
+            races = [prepare_on(case, device) for device in (options.cpu, options.against)]
+            for race in races:
+                race.check(to_numpy(race.ours()), to_numpy(race.peer()))
+        except ImportError as error:
+            print(f"skipped {case.name}: {error}", file=sys.stderr)
+            continue
+        both = Race(*(race.ours for race in races), check=lambda *results: None)
+        first, second = measure(both, "cpu", options.seconds)
+        print(
+            f"| {case.name} | {1e3 * first:.4g} | {1e3 * second:.4g} | {second / first:.2f}x |",
+            flush=True,
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the names")
     parser.add_argument("--seconds", type=float, default=2, help="time to spend on each case")
+    parser.add_argument("--cpu", default="cpu", metavar="DEVICE", help="the CPU cases' device")
+    parser.add_argument(
+        "--against", metavar="DEVICE", help="race the CPU cases against this device, not the peers"
+    )
     options = parser.parse_args()
 
     devices = kg.devices()
     for device in devices:
         print(f"{device}, {device.cores} cores, {device.driver}")
+    if options.against:
+        return race_devices(options)
     print("\n| Case | kernelgen, ms | Rate | Of peak | Peer | Peer, ms | Ratio | Goal |")
     print("|---|--:|--:|--:|---|--:|--:|--:|")
     failed = False
@@ -34,7 +61,7 @@ def main():
         if not re.search(options.pattern, name) or case.device not in {d.kind for d in devices}:
             continue
         try:
-            race = case.prepare()
+            race = prepare_on(case, options.cpu)
             ours, peer = measure(race, case.device, options.seconds)
         except ImportError as error:
             print(f"skipped {name}: {error}", file=sys.stderr)

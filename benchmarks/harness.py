@@ -38,6 +38,19 @@ class Case:
     prepare: Callable[[], Race]
 
 
+_devices = {"cpu": "cpu", "gpu": "gpu"}
+
+
+def device_of(kind):
+    """What a case that is being prepared passes as `device=`."""
+    return _devices[kind]
+
+
+def prepare_on(case, cpu):
+    _devices["cpu"] = cpu
+    return case.prepare()
+
+
 def to_numpy(result):
     if isinstance(result, tuple | list):
         return [to_numpy(part) for part in result]

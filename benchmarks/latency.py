@@ -1,6 +1,6 @@
 """First calls, cached first calls and warm small calls. Imports are not counted.
 
-python -m benchmarks.latency
+python -m benchmarks.latency [the first calls' device]
 """
 
 import os
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import timeit
+from functools import partial
 
 import numpy as np
 
@@ -23,8 +24,8 @@ values |= {{"source_normals": x}} if "normals" in repr(G) else {{}}
 {call}
 print(time.perf_counter() - start)
 """
-P2P = "kg.P2P(G, device='cpu')(x, x, x[:, 0], **values)"
-QBX = "kg.QBX(G, 32, device='cpu')(x + 2, x, x[:, 0], centers=x + 2.1, **values)"
+P2P = "kg.P2P(G, device={device!r})(x, x, x[:, 0], **values)"
+QBX = "kg.QBX(G, 32, device={device!r})(x + 2, x, x[:, 0], centers=x + 2.1, **values)"
 CASES = [
     ("P2P, a new formula", "kg.Kernel('exp(-a*r)*cos(b*r)/r', 3)", 3, P2P, 3),
     *(
@@ -49,18 +50,23 @@ def first_calls(code):
         return [float(subprocess.check_output(command, env=os.environ | caches)) for _ in range(2)]
 
 
-def main():
+def main(cpu="cpu"):
     print("| Case | First call, s | Goal | From the cache, s | Goal |\n|---|--:|--:|--:|--:|")
     for title, kernel, dim, call, goal in CASES:
-        cold, cached = first_calls(CALL.format(kernel=kernel, dim=dim, call=call))
+        cold, cached = first_calls(
+            CALL.format(kernel=kernel, dim=dim, call=call.format(device=cpu))
+        )
         print(f"| {title} | {cold:.2f} | {goal} | {cached:.2f} | 0.5 |", flush=True)
 
     x, y, q = np.ones((10, 3)), np.zeros((10, 3)), np.ones(10)
-    operator = kg.P2P(kg.laplace(3), device="cpu")
-    operator(x, y, q)
-    seconds = min(timeit.repeat(lambda: operator(x, y, q), number=200, repeat=30)) / 200
-    print(f"\nA warm call on 10 points takes {1e6 * seconds:.0f} µs, for a goal of 150.")
+    cpus = [device for device in kg.devices() if device.kind == "cpu"]
+    calls = {device: partial(kg.P2P(kg.laplace(3), device=device.id), x, y, q) for device in cpus}
+    # The devices take turns, so that all meet the same noise.
+    rounds = [[timeit.timeit(call, number=200) / 200 for call in calls.values()] for _ in range(30)]
+    print("\n| A warm call on 10 points | µs | Goal |\n|---|--:|--:|")
+    for device, seconds in zip(cpus, np.min(rounds, axis=0), strict=True):
+        print(f"| {device.id}, {device.driver} | {1e6 * seconds:.0f} | 150 |")
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

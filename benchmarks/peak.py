@@ -45,11 +45,12 @@ def _best(launch):
 @cache
 def peak(kind, dtype):
     """Operations and bytes a second, or None if no OpenCL device is of this kind."""
-    device = next((d for d in kg.devices() if d.kind == kind and d.language == "opencl"), None)
+    device = next((d for d in kg.devices() if d.kind == kind and d.id.startswith("opencl")), None)
     if device is None:
         return None
     platform, index = map(int, device.id.split(":")[1:])
-    queue = cl.CommandQueue(cl.Context([cl.get_platforms()[platform].get_devices()[index]]))
+    context = cl.Context([cl.get_platforms()[platform].get_devices()[index]])
+    queue = cl.CommandQueue(context)
     real = {4: "float", 8: "double"}[dtype.itemsize]
     lanes = kg.transforms.Device.of(queue).vector_bytes // dtype.itemsize
     defines = {"REAL": real, "VECTOR": f"{real}{lanes or ''}", "CHAINS": CHAINS, "STEPS": STEPS}

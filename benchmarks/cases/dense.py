@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 
 import kernelgen as kg
-from benchmarks.harness import Case, Race, check_close
+from benchmarks.harness import Case, Race, check_close, device_of
 
 ELEMENTS = 1_000_000
 CONTRACTIONS = {
@@ -38,7 +38,7 @@ def contraction(device, subscripts):
     xp, random = _library(device), np.random.default_rng(0)
     operands = [xp.asarray(random.random(shape)) for shape in CONTRACTIONS[subscripts]]
     return Race(
-        partial(kg.Contraction(subscripts, device=device), *operands),
+        partial(kg.Contraction(subscripts, device=device_of(device)), *operands),
         partial(xp.einsum, subscripts, *operands, optimize=True),
         _agree(1e-14),
         2 * 35 * 35 * ELEMENTS * (1 if subscripts == "ij,ej->ei" else 3),
@@ -49,7 +49,7 @@ def contraction(device, subscripts):
 def gemm(device, batch, n):
     xp = _library(device)
     a, b = (xp.asarray(_matrices(batch, n, seed)) for seed in range(2))
-    ours = partial(kg.linalg.gemm, a, b, device=device)
+    ours = partial(kg.linalg.gemm, a, b, device=device_of(device))
     return Race(ours, partial(xp.matmul, a, b), _agree(2e-6), 8 * batch * n**3, "GFLOP/s")
 
 
@@ -62,7 +62,11 @@ def expm(device, batch, n):
         check_close(ours, peer, 1e-5, "kernelgen")
 
     if device == "cpu":
-        return Race(partial(kg.linalg.expm, a, device=device), partial(scipy.linalg.expm, a), check)
+        return Race(
+            partial(kg.linalg.expm, a, device=device_of(device)),
+            partial(scipy.linalg.expm, a),
+            check,
+        )
     import cupy
     import torch
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 import kernelgen as kg
-from benchmarks.harness import Case, Race
+from benchmarks.harness import Case, Race, device_of
 
 
 def _check(ours, peer):
@@ -21,7 +21,7 @@ def race(device, shape, max_iter):
     re = -0.5 + (np.arange(shape[1]) - (shape[1] - 1) / 2) * (3 / shape[1])
     im = -(np.arange(shape[0]) - (shape[0] - 1) / 2) * (3 / shape[1])
     view = kg.View(center=-0.5, width=3, shape=shape)
-    ours = partial(kg.EscapeTime("z**2 + c", device=device), view, max_iter=max_iter)
+    ours = partial(kg.EscapeTime("z**2 + c", device=device_of(device)), view, max_iter=max_iter)
     if device == "cpu":
         return Race(ours, partial(mandelbrot.numba_counts, re, im, max_iter), _check)
 

@@ -5,14 +5,16 @@ from functools import partial
 import numpy as np
 
 import kernelgen as kg
-from benchmarks.harness import Case, Race
+from benchmarks.harness import Case, Race, device_of
 
 SIDE = 256
 
 
 def _dataset(device, colorize):
     framework = "torch" if device == "gpu" else "numpy"
-    return kg.FractalDataset(SIDE, SIDE, colorize=colorize, framework=framework, device=device)
+    return kg.FractalDataset(
+        SIDE, SIDE, colorize=colorize, framework=framework, device=device_of(device)
+    )
 
 
 def _check_counts(ours, peer):

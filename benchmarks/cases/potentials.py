@@ -8,7 +8,7 @@ import scipy.special
 
 import kernelgen as kg
 from benchmarks.cases.sums import CHECKED, HELMHOLTZ, LAPLACE
-from benchmarks.harness import Case, Race, check_close
+from benchmarks.harness import Case, Race, check_close, device_of
 
 
 def on(device, *arrays):
@@ -24,7 +24,10 @@ def qbx_against_p2p(problem, device, n):
     x += 1.1
     check = problem.checker(x, y, q)
     x, y, q, centers = on(device, x, y, q, x + 0.01)
-    qbx, p2p = kg.QBX(problem.kernel, 8, device=device), kg.P2P(problem.kernel, device=device)
+    qbx, p2p = (
+        kg.QBX(problem.kernel, 8, device=device_of(device)),
+        kg.P2P(problem.kernel, device=device_of(device)),
+    )
     return Race(
         partial(qbx, x, y, q, centers=centers, **problem.parameters),
         partial(p2p, x, y, q, **problem.parameters),
@@ -37,7 +40,7 @@ def hankel_against_scipy(n):
     random = np.random.default_rng(0)
     x, y, q = random.random((n, 2)), random.random((n, 2)), random.random(n)
     return Race(
-        partial(kg.P2P(kg.helmholtz(2), device="cpu"), x, y, q, k=20.0),
+        partial(kg.P2P(kg.helmholtz(2), device=device_of("cpu")), x, y, q, k=20.0),
         lambda: 0.25j * scipy.special.hankel1(0, 20 * scipy.spatial.distance.cdist(x, y)) @ q,
         lambda ours, peer: check_close(ours, peer, 1e-13, "kernelgen"),
         n * n,
@@ -57,7 +60,9 @@ def near_field_against_kdtree(device, n, neighbours):
 
     points, strengths = on(device, x, q)
     return Race(
-        partial(kg.NearField(kg.laplace(3), cutoff, device=device), points, points, strengths),
+        partial(
+            kg.NearField(kg.laplace(3), cutoff, device=device_of(device)), points, points, strengths
+        ),
         peer,
         lambda ours, peer: check_close(ours, peer, 1e-13, "kernelgen"),
         n * neighbours,
@@ -69,7 +74,7 @@ def matrix_against_fill(device, n):
     exact = 1 / (4 * np.pi * scipy.spatial.distance.cdist(x[:CHECKED], y))
     x, y, out, other = on(device, x, y, np.ones((n, n)), np.ones((n, n)))
     return Race(
-        partial(kg.P2P(kg.laplace(3), device=device).matrix, x, y, out=out),
+        partial(kg.P2P(kg.laplace(3), device=device_of(device)).matrix, x, y, out=out),
         partial(other.fill, 2.0),
         lambda ours, _: check_close(ours[:CHECKED], exact, 1e-13, "kernelgen"),
         n * n,

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.fft
 
 import kernelgen as kg
-from benchmarks.harness import Case, Race, check_close
+from benchmarks.harness import Case, Race, check_close, device_of
 
 
 def _check(ours, peer):
@@ -22,7 +22,10 @@ def _rows(name, count, n):
 
 
 def race(device, name, count, n):
-    rows, plan = _rows(name, count, n), kg.FFTPlan(n, "float32", "r" in name, device=device)
+    rows, plan = (
+        _rows(name, count, n),
+        kg.FFTPlan(n, "float32", "r" in name, device=device_of(device)),
+    )
     ours = plan.inverse if name.startswith("i") else plan.forward
     if device == "cpu":
         peer = partial(getattr(scipy.fft, name), workers=os.cpu_count())

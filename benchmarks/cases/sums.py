@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import kernelgen as kg
-from benchmarks.harness import Case, Race, check_close
+from benchmarks.harness import Case, Race, check_close, device_of
 
 TOLERANCE = {"float32": 2e-6, "float64": 1e-13}
 # The peers sum in one accumulator, or with the GPU's fast math.
@@ -74,7 +74,7 @@ def against_numba(problem, dtype, n):
         np.ascontiguousarray(column) for array in (x, y, q) for column in np.atleast_2d(array.T)
     ]
     return Race(
-        partial(kg.P2P(problem.kernel, device="cpu"), x, y, q, **problem.parameters),
+        partial(kg.P2P(problem.kernel, device=device_of("cpu")), x, y, q, **problem.parameters),
         partial(getattr(numba_sums, problem.name), *columns, *problem.parameters.values()),
         problem.checker(x, y, q),
         n * n,

@@ -9,7 +9,7 @@ import mpmath
 import numpy as np
 
 import kernelgen as kg
-from benchmarks.harness import Case, Race, to_numpy
+from benchmarks.harness import Case, Race, device_of, to_numpy
 
 #: The centre, the width and max_iter.
 VIEWS = {
@@ -37,7 +37,7 @@ def _exact_count(view, row, column, max_iter):
 
 
 def race(device, shape, center, width, max_iter):
-    f, view = kg.EscapeTime("z**2 + c", device=device), kg.View(center, width, shape)
+    f, view = kg.EscapeTime("z**2 + c", device=device_of(device)), kg.View(center, width, shape)
     if device == "gpu":
         import cupy
 

@@ -8,7 +8,7 @@ demo: setup
 	$(BIN)/python examples/demo.py
 
 # The tests of one file share their kernels, so each file goes to one worker.
-PYTEST := $(BIN)/python -m pytest -q -n auto --dist loadfile
+PYTEST := $(BIN)/python -m pytest -q -n auto --dist loadfile $(TESTS)
 
 test: setup
 	$(PYTEST) -m 'not slow'
@@ -30,5 +30,4 @@ $(VENV)/installed: pyproject.toml setup.cfg
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kernelgen needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	sh tools/ensure_driver.sh $(BIN)/python
 	touch $@

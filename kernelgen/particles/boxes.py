@@ -14,6 +14,9 @@ from kernelgen.symbolic.tape import INDEX, Expression, Real
 from kernelgen.symbolic.value import Value
 from kernelgen.transforms import roles
 
+#: The relative width in r^2 of the shell about the cutoff in which two images may both count.
+_NEAR_TIE = 1e-5
+
 #: Each row's scale and term.
 Terms = list[tuple[Value, Value]]
 
@@ -131,9 +134,10 @@ class HalfPeriodRecipe(BoxRecipe):
             size, far = gap.call("abs"), 0.4 * period
             others[axis] = size.select(">", far, gap - gap.select("<", 0, -period, period), gap)
             is_across = size.select(">", far, 1, is_across)
-        is_alone = pairs.measure(others).select(">", cutoff * cutoff, 1, 1 - is_across)
+        # Only a pair at the cutoff can tie, so only a block that holds one needs the second image.
+        excess = (pairs.measure(gaps) - cutoff * cutoff).call("abs")
+        is_alone = excess.select("<=", _NEAR_TIE * cutoff * cutoff, 0, 1)
 
-        # A tie is a rare case, so only a block that holds one evaluates the second image.
         def either(alone: Real, both: Real) -> Real:
             if both == 0:
                 return both
@@ -142,10 +146,11 @@ class HalfPeriodRecipe(BoxRecipe):
             return writer.read(term)
 
         nearest, second = (_within(cutoff, pairs, totals, each) for each in (gaps, others))
-        return [
-            (scale, Value(writer, *map(either, term.parts(True), (term + other).parts(True))))
-            for (scale, term), (_, other) in zip(nearest, second, strict=True)
-        ]
+        terms = []
+        for (scale, term), (_, other) in zip(nearest, second, strict=True):
+            both = term + is_across.select("!=", 0, other, 0)
+            terms.append((scale, Value(writer, *map(either, term.parts(True), both.parts(True)))))
+        return terms
 
 
 def _within(cutoff: Value, pairs: PairWriter, totals: Totals, gaps: list[Value]) -> Terms:

@@ -15,7 +15,6 @@ from kernelgen.fractals.growth import Z
 from kernelgen.fractals.iteration import EscapeRecipe
 from kernelgen.fractals.orbit import LEAP
 from kernelgen.fractals.reference import Request
-from kernelgen.fractals.rounds import needs_rounds
 from kernelgen.fractals.tiles import TiledJob, launch_tiles
 from kernelgen.fractals.view import Band, Grid, View
 from kernelgen.pipeline import parameters as run_time
@@ -82,9 +81,6 @@ class EscapeTime(Operator):
     def _workload(self, kind: str) -> Arguments:
         view = View(-0.5, 3, (4000, 6000) if kind == "gpu" else (400, 600))
         return (view,), {**self._example()[1], "max_iter": 1000}
-
-    def _runs_whole(self, job: Job) -> bool:
-        return not needs_rounds(job)
 
     def _launch(self, job: Job, workspace: Workspace) -> list[Array]:
         return launch_tiles(job, workspace, self._schedule)

@@ -95,6 +95,8 @@ def launch_in_rounds(job: Job, workspace: Workspace, choice: launch.Choice) -> l
     """
     recipe: Any = job.recipe
     max_iter, steps = job.scalars["max_iter"], _steps_in_a_round(recipe)
+    if _all_escape(job, workspace, choice, steps):
+        return job.destinations
     ((shape, dtype),) = job.outputs.values()
     width = 1 + len(measures.directions_for(recipe.output, recipe.formula, recipe.start))
     states = np.zeros((*shape, width), number_type(recipe.real, True))
@@ -129,3 +131,16 @@ def launch_in_rounds(job: Job, workspace: Workspace, choice: launch.Choice) -> l
     result = result if recipe.output == "distance" else (result + taken).astype(dtype)
     workspace.copy(job.destinations[0], result)
     return job.destinations
+
+
+def _all_escape(job: Job, workspace: Workspace, choice: launch.Choice, steps: int) -> bool:
+    """Fill the destinations as for so many steps, and say whether more would change nothing."""
+    recipe: Any = job.recipe
+    scalars = {
+        "max_iter": steps,
+        "n_leaps": steps // LEAP,
+        "n_steps": steps + measures.SETTLING + 2,
+    }
+    (result,) = launch.launch(replace(job, scalars=job.scalars | scalars), workspace, choice)
+    bounded = 0 if recipe.output == "distance" else steps
+    return not (workspace.fetch(result) == bounded).any()

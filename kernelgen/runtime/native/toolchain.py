@@ -56,7 +56,8 @@ def flags(language: str, machine: Machine) -> list[str]:
     """clang's options for "c" or for OpenCL C, "cl"."""
     chosen = ["-x", language, *_LANGUAGES[language], "-nostdinc", "-fPIC", "-w"]
     chosen += ["-fno-stack-protector", "-fno-stack-check", "-fno-asynchronous-unwind-tables"]
-    chosen += ["-target", f"{machine.architecture}-{_TRIPLES[machine.system]}"]
+    # Without a frame pointer the stack is not aligned for spilled vectors, which costs a fifth.
+    chosen += ["-fno-omit-frame-pointer", "-target", f"{machine.architecture}-{_TRIPLES[machine.system]}"]
     if machine.architecture == "aarch64":
         # These would call a support library, which is not linked.
         return [*chosen, "-mno-outline-atomics"]

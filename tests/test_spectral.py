@@ -3,7 +3,6 @@
 import itertools
 import pickle
 from types import SimpleNamespace
-from unittest.mock import MagicMock
 
 import numpy as np
 import pyopencl.array as cl_array
@@ -68,16 +67,15 @@ def test_pyopencl_arrays(queue, random):
 
 
 @pytest.mark.gpu
-def test_cupy_arrays_need_no_new_plan_for_new_rows(cupy, random):
+def test_cupy_arrays_need_no_new_plan_for_new_rows(cupy, random, monkeypatch):
     check_device_arrays(cupy.asarray, random)
     plan, rows = kg.FFTPlan(101, "float32"), numbers(random, 1000, 101, real=True)
     array = cupy.asarray(rows, "float32")
     plan.forward(array[:1])
-    made = cufft._plans.cache_info().misses
+    monkeypatch.setattr(cufft, "Plan", None)
     assert_close(plan.forward(array).get(), np.fft.rfft(rows))
     for count in (2, 77, 999):
         assert_close(plan.forward(array[1 : count + 1]).get(), np.fft.rfft(rows[1 : count + 1]))
-    assert cufft._plans.cache_info().misses == made
 
 
 def test_host_arrays_in_place(random):
@@ -200,15 +198,17 @@ def test_cufft_batches_cover_the_rows_and_stay_aligned(n, real, monkeypatch):
 
         return SimpleNamespace(fft=fft)
 
-    queue = MagicMock()
+    class Plans(list):
+        suffice_for = np.inf
+
     monkeypatch.setattr(cufft, "_constants", lambda transform: (0, 0))
-    monkeypatch.setattr(cufft, "_plans", lambda *key: [plan(2**k) for k in range(7)])
+    monkeypatch.setattr(cufft, "_plans", lambda *key: Plans(plan(2**k) for k in range(7)))
     for count, address in itertools.product(range(1, 200), range(2)):
         done = np.zeros(count, int)
         arrays = [
             Rows(count=count, start=0, ndim=2, dtype=np.dtype("F"), data=SimpleNamespace(ptr=ptr))
             for ptr in (0, address)
         ]
-        cufft.run(queue, Transform(n, np.dtype("f"), real, False, "backward"), *arrays)
+        cufft.run(Transform(n, np.dtype("f"), real, False, "backward"), *arrays, 0, None)
         assert done.min() == 1
         assert address or done.max() == 1

@@ -12,8 +12,10 @@ from kernelgen.bloch import cif, scattering
 from kernelgen.bloch.cell import cell_vectors
 from kernelgen.bloch.checks import finite
 from kernelgen.errors import InputError
+from kernelgen.runtime.eager import eager_methods
 
 
+@eager_methods
 @dataclass(frozen=True, eq=False, repr=False)
 class Crystal:
     """Every atom of the cell, with no symmetry left to apply. Its arrays are read-only."""

@@ -10,6 +10,7 @@ from kernelgen.bloch.crystal import Crystal
 from kernelgen.bloch.propagation import Propagation
 from kernelgen.errors import InputError
 from kernelgen.pipeline.given import DOUBLE, precision_of
+from kernelgen.runtime.eager import eager, eager_methods
 
 
 class Gradient(NamedTuple):
@@ -19,6 +20,7 @@ class Gradient(NamedTuple):
     displacements: np.ndarray
 
 
+@eager_methods
 class Pattern:
     """What `diffract` returns. A batch of orientations adds its axes in front."""
 
@@ -66,6 +68,7 @@ class Pattern:
         return f"<Pattern with intensities of shape {self.intensities.shape}>"
 
 
+@eager
 def diffract(
     crystal: Crystal,
     energy: float,

@@ -16,6 +16,7 @@ from kernelgen.pipeline.parameters import as_number
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime import selection
 from kernelgen.runtime.backend import Array
+from kernelgen.runtime.eager import eager
 from kernelgen.symbolic.tape import INDEX
 from kernelgen.transforms import Schedule
 
@@ -23,6 +24,7 @@ from kernelgen.transforms import Schedule
 _TURNS = 128
 
 
+@eager
 def colorize(
     values: Any,
     cmap: Any = "viridis",

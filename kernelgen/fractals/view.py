@@ -7,11 +7,13 @@ from typing import Any
 
 from kernelgen.errors import InputError
 from kernelgen.pipeline.parameters import as_count
+from kernelgen.runtime.eager import eager_methods
 
 MAX_SIDE = 2**24
 MAX_DIGITS = 10_000
 
 
+@eager_methods
 @dataclass(frozen=True, init=False)
 class View:
     """Square pixels, sampled at their centres, `width / shape[1]` apart. Row 0 is at the top.

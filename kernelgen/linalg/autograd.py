@@ -1,24 +1,54 @@
-"""expm as a differentiable function of a torch tensor. Imported only when one needs a gradient."""
+"""expm as a differentiable function of a torch tensor. Imported only when one needs that."""
 
 from typing import Any
 
 import torch
 
+from kernelgen.runtime.eager import eager
+from kernelgen.runtime.tensors import has_derivatives
+from kernelgen.runtime.torch_calls import in_forward_mode
+
 
 class DifferentiableExpm(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, a: Any, operator: Any) -> Any:
-        context.save_for_backward(a)
-        context.operator = operator
-        return operator(a)
+    def forward(a: Any, operator: Any) -> Any:
+        return operator._call(a=a)
 
     @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, Any], result: Any) -> None:
+        a, context.operator = inputs
+        context.save_for_backward(a)
+        context.save_for_forward(a)
+
+    @staticmethod
+    @eager
     def backward(context: Any, cotangent: Any) -> tuple[Any, None]:
         (a,) = context.saved_tensors
-        if not torch.is_grad_enabled():
-            return context.operator._call(None, a=a, cotangent=cotangent), None
-        # For higher orders: the adjoint is a corner of the exponential of [[a^H, g], [0, a^H]].
-        n, adjoint = a.shape[-1], a.mH.to(cotangent.dtype)
-        rows = [adjoint, cotangent], [torch.zeros_like(adjoint), adjoint]
-        block = torch.cat([torch.cat(row, dim=-1) for row in rows], dim=-2)
-        return context.operator(block)[..., :n, n:], None
+        if has_derivatives([a, cotangent]):
+            gradient = _frechet(context.operator, a.mH, cotangent)
+        else:
+            gradient = context.operator._call(a=a, cotangent=cotangent)
+        return gradient, None
+
+    @staticmethod
+    @eager
+    def jvp(context: Any, tangent: Any, _: None) -> Any:
+        with in_forward_mode(context) as (a,):
+            if has_derivatives([a, tangent]):
+                return _frechet(context.operator, a, tangent)
+            return context.operator._call(a=a, e=tangent)
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[int, None], a: Any, operator: Any) -> tuple[Any, int]:
+        if a.ndim < 3:
+            # This raises the error for what is no matrix.
+            operator(a.select(axes[0], 0))
+        return operator(a.movedim(axes[0], 0)), 0
+
+
+def _frechet(operator: Any, a: Any, e: Any) -> Any:
+    """For higher orders: the derivative is a corner of the exponential of [[a, e], [0, a]]."""
+    n, a = a.shape[-1], a.to(e.dtype)
+    rows = [a, e], [torch.zeros_like(a), a]
+    block = torch.cat([torch.cat(row, dim=-1) for row in rows], dim=-2)
+    return operator(block)[..., :n, n:]

@@ -12,8 +12,9 @@ from kernelgen.pipeline.given import Given, number_type
 from kernelgen.pipeline.job import Job, Rows
 from kernelgen.pipeline.operator import Arguments, Operator
 from kernelgen.pipeline.workspace import Workspace
-from kernelgen.runtime.arrays import find_trainable, is_torch
+from kernelgen.runtime.arrays import has_derivatives, is_torch
 from kernelgen.runtime.backend import Array
+from kernelgen.runtime.eager import eager
 from kernelgen.symbolic.tape import INDEX
 
 
@@ -28,7 +29,7 @@ def expm_frechet(
     a: Any, e: Any, *, out: Any = None, device: Any = None, dtype: Any = None, schedule: Any = None
 ) -> Any:
     """Return L(a, e), the derivative of exp(a + t e) at t = 0."""
-    return Expm(device=device, dtype=dtype, schedule=schedule)._call(out, a=a, e=e)
+    return Expm(device=device, dtype=dtype, schedule=schedule)._call(out=out, a=a, e=e)
 
 
 def expm_adjoint(
@@ -41,7 +42,9 @@ def expm_adjoint(
     schedule: Any = None,
 ) -> Any:
     """Return L(a^H, cotangent), the gradient by a of Re <cotangent, exp(a)>."""
-    return Expm(device=device, dtype=dtype, schedule=schedule)._call(out, a=a, cotangent=cotangent)
+    return Expm(device=device, dtype=dtype, schedule=schedule)._call(
+        out=out, a=a, cotangent=cotangent
+    )
 
 
 class Expm(Operator):
@@ -51,13 +54,18 @@ class Expm(Operator):
         super().__init__(device, dtype, schedule)
 
     def __call__(self, a: Any, *, out: Any = None) -> Any:
-        if out is None and is_torch(a) and find_trainable([a]) is not None:
+        if out is None and is_torch(a) and has_derivatives([a]):
             from kernelgen.linalg.autograd import DifferentiableExpm
 
             return DifferentiableExpm.apply(a, self)
-        return self._call(out, a=a)
+        return self._call(out=out, a=a)
 
-    def _call(self, out: Any, **inputs: Any) -> Any:
+    @property
+    def _is_differentiable(self) -> bool:
+        return True
+
+    @eager
+    def _call(self, *, out: Any = None, **inputs: Any) -> Any:
         given = Given(self._dtype, out)
         arrays, number = _read(given, inputs)
         shape, work = arrays[0].shape, Workspace(given, self._device, given.real)

@@ -1,10 +1,11 @@
-"""P2P as a differentiable function of torch tensors. Imported only when one needs a gradient.
+"""P2P as a differentiable function of torch tensors. Imported only when one needs a derivative.
 
-The backward pass calls P2P again, so it can be differentiated in turn.
+The backward pass and the tangent are sums of P2P again, so they can be differentiated in turn.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,24 +14,32 @@ import torch
 from kernelgen.particles.adjoints import Names, adjoint_kernel
 from kernelgen.particles.kernel import MAX_COMPONENTS, Kernel
 from kernelgen.particles.symbols import axes, components
+from kernelgen.particles.tangents import tangent_kernel
+from kernelgen.pipeline.given import Given
+from kernelgen.runtime import arrays
+from kernelgen.runtime.eager import eager
+from kernelgen.runtime.tensors import NUMPY_TYPES, check_dense, tensors_in, wide_type
+from kernelgen.runtime.torch_calls import in_forward_mode, map_tensors, one_by_one
 
 #: A gradient's place among the tensors, and the symbols of its components.
 Wanted = tuple[Any, list[Any]]
+
+_LISTED = "target_to_source"
 
 
 @dataclass
 class _Call:
     operator: Any
-    #: A key for each tensor: "targets", "sources", a kernel's number for its strengths, or (name,).
+    #: A key for each tensor: "targets", "sources", "target_to_source", a kernel's number for its
+    #: strengths, or (name,).
     keys: list[Any]
-    target_to_source: Any
 
     def forward(self, tensors: Mapping[Any, Any]) -> tuple[Any, ...]:
         results = self.operator(
             tensors["targets"],
             tensors["sources"],
             strengths_each=[tensors.get(k) for k in range(len(self.operator._kernels))],
-            target_to_source=self.target_to_source,
+            target_to_source=tensors.get(_LISTED),
             parameters=_named(tensors),
         )
         return results if isinstance(results, tuple) else (results,)
@@ -40,30 +49,34 @@ def _named(tensors: Mapping[Any, Any]) -> dict[str, Any]:
     return {key[0]: tensor for key, tensor in tensors.items() if isinstance(key, tuple)}
 
 
-def call_with_gradients(
+def call_with_derivatives(
     operator: Any,
     targets: Any,
     sources: Any,
-    strengths: Sequence[Any],
-    target_to_source: Any,
-    values: Mapping[str, Any],
-    real: np.dtype,
-    device: Any,
+    strengths: Any,
+    each: Sequence[Any] | None,
+    values: dict[str, Any],
+    parameters: Any,
 ) -> list[Any]:
-    """The arguments are checked already."""
+    arguments = targets, sources, strengths, each, values, parameters
+    real = _checked_precision(operator, *map_tensors(_stand_in, arguments))
+    placed = [tensor.device for tensor in tensors_in(arguments) if tensor.ndim]
+    placed = placed or [tensor.device for tensor in tensors_in(arguments)]
+    device = next((place for place in placed if place.type == "cuda"), placed[0])
 
-    def as_tensor(value: Any, keeps_integers: bool) -> Any:
-        if isinstance(value, tuple) and any(hasattr(column, "shape") for column in value):
-            return torch.stack([as_tensor(column, keeps_integers) for column in value], dim=1)
-        if not (torch.is_tensor(value) or hasattr(value, "__cuda_array_interface__")):
-            value = np.asarray(
-                value, float if isinstance(value, int) and abs(value) >= 2**63 else None
-            )
-            kept = value.dtype.kind in "iu"
-            value = np.array(value, value.dtype.name if kept else np.result_type(value, float))
-        tensor = torch.as_tensor(value)
-        dtype = getattr(torch, real.name)
-        if keeps_integers and "int" in str(tensor.dtype):
+    def as_tensor(value: Any, key: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            value = tuple(value)
+        if isinstance(value, list | tuple) and value:
+            is_columns = isinstance(value, tuple) and all(map(arrays.is_array, value))
+            if is_columns or next(tensors_in(value), None) is not None:
+                parts = [as_tensor(part, key).to(device) for part in value]
+                is_columns = is_columns and not (isinstance(key, int) or key == _LISTED)
+                return torch.stack(parts, dim=int(is_columns))
+        tensor, dtype = _tensor_of(value), getattr(torch, real.name)
+        if key == _LISTED:
+            return tensor.long()
+        if "int" in str(tensor.dtype) and not isinstance(key, int):
             # Each sum then keeps them exact.
             dtype = tensor.dtype
         return tensor.to(
@@ -71,26 +84,77 @@ def call_with_gradients(
             dtype.to_complex() if tensor.is_complex() else dtype,
         )
 
-    given: dict[Any, Any] = {"targets": targets, "sources": sources, **dict(enumerate(strengths))}
-    given |= {(name,): value for name, value in values.items()}
-    tensors = {
-        key: as_tensor(value, not isinstance(key, int))
-        for key, value in given.items()
-        if value is not None
-    }
-    return list(_Sum.apply(_Call(operator, list(tensors), target_to_source), *tensors.values()))
+    each = [strengths] * len(operator._kernels) if each is None else each
+    given: dict[Any, Any] = {"targets": targets, "sources": sources, **dict(enumerate(each))}
+    given |= {name if name == _LISTED else (name,): value for name, value in values.items()}
+    given |= {(str(name),): value for name, value in (parameters or {}).items()}
+    tensors = {key: as_tensor(value, key) for key, value in given.items() if value is not None}
+    return list(_Sum.apply(_Call(operator, list(tensors)), *tensors.values()))
+
+
+def _stand_in(tensor: Any) -> np.ndarray:
+    """An array for the checks, since the tensors of `torch.func` have no memory."""
+    check_dense(tensor, "an argument")
+    return np.broadcast_to(np.zeros((), NUMPY_TYPES[wide_type(tensor)]), tuple(tensor.shape))
+
+
+def _checked_precision(
+    operator: Any, targets: Any, sources: Any, strengths: Any, each: Any, *keywords: Any
+) -> np.dtype:
+    given = Given(operator._dtype)
+    operator._sum_job(operator._pairs(given, targets, sources, *keywords), strengths, each)
+    return given.result_real
+
+
+def _tensor_of(value: Any) -> Any:
+    if torch.is_tensor(value):
+        return value
+    if hasattr(value, "__cuda_array_interface__"):
+        return torch.from_dlpack(value.copy())
+    value = np.asarray(value, float if isinstance(value, int) and abs(value) >= 2**63 else None)
+    kept = value.dtype.kind in "iu"
+    return torch.from_numpy(
+        np.array(value, value.dtype.name if kept else np.result_type(value, float))
+    )
 
 
 class _Sum(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, call: _Call, *tensors: Any) -> tuple[Any, ...]:
-        results = call.forward(dict(zip(call.keys, tensors, strict=True)))
-        context.call = call
-        context.set_materialize_grads(False)
-        context.save_for_backward(*tensors, *results * (call.operator._reduction == "logsumexp"))
-        return results
+    def forward(call: _Call, *tensors: Any) -> tuple[Any, ...]:
+        return call.forward(dict(zip(call.keys, tensors, strict=True)))
 
     @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], results: tuple[Any, ...]) -> None:
+        context.call, *saved = inputs
+        if context.call.operator._reduction == "logsumexp":
+            saved += results
+        context.layouts = [(result.shape, result.dtype, result.device) for result in results]
+        context.set_materialize_grads(False)
+        context.save_for_backward(*saved)
+        context.save_for_forward(*saved)
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[Any, ...], call: _Call, *tensors: Any) -> Any:
+        return one_by_one(partial(_Sum.apply, call), info.batch_size, axes[1:], tensors)
+
+    @staticmethod
+    @eager
+    def jvp(context: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
+        call = context.call
+        rates = {key: t for key, t in zip(call.keys, tangents, strict=True) if t is not None}
+        with in_forward_mode(context) as saved:
+            tensors, results = dict(zip(call.keys, saved, strict=False)), saved[len(call.keys) :]
+            totals = []
+            for number, (shape, dtype, device) in enumerate(context.layouts):
+                total = torch.zeros(shape, dtype=dtype, device=device)
+                if total.numel() and len(tensors["sources"]):
+                    derivatives = _Derivatives(call, tensors, set(rates), number)
+                    total = derivatives.tangent(total, rates, results[number] if results else None)
+                totals.append(total)
+            return tuple(totals)
+
+    @staticmethod
+    @eager
     def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
         call, saved = context.call, context.saved_tensors
         tensors, results = dict(zip(call.keys, saved, strict=False)), saved[len(call.keys) :]
@@ -100,16 +164,15 @@ class _Sum(torch.autograd.Function):
         gradients: dict[Any, Any] = {}
         for number, cotangent in enumerate(cotangents):
             if cotangent is not None:
-                backward = _Backward(call, tensors, needed, number)
-                for key, part in backward.gradients(
-                    cotangent, results[number] if results else None
-                ):
+                derivatives = _Derivatives(call, tensors, needed, number)
+                result = results[number] if results else None
+                for key, part in derivatives.gradients(cotangent, result):
                     gradients[key] = gradients.get(key, 0) + part
         return None, *map(gradients.get, call.keys)
 
 
-class _Backward:
-    """The backward pass of one of the operator's kernels."""
+class _Derivatives:
+    """The backward pass and the tangent of one of the operator's kernels."""
 
     def __init__(
         self, call: _Call, tensors: Mapping[Any, Any], needed: set[Any], number: int
@@ -119,35 +182,65 @@ class _Backward:
         self.entries, self.names = self.interaction.kernels[number], Names.beside(self.interaction)
 
     def gradients(self, cotangent: Any, result: Any) -> Iterator[tuple[Any, Any]]:
-        names, targets, sources = self.names, self.tensors["targets"], self.tensors["sources"]
-        height, width = len(self.entries), len(self.entries[0])
+        targets, sources = self.tensors["targets"], self.tensors["sources"]
         if not (cotangent.numel() and len(sources)):
             yield from ((key, torch.zeros_like(self.tensors[key])) for key in self.needed)
             return
+        blocks, by_strengths = self._blocks(result), []
+        shape = len(targets), len(self.entries), -1
+        blocks[self.names.cotangents] = cotangent.conj().reshape(shape)
+        for some in self._by_right_hand_sides(blocks):
+            for key, gradient in self._gradients(some):
+                if key == self.number:
+                    by_strengths.append(gradient.reshape(len(sources), len(self.entries[0]), -1))
+                else:
+                    tensor = self.tensors[key]
+                    yield key, gradient.reshape(tensor.shape).to(tensor.device)
+        if by_strengths:
+            shape = self.tensors[self.number].shape
+            yield self.number, torch.cat(by_strengths, dim=2).reshape(shape)
+
+    def tangent(self, zeros: Any, rates: Mapping[Any, Any], result: Any) -> Any:
+        """The tangent of the result, which `zeros` is like, from those of the tensors."""
+        blocks, name = self._blocks(result), f"t{self.names.cotangents}"
+        blocks[self.names.cotangents] = zeros.reshape(len(zeros), len(self.entries), -1)
+        if self.number in rates:
+            blocks[name] = rates[self.number].reshape(blocks[self.names.strengths].shape)
+        parts = []
+        for some in self._by_right_hand_sides(blocks):
+            total, own = some.pop(self.names.cotangents), {self.number: some.pop(name, None)}
+            for of_sources, wanted in self._wanted(some):
+                count = len(self.tensors["sources" if of_sources else "targets"])
+                columns = [_as_columns({**rates, **own}[key], count, zeros) for key, _ in wanted]
+                weights, directions = torch.cat(columns, dim=1), self._directions(wanted)
+                for start in range(0, len(directions), MAX_COMPONENTS):
+                    chosen = slice(start, start + MAX_COMPONENTS)
+                    adjoint = self._adjoint(some, directions[chosen])
+                    kernel = tangent_kernel(adjoint, self.names.cotangents, name, of_sources)
+                    total = total + self._summed(kernel, some | {name: weights[:, chosen]}, False)
+            parts.append(total.reshape(len(zeros), len(self.entries), -1))
+        whole = torch.cat(parts, dim=2).reshape(zeros.shape)
+        return whole if zeros.is_complex() else whole.real
+
+    def _blocks(self, result: Any) -> dict[str, Any]:
+        """Per-point data, each with the axes (point, component, right-hand side)."""
+        sources, width = self.tensors["sources"], len(self.entries[0])
         given = self.tensors.get(self.number)
         strengths = sources.new_ones(len(sources), width) if given is None else given
-        blocks = {names.strengths: strengths.reshape(len(sources), width, -1)}
-        blocks[names.cotangents] = cotangent.conj().reshape(len(targets), height, -1)
+        blocks = {self.names.strengths: strengths.reshape(len(sources), width, -1)}
         if result is not None:
-            blocks[names.results] = result.reshape(len(targets), height, -1)
+            blocks[self.names.results] = result.reshape(len(result), len(self.entries), -1)
+        return blocks
 
-        step, by_strengths = max(MAX_COMPONENTS // 4 // max(height, width), 1), []
-        for start in range(0, blocks[names.strengths].shape[2], step):
-            some = {
+    def _by_right_hand_sides(self, blocks: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        step = max(MAX_COMPONENTS // 4 // max(len(self.entries), len(self.entries[0])), 1)
+        for start in range(0, blocks[self.names.strengths].shape[2], step):
+            yield {
                 name: block[..., start : start + step].flatten(1) for name, block in blocks.items()
             }
-            for key, gradient in self._for_sides(some):
-                if key == self.number:
-                    by_strengths.append(gradient.reshape(len(sources), width, -1))
-                else:
-                    yield (
-                        key,
-                        gradient.reshape(self.tensors[key].shape).to(self.tensors[key].device),
-                    )
-        if by_strengths:
-            yield self.number, torch.cat(by_strengths, dim=2).reshape(strengths.shape)
 
-    def _for_sides(self, blocks: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+    def _wanted(self, blocks: dict[str, Any]) -> Iterator[tuple[bool, list[Wanted]]]:
+        """What is needed of the targets' side, which has the parameters, and of the sources'."""
         interaction, count = self.interaction, blocks[self.names.strengths].shape[1]
         of_targets: list[Wanted] = [("targets", axes("x", interaction.dim))]
         of_targets += [((n,), components(n, w)) for n, w in interaction.target_data]
@@ -155,25 +248,32 @@ class _Backward:
         of_sources: list[Wanted] = [("sources", axes("y", interaction.dim))]
         of_sources += [((n,), components(n, w)) for n, w in interaction.source_data]
         of_sources += [(self.number, components(self.names.strengths, count))]
-        for side, wanted in enumerate((of_targets, of_sources)):
-            wanted = [(key, symbols) for key, symbols in wanted if key in self.needed]
-            directions = tuple(
-                (symbol.name, imaginary)
-                for key, symbols in wanted
-                for symbol in symbols
-                for imaginary in (False, True)[: 1 + self.tensors[key].is_complex()]
-            )
-            if not directions:
-                continue
-            kernel = adjoint_kernel(
-                interaction,
-                self.entries,
-                count // len(self.entries[0]),
-                self.call.operator._reduction,
-                self.call.target_to_source is not None,
-                directions,
-            )
-            sums, start = self._summed(kernel, blocks, transposed=bool(side)).real, 0
+        for side, every in enumerate((of_targets, of_sources)):
+            if wanted := [(key, symbols) for key, symbols in every if key in self.needed]:
+                yield bool(side), wanted
+
+    def _directions(self, wanted: list[Wanted]) -> tuple[tuple[str, bool], ...]:
+        return tuple(
+            (symbol.name, imaginary)
+            for key, symbols in wanted
+            for symbol in symbols
+            for imaginary in (False, True)[: 1 + self.tensors[key].is_complex()]
+        )
+
+    def _adjoint(self, blocks: dict[str, Any], directions: tuple[tuple[str, bool], ...]) -> Kernel:
+        return adjoint_kernel(
+            self.interaction,
+            self.entries,
+            blocks[self.names.strengths].shape[1] // len(self.entries[0]),
+            self.call.operator._reduction,
+            _LISTED in self.tensors,
+            directions,
+        )
+
+    def _gradients(self, blocks: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+        for of_sources, wanted in self._wanted(blocks):
+            kernel = self._adjoint(blocks, self._directions(wanted))
+            sums, start = self._summed(kernel, blocks, transposed=of_sources).real, 0
             for key, symbols in wanted:
                 is_complex = self.tensors[key].is_complex()
                 part = sums[:, start : (start := start + len(symbols) * (1 + is_complex))]
@@ -182,11 +282,11 @@ class _Backward:
 
     def _summed(self, kernel: Kernel, blocks: dict[str, Any], transposed: bool) -> Any:
         operator, points = self.call.operator, [self.tensors["targets"], self.tensors["sources"]]
-        values, listed = _named(self.tensors) | blocks, self.call.target_to_source
+        values, listed = _named(self.tensors) | blocks, self.tensors.get(_LISTED)
         if listed is not None:
             is_exact = len(points[1]) <= 2**24
             kind = points[1].device, torch.float32 if is_exact else torch.int64
-            values[self.names.excluded] = torch.as_tensor(listed).to(*kind)
+            values[self.names.excluded] = listed.to(*kind)
             values[self.names.index] = torch.arange(len(points[1])).to(*kind)
         summation = type(operator)(
             kernel._swapped(transpose=False) if transposed else kernel,
@@ -199,3 +299,12 @@ class _Backward:
             *(points[::-1] if transposed else points),
             parameters={name: value for name, value in values.items() if name in expected},
         )
+
+
+def _as_columns(rate: Any, count: int, like: Any) -> Any:
+    """A tangent with a row for each point, and two real columns for a complex component."""
+    rate = rate.to(like.device)
+    rate = rate.reshape(count, -1) if rate.ndim else rate.expand(count, 1)
+    if rate.is_complex():
+        rate = torch.stack([rate.real, rate.imag], dim=2).flatten(1)
+    return rate.to(like.dtype.to_real())

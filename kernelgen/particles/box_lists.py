@@ -7,8 +7,10 @@ import numpy as np
 from kernelgen.errors import InputError
 from kernelgen.pipeline.given import Given
 from kernelgen.pipeline.workspace import to_host
+from kernelgen.runtime.eager import eager_methods
 
 
+@eager_methods
 class BoxLists:
     """For each box in `target_boxes`, the boxes whose sources act on its targets.
 

@@ -9,6 +9,7 @@ import sympy as sp
 from kernelgen.errors import InputError
 from kernelgen.particles.kernel import Kernel
 from kernelgen.particles.symbols import SOURCE_NORMALS, R, axes
+from kernelgen.runtime.eager import eager
 
 __all__ = [
     "biharmonic",
@@ -49,27 +50,32 @@ def _along_normal(dim: int) -> sp.Expr:
     return sp.Matrix(axes("d", dim)).dot(axes(SOURCE_NORMALS, dim))
 
 
+@eager
 def laplace(dim: int) -> Kernel:
     """-log r / 2 pi in 2D and 1 / 4 pi r in 3D."""
     return Kernel(_by_dim(dim, -sp.log(R), 1 / R) / _sphere(dim), dim)
 
 
+@eager
 def helmholtz(dim: int) -> Kernel:
     """(i/4) H0(kr) in 2D and exp(ikr) / 4 pi r in 3D. The parameter `k` may be complex."""
     plane, space = sp.I / 4 * sp.hankel1(0, _K * R), sp.exp(sp.I * _K * R) / (4 * sp.pi * R)
     return Kernel(_by_dim(dim, plane, space), dim)
 
 
+@eager
 def yukawa(dim: int) -> Kernel:
     """K0(lam r) / 2 pi in 2D and exp(-lam r) / 4 pi r in 3D."""
     return Kernel(_by_dim(dim, sp.besselk(0, _LAM * R), sp.exp(-_LAM * R) / R) / _sphere(dim), dim)
 
 
+@eager
 def biharmonic(dim: int) -> Kernel:
     """r^2 log r / 8 pi in 2D and -r / 8 pi in 3D, whose bi-Laplacian is delta."""
     return Kernel(_by_dim(dim, R**2 * sp.log(R), -R) / (8 * sp.pi), dim)
 
 
+@eager
 def stokeslet(dim: int) -> Kernel:
     """The velocity from a point force in a fluid of viscosity `mu`."""
     G = laplace(dim).expression
@@ -77,11 +83,13 @@ def stokeslet(dim: int) -> Kernel:
     return Kernel(entries, dim)
 
 
+@eager
 def stokeslet_pressure(dim: int) -> Kernel:
     """The Stokeslet's pressure, a 1 x dim kernel."""
     return Kernel([[d / (_sphere(dim) * R**dim) for d in axes("d", _by_dim(dim, 2, 3))]], dim)
 
 
+@eager
 def stresslet(dim: int) -> Kernel:
     """Stokes flow's double layer, which turns a constant density into its negative inside."""
     entries = _tensor(
@@ -90,6 +98,7 @@ def stresslet(dim: int) -> Kernel:
     return Kernel(entries, dim, source_data={SOURCE_NORMALS: dim})
 
 
+@eager
 def stresslet_pressure(dim: int) -> Kernel:
     """The stresslet's pressure in a fluid of viscosity `mu`, a 1 x dim kernel."""
     scale = 2 * _MU / (_sphere(dim) * R**dim)
@@ -98,6 +107,7 @@ def stresslet_pressure(dim: int) -> Kernel:
     return Kernel([row], dim, source_data={SOURCE_NORMALS: dim})
 
 
+@eager
 def kelvin(dim: int) -> Kernel:
     """The displacement from a point force, for shear modulus `mu` and Poisson's ratio `nu`.
 
@@ -110,11 +120,13 @@ def kelvin(dim: int) -> Kernel:
     return Kernel(entries, dim)
 
 
+@eager
 def gaussian(dim: int) -> Kernel:
     """exp(-r^2 / 2 sigma^2), with the parameter `sigma`."""
     return Kernel(sp.exp(-(R**2) / (2 * _SIGMA**2)), dim)
 
 
+@eager
 def matern(dim: int, smoothness: float) -> Kernel:
     """The Matern covariance of smoothness 1/2, 3/2 or 5/2, with the parameter `length`."""
     try:
@@ -125,6 +137,7 @@ def matern(dim: int, smoothness: float) -> Kernel:
     return Kernel(sp.Add(*[1, s, s**2 / 3][: degree + 1]) * sp.exp(-s), dim)
 
 
+@eager
 def plummer(dim: int) -> Kernel:
     """Laplace's kernel with r^2 + eps^2 in the place of r^2."""
     return laplace(dim).subs(r=sp.sqrt(R**2 + _EPS**2))

@@ -10,6 +10,7 @@ from numpy.polynomial import legendre
 
 from kernelgen.errors import InputError
 from kernelgen.pipeline.parameters import as_count
+from kernelgen.runtime.eager import eager_methods
 
 MAX_PANELS = 10**6
 MAX_ORDER = 64
@@ -17,6 +18,7 @@ MAX_ORDER = 64
 _LEAST_CORNER = 0.05
 
 
+@eager_methods
 class Curve:
     """`nodes` and outward `normals` are (n, 2), and `weights` (n,) integrate over arc length.
 

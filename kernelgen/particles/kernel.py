@@ -13,6 +13,7 @@ from kernelgen.errors import FormulaError, InputError
 from kernelgen.particles import symbols
 from kernelgen.particles.symbols import Data, R, axes, components
 from kernelgen.pipeline.parameters import as_count
+from kernelgen.runtime.eager import eager_methods
 from kernelgen.symbolic.derivative import derivative
 from kernelgen.symbolic.formula import (
     Formula,
@@ -32,6 +33,7 @@ MAX_DERIVATIVES = 16
 Entries = tuple[tuple[sp.Expr, ...], ...]
 
 
+@eager_methods
 class Kernel:
     """A formula, a column of formulas or a matrix of them, in `dim` dimensions.
 

@@ -36,6 +36,8 @@ class LinearMap:
             kept = workspace.scratch(shape_of(source), dtype)
             workspace.copy(kept, workspace.take(source, dtype))
             (call.floats if name in call.floats else call.indices)[name] = kept
+        # The products may come on another stream.
+        workspace.queue.finish()
 
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
         """The product with one vector or with the columns of a matrix."""

@@ -55,42 +55,22 @@ class P2P(AllPairs):
         **values: Any,
     ) -> Any:
         """Return the result at each target, or a tuple of results for a list of kernels."""
-        given = Given(self._dtype, out)
         values["target_to_source"] = target_to_source
-        if self._reduction in ("sum", "logsumexp") and out is None and client is None:
-            tensor = arrays.find_trainable(
-                [targets, sources, strengths, strengths_each, values, parameters]
-            )
-            if tensor is not None:
-                arguments = targets, sources, strengths, strengths_each, values, parameters
-                return self._returned(self._differentiably(tensor, *arguments))
+        arguments = targets, sources, strengths, strengths_each, values, parameters
+        may_differentiate = out is None and client is None and self._is_differentiable
+        if may_differentiate and arrays.has_derivatives(arguments):
+            from kernelgen.particles.autograd import call_with_derivatives
+
+            return self._returned(call_with_derivatives(self, *arguments))
+        given = Given(self._dtype, out)
         call = self._pairs(given, targets, sources, values, parameters)
         return self._returned(
             self._run(given, self._sum_job(call, strengths, strengths_each), client)
         )
 
-    def _differentiably(
-        self,
-        tensor: Any,
-        targets: Any,
-        sources: Any,
-        strengths: Any,
-        each: Any,
-        values: dict[str, Any],
-        parameters: Any,
-    ) -> list[Any]:
-        from kernelgen.particles.autograd import call_with_gradients, torch
-
-        given = Given(self._dtype)
-        with torch.no_grad():
-            self._sum_job(self._pairs(given, targets, sources, values, parameters), strengths, each)
-        listed = values.pop("target_to_source")
-        values |= {str(name): value for name, value in (parameters or {}).items()}
-        each = [strengths] * len(self._kernels) if each is None else each
-        device = (tensor if given.tensor is None else given.tensor).device
-        return call_with_gradients(
-            self, targets, sources, each, listed, values, given.result_real, device
-        )
+    @property
+    def _is_differentiable(self) -> bool:
+        return self._reduction in ("sum", "logsumexp")
 
     def _sum_job(self, call: PairInputs, strengths: Any, strengths_each: Any = None) -> Job:
         kinds, shapes = call.add_strengths(self._kernels, strengths, strengths_each)

@@ -48,6 +48,8 @@ class Given:
         for buffer in self.out:
             if not arrays.is_array(buffer):
                 raise InputError("out must be an array, or a list with one array for each result")
+            if arrays.is_torch(buffer):
+                arrays.tensors().check_writable(buffer)
             self.outputs.append(self._convert(buffer, "out"))
 
     def _convert(self, value: Any, name: str) -> Array:
@@ -109,6 +111,8 @@ class Given:
         """The arrays that will hold the results: the caller's `out`, or new ones."""
         wanted = [(shape, self.result_type(dtype)) for shape, dtype in wanted]
         if not self.out:
+            if self.tensor is not None and not self.resident:
+                empty = arrays.tensors().empty_on_host
             return [empty(shape, dtype) for shape, dtype in wanted]
         if len(self.outputs) != len(wanted):
             raise InputError(f"out has {len(self.outputs)} arrays, for {len(wanted)} results")
@@ -126,6 +130,8 @@ class Given:
                 if arrays.may_overlap(buffer, other):
                     raise InputError(f"out overlaps {name}; pass a separate array")
             others.append(("another out", buffer))
+        if self.tensor is not None:
+            arrays.tensors().mark_written(self.out)
         return self.outputs
 
     def hand_over(self, results: Sequence[Array]) -> list[Any]:
@@ -135,7 +141,8 @@ class Given:
         tensor = self.tensor
         if tensor is None:
             return list(results)
+        as_tensor = arrays.tensors().as_tensor
         return [
-            arrays.to_torch(result) if tensor.is_cuda or isinstance(result, np.ndarray) else result
+            as_tensor(result) if tensor.is_cuda or isinstance(result, np.ndarray) else result
             for result in results
         ]

@@ -17,6 +17,7 @@ from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime import selection
 from kernelgen.runtime.backend import Array
+from kernelgen.runtime.eager import eager_methods
 from kernelgen.transforms.search import Report
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -25,8 +26,17 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _LARGE = 2**24
 
 
+@eager_methods
 class Operator(ABC):
     """A subclass describes a call as a job, and offers an example call."""
+
+    def __init_subclass__(cls) -> None:
+        eager_methods(cls)
+
+    @property
+    def _is_differentiable(self) -> bool:
+        """Whether a call gives torch its derivatives."""
+        return False
 
     def __init__(
         self,

@@ -169,4 +169,7 @@ def to_host(value: Any, name: str) -> np.ndarray:
     """Any array of the caller's, whatever its strides, read on its own queue or stream."""
     given = Given()
     array = given.array(value, name)
-    return Workspace(given, None, SINGLE).fetch(array) if given.resident else np.asarray(array)
+    if given.resident:
+        return Workspace(given, None, SINGLE).fetch(array)
+    # A tensor's memory may move, and the caller may keep this array.
+    return np.asarray(array) if given.tensor is None else array.copy()

@@ -5,14 +5,14 @@ imported them already, and nobody else should wait for that.
 """
 
 import sys
-from itertools import islice
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyopencl.array as cl_array
 
 from kernelgen.errors import InputError
-from kernelgen.runtime import cuda, optional
+from kernelgen.runtime import cuda
 from kernelgen.runtime.backend import Array
 
 
@@ -20,20 +20,17 @@ def is_torch(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, getattr(sys.modules["torch"], "Tensor", ()))
 
 
-def find_trainable(values: Any) -> Any:
-    """A tensor whose gradient is being recorded, from nested lists and dicts, or None."""
-    torch = optional.loaded("torch", "is_grad_enabled")
-    if torch is None or not torch.is_grad_enabled():
-        return None
-    pending = [values]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, torch.Tensor) and value.requires_grad:
-            return value
-        if isinstance(value, dict | list | tuple):
-            # A longer one is a list of numbers, and not of arguments.
-            pending += islice(value.values() if isinstance(value, dict) else value, 256)
-    return None
+@cache
+def tensors() -> Any:
+    """The module that deals with tensors, for a caller that has seen one."""
+    from kernelgen.runtime import tensors
+
+    return tensors
+
+
+def has_derivatives(values: Any) -> bool:
+    """Whether torch follows a tensor in nested lists and dicts, or transforms the caller."""
+    return hasattr(sys.modules.get("torch"), "Tensor") and tensors().has_derivatives(values)
 
 
 def is_cupy(value: object) -> bool:
@@ -49,10 +46,12 @@ def as_array(value: Any, name: str) -> Array:
     if type(value) is np.ndarray or isinstance(value, cl_array.Array) or is_cupy(value):
         array = value
     elif is_torch(value):
-        array = _from_torch(value, name)
+        array = tensors().as_array(value, name)
     elif np.ma.is_masked(value):
         raise InputError(f"{name} has masked entries; fill or remove them first")
     else:
+        if hasattr(sys.modules.get("torch"), "Tensor"):
+            tensors().check_no_tangents(value, name)
         try:
             array = np.asarray(value)
         except (ValueError, TypeError, RuntimeError) as error:
@@ -60,31 +59,6 @@ def as_array(value: Any, name: str) -> Array:
     if array.dtype.kind not in "biufc":
         raise InputError(f"{name} must hold numbers, and holds {array.dtype.name}")
     return array
-
-
-def _from_torch(tensor: Any, name: str) -> Array:
-    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
-        raise InputError(
-            f"{name} requires a gradient, which this call cannot give; pass {name}.detach()"
-        )
-    tensor = tensor.detach().resolve_conj().resolve_neg()
-    if str(tensor.dtype) == "torch.bfloat16":
-        tensor = tensor.float()
-    if tensor.device.type == "cpu":
-        return tensor.numpy()
-    if tensor.device.type != "cuda":
-        raise InputError(f"{name} is on the device {tensor.device}; move it to 'cpu' or 'cuda'")
-    # The interface carries no stream, and the work goes on torch's own, so nothing need wait.
-    cp = cuda.cupy()
-    with cp.cuda.Device(tensor.device.index):
-        return cp.asarray(tensor)
-
-
-def to_torch(array: Array) -> Any:
-    torch = sys.modules["torch"]
-    if isinstance(array, np.ndarray):
-        return torch.from_numpy(array)
-    return torch.as_tensor(array, device=f"cuda:{array.device.id}")
 
 
 def is_contiguous(array: Array) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, lru_cache
@@ -12,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelgen.errors import DeviceError
+from kernelgen.errors import DeviceError, InputError
 from kernelgen.runtime import driver_caches, forks, optional
 from kernelgen.runtime.backend import Array, Backend, Device, Program, build_within_limits
 from kernelgen.runtime.code import Code, evaluate
@@ -21,6 +20,18 @@ from kernelgen.runtime.libraries.sorting import Runs, sort_with
 from kernelgen.runtime.libraries.transform import Transform
 
 _INSTALL = "pip install 'cupy-cuda12x[ctk]' or 'cupy-cuda13x[ctk]', to match the driver"
+
+_READS_BACK = (
+    "this call reads numbers back from the GPU, which a CUDA graph cannot capture. Make it "
+    "outside the graph, or, if a parameter is a tensor or an array, pass a Python number"
+)
+_SENDS = (
+    "this call sends a host array to the GPU, which a CUDA graph cannot capture. Move every "
+    "array to the GPU first, or make the call outside the graph"
+)
+
+#: What captured graphs refer to, by `id`. Nothing tells when a graph has ended.
+_held_for_graphs: dict[int, Any] = {}
 
 
 @cache
@@ -80,16 +91,15 @@ def _build(device: Device, code: Code) -> Program:
 
 
 class CudaBackend(Backend):
-    """Runs on CuPy's current stream, or on the stream whose address is given."""
+    """Runs on CuPy's current stream, with CuPy's memory."""
 
     name, kinds = "cuda", ("gpu",)
     probe = 'extern "C" __global__ void probe(int *out) { *out = 1; }'
     advice = f"For an NVIDIA GPU, {_INSTALL}."
 
-    def __init__(self, device: Device, stream: int | None = None) -> None:
+    def __init__(self, device: Device) -> None:
         self.device = device
         self.index = int(device.id.partition(":")[2])
-        self._stream = stream
 
     @classmethod
     def list_devices(cls) -> list[Device]:
@@ -113,15 +123,17 @@ class CudaBackend(Backend):
     @classmethod
     def holding(cls, arrays: Sequence[Array], tensor: Any) -> CudaBackend:
         forks.claim("cuda")
-        index, stream = arrays[0].device.id, None
         if tensor is not None and tensor.is_cuda:
-            stream = sys.modules["torch"].cuda.current_stream(index).cuda_stream
-        return cls(cls.list_devices()[index], stream)
+            return _for_tensors()(arrays)
+        return cls(cls.list_devices()[arrays[0].device.id])
 
     def current(self) -> AbstractContextManager[Any]:
-        """Make this the device and stream that CuPy works on."""
-        is_current = self._stream is None and cupy().cuda.runtime.getDevice() == self.index
-        return self if is_current else self._switched()
+        """Make this the device, stream and allocator that CuPy works with."""
+        cuda = cupy().cuda
+        # The default stream, at address 0, cannot be captured.
+        if cuda.runtime.getDevice() == self.index and not cuda.get_current_stream().ptr:
+            return self
+        return self._switched()
 
     def __enter__(self) -> Any:
         return cupy()
@@ -135,10 +147,12 @@ class CudaBackend(Backend):
     @contextmanager
     def _switched(self) -> Iterator[Any]:
         with self as cp, cp.cuda.Device(self.index):
-            stream = cp.cuda.get_current_stream()
-            if self._stream is not None:
-                stream = cp.cuda.Stream.from_external(_Stream(self._stream))
-            with stream:
+            if not is_capturing():
+                yield cp
+                return
+            # The pool would give a graph's scratch to later calls, and a replay overwrites it.
+            allocate = cp.cuda.get_allocator()
+            with cp.cuda.using_allocator(lambda size: _hold(allocate(size))):
                 yield cp
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
@@ -147,15 +161,17 @@ class CudaBackend(Backend):
 
     def upload(self, array: np.ndarray) -> Array:
         with self.current() as cp:
-            return cp.asarray(array)
+            return _upload(cp, array)
 
     def download(self, array: Array) -> np.ndarray:
         with self.current():
+            _refuse_capture(_READS_BACK)
             return np.asarray(array.get())
 
     def finish(self) -> None:
         with self.current() as cp:
-            cp.cuda.get_current_stream().synchronize()
+            if not is_capturing():
+                cp.cuda.get_current_stream().synchronize()
 
     def build(self, code: Code) -> Program:
         with self.current():
@@ -176,10 +192,13 @@ class CudaBackend(Backend):
 
     def extremes(self, integers: Array) -> tuple[int, int]:
         with self.current():
+            if not isinstance(integers, np.ndarray):
+                _refuse_capture(_READS_BACK)
             return super().extremes(integers)
 
     def sort(self, keys: Array) -> Runs:
         with self.current() as cp:
+            _refuse_capture(_READS_BACK)
             return sort_with(np if isinstance(keys, np.ndarray) else cp, keys)
 
     def has_fft(self, transform: Transform) -> bool:
@@ -190,7 +209,38 @@ class CudaBackend(Backend):
         return not array.data.ptr % (2 * transform.real.itemsize)
 
     def fft(self, transform: Transform, source: Array, result: Array) -> None:
-        cufft.run(self, transform, source, result)
+        with self.current():
+            cufft.run(transform, source, result, self.index, _hold if is_capturing() else None)
+
+
+@cache
+def _for_tensors() -> Callable[[Sequence[Array]], CudaBackend]:
+    from kernelgen.runtime.torch_cuda import backend_for
+
+    return backend_for
+
+
+def is_capturing() -> bool:
+    """Whether CuPy's current stream is being captured in a graph."""
+    stream = cupy().cuda.get_current_stream()
+    return bool(stream.ptr and stream.is_capturing())
+
+
+def _refuse_capture(message: str) -> None:
+    """Raise before CUDA would, which leaves the capture usable."""
+    if is_capturing():
+        raise InputError(message)
+
+
+def _hold(thing: Any) -> Any:
+    return _held_for_graphs.setdefault(id(thing), thing)
+
+
+def _upload(cp: Any, array: np.ndarray) -> Array:
+    _refuse_capture(_SENDS)
+    # CuPy stages ordinary memory at once, but lets the GPU read pinned memory in its own time.
+    is_pinned = array.size and cp.cuda.runtime.pointerGetAttributes(array.ctypes.data).type
+    return cp.asarray(array, blocking=bool(is_pinned))
 
 
 def _launch(cp: Any, program: Program, values: Mapping[str, Any]) -> None:
@@ -204,22 +254,13 @@ def _launch(cp: Any, program: Program, values: Mapping[str, Any]) -> None:
             if not scalar and name not in arrays:
                 array = arrays[name] = values[name]
                 if isinstance(array, np.ndarray) and argument.is_written:
+                    _refuse_capture(_READS_BACK)
                     arrays[name], results[name] = cp.empty(array.shape, array.dtype), array
                 elif isinstance(array, np.ndarray):
-                    arrays[name] = cp.asarray(array)
+                    arrays[name] = _upload(cp, array)
             arguments.append(scalar(values[name]) if scalar else arrays[name])
         groups = tuple([evaluate(count, values) for count in stage.groups])
         if min(groups) > 0:
             function(groups, tuple(stage.threads), tuple(arguments))
     for name, array in results.items():
         arrays[name].get(out=array)
-
-
-class _Stream:
-    """A stream's address, in the form of CUDA's stream protocol."""
-
-    def __init__(self, address: int) -> None:
-        self.address = address
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.address

@@ -12,6 +12,7 @@ from kernelgen.pipeline.parameters import as_count
 from kernelgen.pipeline.workspace import MOST_NUMBERS, Workspace
 from kernelgen.runtime import arrays, selection
 from kernelgen.runtime.backend import Array, Backend
+from kernelgen.runtime.eager import eager
 from kernelgen.runtime.libraries.transform import Transform
 from kernelgen.spectral import rescale
 
@@ -27,6 +28,7 @@ class FFTPlan:
     `dtype`, which otherwise only names the precision. `norm` is as in `numpy.fft`.
     """
 
+    @eager
     def __init__(
         self,
         n: int,
@@ -80,7 +82,11 @@ class FFTPlan:
                 result = queue.empty((*value.shape[:-1], m), writes)
                 by_device_library(queue, transform, value, result)
                 return result
+        return self._checked_call(transform, value, name, out=out)
 
+    @eager
+    def _checked_call(self, transform: Transform, value: Any, name: str, out: Any) -> Any:
+        (n, reads), (m, writes) = transform.sides
         given = Given(transform.real, out)
         source = (given.array if reads.kind == "c" else given.real_array)(value, name)
         if source.shape[-1:] != (n,):
@@ -89,7 +95,7 @@ class FFTPlan:
         if source.size:
             larger, number = (source.shape, reads) if reads.kind == "c" else (shape, writes)
             work.check_room(larger, number, ARRAYS, "the transform")
-        if is_plain:
+        if out is None and arrays.is_cupy(value):
             # Small enough in either direction, whatever the rows' length.
             most = min(work.queue.device.memory // (16 * ARRAYS), MOST_NUMBERS // 2)
             self._known[value.device.id] = work.queue, most

@@ -1,9 +1,13 @@
 """cuFFT, through CuPy."""
 
+import ctypes
+import math
 import threading
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any
 
+from kernelgen.errors import InputError
 from kernelgen.runtime.backend import Array
 from kernelgen.runtime.libraries.transform import Transform
 
@@ -12,19 +16,78 @@ _LARGEST_BATCH = 2**25
 # And this many for about as long.
 _LAUNCH = 2**20
 
+# A length with a larger prime factor takes Bluestein's algorithm, whose plans hold long tables.
+_LARGEST_RADIX = 127
+
+# A plan holds its stream and its work area from when they are set until it is launched.
 _running = threading.Lock()
 
 
-@lru_cache(maxsize=16)
-def _plans(n: int, kind: int, device: int, stream: int) -> list[Any]:
-    """A plan for each power of two rows. Any number of rows is a sum of these.
+class Plan:
+    """The transform of a fixed number of rows. It borrows its work area for each launch.
 
-    A plan's work area may serve only one stream.
+    So it holds no memory between calls, and serves any stream.
     """
+
+    def __init__(self, n: int, kind: int, rows: int, device: int) -> None:
+        from cupy import cuda
+        from cupy.cuda import cufft
+
+        self._allocate, self._check = cuda.alloc, cufft.check_result
+        self._placeholder = cuda.Memory(1)
+
+        def pretend(size: int) -> Any:
+            memory = cuda.UnownedMemory(self._placeholder.ptr, size, None, device)
+            return cuda.MemoryPointer(memory, 0)
+
+        with cuda.using_allocator(pretend):
+            self._plan = cufft.Plan1d(n, kind, rows)
+        self._work_bytes = self._plan.work_area.mem.size
+
+    def fft(self, source: Array, result: Array, direction: int) -> None:
+        if self._work_bytes:
+            area = self._allocate(self._work_bytes)
+            self._check(_set_work_area()(self._plan.handle, area.ptr))
+        self._plan.fft(source, result, direction)
+
+
+@cache
+def _set_work_area() -> Callable[[int, int], int]:
+    """CuPy does not offer this function, so it comes from the cuFFT that CuPy is linked with."""
     from cupy.cuda import cufft
 
-    powers = range(max(_LARGEST_BATCH // n, 2).bit_length())
-    return [cufft.Plan1d(n, kind, 2**power) for power in powers]
+    function = ctypes.CDLL(cufft.__file__).cufftSetWorkArea
+    function.argtypes = ctypes.c_int, ctypes.c_void_p
+    return function
+
+
+class Plans(list[Plan]):
+    """A plan for each power of two rows. Any number of rows is a sum of these."""
+
+    def __init__(self, n: int, kind: int, device: int) -> None:
+        self._options = n, kind, device
+        #: The most rows for which no plan is missing.
+        self.suffice_for = 0.0
+
+    def extend_to(self, rows: int) -> None:
+        """Make all the plans at once, or where they are large only those that the rows need."""
+        n, kind, device = self._options
+        most = max(_LARGEST_BATCH // n, 2).bit_length()
+        count = min(rows.bit_length(), most) if _has_large_factor(n) else most
+        with _running:
+            for power in range(len(self), count):
+                self.append(Plan(n, kind, 2**power, device))
+            self.suffice_for = math.inf if len(self) == most else 2 ** len(self) - 1
+
+
+def _has_large_factor(n: int) -> bool:
+    for factor in range(2, _LARGEST_RADIX + 1):
+        while not n % factor:
+            n //= factor
+    return n > 1
+
+
+_plans = lru_cache(maxsize=16)(Plans)
 
 
 @lru_cache(maxsize=16)
@@ -37,8 +100,13 @@ def _constants(transform: Transform) -> tuple[int, int]:
     return getattr(cufft, f"CUFFT_{name}"), direction
 
 
-def run(backend: Any, transform: Transform, source: Array, result: Array) -> None:
-    """Write the plain sums of contiguous rows, which lie as complex numbers are aligned."""
+def run(
+    transform: Transform, source: Array, result: Array, device: int, hold: Callable | None
+) -> None:
+    """Write the plain sums of contiguous rows, which lie as complex numbers are aligned.
+
+    While a graph is being captured, `hold` gets what must outlive it.
+    """
     kind, direction = _constants(transform)
     if source.ndim != 2:
         source, result = (array.reshape(-1, array.shape[-1]) for array in (source, result))
@@ -46,8 +114,17 @@ def run(backend: Any, transform: Transform, source: Array, result: Array) -> Non
     may_repeat = source.data.ptr != result.data.ptr and result.dtype.kind == "c"
     spare = max(_LAUNCH // transform.n, count // 16)
     step = 2 if transform.halved and transform.n % 2 else 1
-    with backend.current() as cp, _running:
-        plans = _plans(transform.n, kind, backend.index, cp.cuda.get_current_stream().ptr)
+    plans = _plans(transform.n, kind, device)
+    if count > plans.suffice_for:
+        if hold:
+            raise InputError(
+                "a CUDA graph cannot capture the making of an FFT's plans; "
+                "make the same call once before the capture"
+            )
+        plans.extend_to(count)
+    if hold:
+        hold(plans)
+    with _running:
         # The only odd batch comes last, so that real rows of odd length stay aligned.
         while start < count:
             power = min((count - start).bit_length(), len(plans)) - 1

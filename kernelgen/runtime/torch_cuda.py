@@ -1,0 +1,95 @@
+"""The CUDA backend for tensors. Imported only when one is on a GPU.
+
+CuPy still launches the kernels, but on torch's current stream, and all memory is torch's. So
+torch's rules for streams, graphs and sharing hold for results and scratch alike.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from kernelgen.runtime.backend import Array
+from kernelgen.runtime.cuda import CudaBackend, cupy, is_capturing
+from kernelgen.runtime.tensors import NUMPY_TYPES, TORCH_TYPES, byte_strides
+
+cp = cupy()
+
+
+class _TensorMemory(cp.cuda.UnownedMemory):  # type: ignore[name-defined]
+    tensor: Any
+
+
+def _pointer_to(tensor: Any, size: int) -> Any:
+    memory = _TensorMemory(tensor.data_ptr(), size, None, tensor.get_device())
+    memory.tensor = tensor
+    return cp.cuda.MemoryPointer(memory, 0)
+
+
+def view_of(tensor: Any) -> Array:
+    """A CuPy array on a tensor's memory."""
+    shape, dtype, strides = tuple(tensor.shape), NUMPY_TYPES[tensor.dtype], byte_strides(tensor)
+    size = tensor.nbytes
+    if strides:
+        size = dtype.itemsize + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+    return cp.ndarray(shape, dtype, _pointer_to(tensor, size), strides)
+
+
+def tensor_of(result: Array) -> Any:
+    """The tensor behind an array that the backend's `empty` made."""
+    return result.data.mem.tensor
+
+
+def backend_for(arrays: Sequence[Array]) -> CudaBackend:
+    has_cupy_arrays = not all(type(array.data.mem) is _TensorMemory for array in arrays)
+    return _backend(arrays[0].data.device_id, has_cupy_arrays)
+
+
+class TorchBackend(CudaBackend):
+    def __init__(self, index: int, has_cupy_arrays: bool) -> None:
+        super().__init__(self.list_devices()[index])
+        self._place, self._has_cupy_arrays = torch.device("cuda", index), has_cupy_arrays
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        with self:
+            return view_of(torch.empty(shape, dtype=TORCH_TYPES[dtype], device=self._place))
+
+    def _allocate(self, size: int) -> Any:
+        return _pointer_to(torch.empty(size, dtype=torch.uint8, device=self._place), size)
+
+    def current(self) -> AbstractContextManager[Any]:
+        return self._switched()
+
+    @contextmanager
+    def _switched(self) -> Iterator[Any]:
+        with self, cp.cuda.Device(self.index), cp.cuda.using_allocator(self._allocate):
+            theirs = cp.cuda.get_current_stream()
+            with _stream(self.index, torch.cuda.current_stream(self.index).cuda_stream) as ours:
+                # The caller's CuPy arrays are written and read on CuPy's stream.
+                joins = self._has_cupy_arrays and theirs.ptr != ours.ptr and not is_capturing()
+                if joins:
+                    ours.wait_event(theirs.record())
+                yield cp
+                if joins:
+                    theirs.wait_event(ours.record())
+
+
+_backend = cache(TorchBackend)
+
+
+@lru_cache(maxsize=256)
+def _stream(index: int, address: int) -> Any:
+    return cp.cuda.Stream.from_external(_Stream(address))
+
+
+class _Stream:
+    """A stream's address, in the form of CUDA's stream protocol."""
+
+    def __init__(self, address: int) -> None:
+        self.address = address
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.address

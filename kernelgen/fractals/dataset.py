@@ -1,5 +1,6 @@
 """Synthetic training images: one formula, with random parameters for each image."""
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -17,8 +18,9 @@ from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.operator import Arguments, Operator
 from kernelgen.pipeline.parameters import as_count
 from kernelgen.pipeline.workspace import Workspace, to_host
-from kernelgen.runtime import optional, selection
+from kernelgen.runtime import forks, optional, selection
 from kernelgen.runtime.backend import Array
+from kernelgen.runtime.cuda import CudaBackend
 from kernelgen.symbolic.tape import INDEX
 from kernelgen.transforms.device import LONGEST_AXIS
 
@@ -51,7 +53,9 @@ class FractalDataset(Operator):
         dtype: Any = None,
         schedule: Any = None,
     ) -> None:
+        self._follows_torch = framework == "torch"
         if isinstance(device, getattr(sys.modules.get("torch"), "device", ())):
+            self._follows_torch = True
             device = str(device).replace("cpu:0", "cpu")
         super().__init__(device, SINGLE if dtype is None else dtype, schedule)
         if framework not in ("numpy", "torch"):
@@ -99,15 +103,14 @@ class FractalDataset(Operator):
         job = self._job(given, seeds, polycoeffs)
         (n_images, *shape), _ = job.outputs["result"]
         wanted = ((n_images, 3, *shape), BYTE) if self._colorize else ((n_images, *shape), INDEX)
-        placed = Given(self._dtype, self._gpu_tensor(*wanted))
-        workspace = Workspace(placed, self._device, job.recipe.real)
+        request = self._request()
+        placed = Given(self._dtype, self._tensor_for(request, *wanted))
+        workspace = Workspace(placed, request, job.recipe.real)
         (result,) = job.destinations = workspace.results([wanted])
         if self._colorize:
             self._paint(job, workspace, result)
         else:
             self._launch(job, workspace)
-        if self._framework == "torch" and not placed.out:
-            return _torch().from_numpy(result)
         return placed.hand_over([result])[0]
 
     def _paint(self, job: Job, workspace: Workspace, result: Array) -> None:
@@ -124,14 +127,22 @@ class FractalDataset(Operator):
             (counts,) = self._launch(piece, workspace)
             colors.paint(workspace, job.recipe.real, counts, images, palette, planar=True)
 
-    def _gpu_tensor(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        """Where the result goes if torch and the kernels share a GPU, or else None."""
+    def _request(self) -> selection.Request:
+        """The device of this batch. To torch, a GPU with no number is the current one."""
+        request = self._device or os.environ.get("KERNELGEN_DEVICE") or None
+        is_open = self._follows_torch and request in (None, "gpu", "cuda")
+        is_open = is_open and not forks.is_lost(CudaBackend.name)
+        if is_open and _torch().cuda.is_available() and CudaBackend.list_devices():
+            return f"cuda:{_torch().cuda.current_device()}"
+        return self._device
+
+    def _tensor_for(self, request: Any, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        """Where the result goes, if it is a tensor: on the GPU, if torch shares the kernels'."""
         if self._framework != "torch":
             return None
-        torch, device = _torch(), selection.select(self._device).device
-        if not device.id.startswith("cuda") or not torch.cuda.is_available():
-            return None
-        return torch.empty(shape, dtype=getattr(torch, dtype.name), device=device.id)
+        torch, name = _torch(), selection.select(request).device.id
+        place = name if name.startswith("cuda") and torch.cuda.is_available() else "cpu"
+        return torch.empty(shape, dtype=getattr(torch, dtype.name), device=place)
 
     def _launch(self, job: Job, workspace: Workspace) -> list[Array]:
         return launch_tiles(job, workspace, self._schedule)

@@ -17,7 +17,7 @@ use() {
     venv/bin/kernelgen devices | head -n 1 | grep '^native'
     sed -n '/^```python$/,/^```$/{/^```/!p}' clone/README.md >example.py
     venv/bin/python example.py | grep -F '[0.73575888 0.36787944]'
-    venv/bin/kernelgen fractal --size 300x200 -o picture.png
+    venv/bin/kernelgen fractal 'z**2 + c' --size 300x200 -o picture.png
     test -s picture.png
 }
 

@@ -1,6 +1,7 @@
 """The cache folders of loopy, pyopencl and PoCL may be unusable, which only costs time."""
 
 import os
+import tempfile
 
 import pytest
 from support import run_python
@@ -64,3 +65,22 @@ def test_a_database_that_fills_up_forgets(tmp_path):
     assert cache["small"] == 1
     with pytest.raises(KeyError):
         cache["large"]
+
+
+@pytest.mark.skipif(not hasattr(os, "ST_NOEXEC"), reason="only Linux tells")
+def test_pocl_is_kept_from_a_noexec_folder(tmp_path, monkeypatch):
+    noexec, statvfs = [tmp_path / "cache"], os.statvfs
+
+    def flagged(path):
+        fields = list(statvfs(path))
+        fields[8] = os.ST_NOEXEC * (not noexec or path in noexec)
+        return os.statvfs_result(fields)
+
+    monkeypatch.setattr(os, "statvfs", flagged)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("POCL_CACHE_DIR", str(noexec[0]))
+    driver_caches.choose_for_pocl()
+    assert os.environ["POCL_CACHE_DIR"].startswith(str(tmp_path / "pocl-"))
+    noexec.clear()
+    with pytest.raises(kg.DeviceError, match=f"{tmp_path}.* noexec"):
+        driver_caches.repair_pocl.__wrapped__()

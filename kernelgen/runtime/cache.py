@@ -19,6 +19,15 @@ def directory() -> Path:
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("kernelgen")
 
 
+def temporary_places() -> list[Path]:
+    """Folders for short-lived files, any of which may be missing, read-only or full."""
+    try:
+        usual = [Path(tempfile.gettempdir())]
+    except OSError:
+        usual = []
+    return [*usual, directory(), *filter(Path.is_dir, [Path("/dev/shm")])]
+
+
 def digest(*parts: str) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 

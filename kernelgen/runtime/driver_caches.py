@@ -42,13 +42,21 @@ def _pocl_folder() -> Path:
     return Path(caches, "pocl", "kcache")
 
 
+def _suits_pocl(folder: Path) -> bool:
+    """It loads its kernels from there."""
+    if not _has_room(folder):
+        return False
+    return not (hasattr(os, "ST_NOEXEC") and os.statvfs(folder).f_flag & os.ST_NOEXEC)
+
+
 def choose_for_pocl() -> None:
-    """Give it a temporary folder if its own cannot be written. Call before it starts."""
-    if _has_room(_pocl_folder()):
+    """Give it a temporary folder if its own will not do. Call before it starts."""
+    if _suits_pocl(_pocl_folder()):
         return
-    with contextlib.suppress(OSError):
-        folder = os.environ["POCL_CACHE_DIR"] = tempfile.mkdtemp(prefix="kernelgen-pocl-")
+    for place in filter(_suits_pocl, disk.temporary_places()):
+        folder = os.environ["POCL_CACHE_DIR"] = tempfile.mkdtemp(prefix="pocl-", dir=place)
         atexit.register(_remove, folder, os.getpid())
+        return
 
 
 def _remove(folder: str, owner: int) -> None:
@@ -61,6 +69,8 @@ def _remove(folder: str, owner: int) -> None:
 def repair_pocl() -> None:
     """Delete the files that are cut short, which PoCL then builds again."""
     folder = _pocl_folder()
+    if not _suits_pocl(folder):
+        raise DeviceError(f"PoCL's cache {folder} is read-only, full or noexec; set POCL_CACHE_DIR")
     # Its time is that of the last check. Files that have not changed since are not read again.
     stamp = disk.directory() / "checked" / disk.digest(str(folder.absolute()))
     since, start = 0.0, time.time()

@@ -41,7 +41,7 @@ def load(content: bytes) -> ctypes.CDLL:
             return _load_from_memory(content)
         except OSError as error:
             failures.append(f"memory: {error}")
-    for place in toolchain.temporary_places():
+    for place in disk.temporary_places():
         try:
             with toolchain.folder_in(place) as folder:
                 path = folder / f"code{next(_serial_numbers)}.so"

@@ -17,7 +17,7 @@ from kernelgen.runtime.code import Argument, Code, Stage
 from kernelgen.runtime.native import builtins
 
 _KERNEL = re.compile(r"__kernel void (?:__attribute__ \(\(.*?\)\)\) )?(\w+)\(")
-_LOCAL = re.compile(r"^ *__local (\w+) (\w+)(\[[^;]*);", re.MULTILINE)
+_LOCAL = re.compile(r"^ *__local ([\w ]+) (\w+)(\[[^;]*);", re.MULTILINE)
 
 _WORK_ITEMS = """
 #pragma OPENCL EXTENSION __cl_clang_function_pointers : enable
@@ -84,6 +84,8 @@ def _stage(index: int, stage: Stage, body: str) -> str:
     else:
         # With no barrier, no work-item may read what another has written.
         body = _LOCAL.sub(r"  \1 \2\3;", body)
+    if re.search(r"\b__local\b[^*;]*;", body):
+        raise DeviceError(f"{stage.function} has a local variable that is not an array")
     # What is left of it is in casts.
     body = re.sub(r"\b__local\b", "", body)
     fields = {"d": "real", "q": "integer", "Q": "integer"}

@@ -57,7 +57,11 @@ def flags(language: str, machine: Machine) -> list[str]:
     chosen = ["-x", language, *_LANGUAGES[language], "-nostdinc", "-fPIC", "-w"]
     chosen += ["-fno-stack-protector", "-fno-stack-check", "-fno-asynchronous-unwind-tables"]
     # Without a frame pointer the stack is not aligned for spilled vectors, which costs a fifth.
-    chosen += ["-fno-omit-frame-pointer", "-target", f"{machine.architecture}-{_TRIPLES[machine.system]}"]
+    chosen += [
+        "-fno-omit-frame-pointer",
+        "-target",
+        f"{machine.architecture}-{_TRIPLES[machine.system]}",
+    ]
     if machine.architecture == "aarch64":
         # These would call a support library, which is not linked.
         return [*chosen, "-mno-outline-atomics"]
@@ -67,7 +71,7 @@ def flags(language: str, machine: Machine) -> list[str]:
 
 def build(source: str, language: str, machine: Machine) -> SharedObject:
     failures = []
-    for place in temporary_places():
+    for place in disk.temporary_places():
         try:
             with _compiling, folder_in(place) as folder:
                 frame_bytes = compile_in(folder, source, language, machine)
@@ -77,15 +81,6 @@ def build(source: str, language: str, machine: Machine) -> SharedObject:
     raise DeviceError(
         f"found no folder to compile in ({'; '.join(failures)}); set TMPDIR to one with room"
     )
-
-
-def temporary_places() -> Iterator[Path]:
-    """Folders for short-lived files, any of which may be missing, read-only or full."""
-    try:
-        usual = [Path(tempfile.gettempdir())]
-    except OSError:
-        usual = []
-    yield from (*usual, disk.directory(), Path("/dev/shm"))
 
 
 @contextmanager
@@ -130,6 +125,8 @@ def zig(folder: Path, *arguments: str) -> None:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             check=False,
+            # Or Ctrl-C would end it, and pass for a failure of the device.
+            start_new_session=True,
         )
     except OSError as error:
         raise DeviceError(f"cannot run the compiler {found.path}: {error}") from None

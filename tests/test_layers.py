@@ -9,7 +9,8 @@ import kernelgen as kg
 
 LAYERS = [
     {"errors"},
-    {"symbolic", "transforms", "mathlib", "runtime"},
+    {"runtime"},
+    {"symbolic", "transforms", "mathlib"},
     {"pipeline"},
     {"particles", "fractals", "linalg", "bloch", "spectral"},
     {"cli"},

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from kernelgen.runtime.selection import opencl_queue
 from kernelgen.transforms import nest, preparation
 from kernelgen.transforms.adoption import as_plain
 from kernelgen.transforms.defaults import SizeClass, default_schedule
 from kernelgen.transforms.device import Device
-from kernelgen.transforms.running import Arguments, any_queue
+from kernelgen.transforms.running import Arguments
 from kernelgen.transforms.schedule import Schedule
 from kernelgen.transforms.search import Run, knobs_for, neighbours, search
 from kernelgen.transforms.survey import Survey, check_program, quietly
@@ -48,7 +49,7 @@ def verify(
 
     `parameters` gives the scalars, and the arrays that random floats cannot stand in for.
     """
-    arguments = Arguments(program, queue or any_queue(), parameters or {})
+    arguments = Arguments(program, queue or opencl_queue(), parameters or {})
     check_agreement(
         arguments.outputs(arguments.runner(tuned)), arguments.outputs(arguments.runner(program))
     )

@@ -1,45 +1,19 @@
 """Run a user's loopy program on random arguments, under stock loopy."""
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import loopy as lp
 import numpy as np
-import pyopencl as cl
 import pyopencl.array as cl_array
 from loopy.kernel.array import get_strides
 from pymbolic import evaluate, var
 from pymbolic.mapper.evaluator import UnknownVariableError
 
-from kernelgen.errors import DeviceError, InputError
+from kernelgen.errors import InputError
 from kernelgen.transforms.mapping import unroll_along_axes
 from kernelgen.transforms.survey import check_program, quietly
 from kernelgen.transforms.verification import without_remarks
-
-
-def any_queue() -> Any:
-    """A queue on the first device that can build a kernel, a CPU if there is one."""
-    return _first_working()[1]
-
-
-@cache
-def _first_working() -> tuple[Any, Any]:
-    """The context is kept too: Intel's driver ends one that only its queue refers to."""
-    try:
-        devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-    except cl.Error:
-        devices = []
-    for device in sorted(devices, key=lambda device: not device.type & cl.device_type.CPU):
-        try:
-            context = cl.Context([device])
-            cl.Program(context, "__kernel void probe(__global int *out) { *out = 1; }").build()
-        except cl.Error:
-            continue
-        return context, cl.CommandQueue(context)
-    raise DeviceError(
-        "found no OpenCL device; pip install pocl-binary-distribution, or pass queue="
-    )
 
 
 class Arguments:

@@ -42,7 +42,6 @@ _launching = threading.Lock()
 
 @cache
 def _platforms() -> list[Any]:
-    forks.claim("opencl")
     driver_caches.choose_for_pocl()
     try:
         return list(cl.get_platforms())
@@ -53,6 +52,7 @@ def _platforms() -> list[Any]:
 @cache
 def _handles(platform: Any) -> list[Any]:
     """Asking for them starts the platform's driver."""
+    forks.claim("opencl")
     try:
         return list(platform.get_devices())
     except cl.Error:

@@ -27,6 +27,8 @@ BACKENDS: tuple[type[Backend], ...] = (CudaBackend, opencl.OpenCLBackend, Native
 _NAME = re.compile(r"cpu|gpu|native|cuda(:\d+)?|opencl(:\d+){0,2}")
 
 _choosing = forks.lock()
+#: The backends in which this process or its parent has met a GPU.
+_with_gpus: set[str] = set()
 
 
 def check_request(request: object) -> None:
@@ -68,12 +70,22 @@ def holding(arrays: Sequence[Array], request: Request, tensor: Any) -> Backend:
             "the arrays and device= are on different devices or contexts; move them to one"
         )
     backend = asked or owner.holding(arrays, tensor)
+    if backend.device.kind == "gpu":
+        _with_gpus.add(backend.name)
     if not matches(request, backend.device):
         raise InputError(
             f"the arrays are on {backend.device}, but device= asks for {request}; "
             "move the arrays, or leave device= out"
         )
     return backend
+
+
+def opencl_queue() -> Any:
+    """A `pyopencl.CommandQueue` on a device that works, a CPU if there is one."""
+    with _choosing:
+        cpus = (d.id for b, d in _candidates("opencl") if d.kind == "cpu" and not _problem(b, d))
+        backend: Any = _first_working(next(cpus, "opencl"), False)
+        return backend.handle
 
 
 def has_started() -> bool:
@@ -148,8 +160,6 @@ def _first_working(name: str | None, needs_float64: bool) -> Backend:
                 lost += unlisted_gpus() + _lost_gpus()
             if lost:
                 warnings.warn(" ".join([f"kernelgen runs on {device}:", *lost]), stacklevel=2)
-            if device.kind == "gpu":
-                _gpus_used.add(backend.name)
             return backend.open(device)
         problems[device] = f"{device} was passed over: {problem}."
     if any(forks.is_lost(backend.name) for backend in _backends(name)):
@@ -159,18 +169,16 @@ def _first_working(name: str | None, needs_float64: bool) -> Backend:
     raise DeviceError(" ".join([f"found no working device{wanted}.", *problems.values(), *advice]))
 
 
-#: The backends on whose GPUs this process or its parent has worked.
-_gpus_used: set[str] = set()
-
-
 def _lost_gpus() -> list[str]:
-    return [f"{forks.LOST_DRIVER}."] if any(map(forks.is_lost, _gpus_used)) else []
+    return [f"{forks.LOST_DRIVER}."] if any(map(forks.is_lost, _with_gpus)) else []
 
 
 @cache
 def _problem(backend: type[Backend], device: Device) -> str | None:
     stage = Stage("probe", [Argument("out", "int32", is_array=True, is_written=True)], [1], [1])
     out = np.zeros(1, np.int32)
+    if device.kind == "gpu":
+        _with_gpus.add(backend.name)
     try:
         backend.open(device).run(Code(backend.probe, [stage], {}), {"out": out})
     except (DeviceError, OSError, ImportError) as error:

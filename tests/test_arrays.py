@@ -103,7 +103,8 @@ def test_a_queue_names_the_device(queue, random):
     x, y, q = particles(random)
     operator = kg.P2P(kg.laplace(3), device=queue)
     assert_close(pickle.loads(pickle.dumps(operator))(x, y, q), coulomb(x, y, q))
-    elsewhere = cl.CommandQueue(cl.Context([queue.device]))
+    context = cl.Context([queue.device])
+    elsewhere = cl.CommandQueue(context)
     with pytest.raises(kg.InputError, match="different devices or contexts"):
         operator(cl_array.to_device(elsewhere, x), y, q)
 

@@ -125,7 +125,7 @@ def test_a_write_waits_for_an_earlier_calls_read(writer, queue, random):
     threading.Timer(0.3, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
     result = reads(targets, sources, strengths)
     if writer == "pyopencl":
-        cl.enqueue_copy(first, strengths.data, 0 * q)
+        cl.enqueue_copy(first, strengths.data, unrelated.data, byte_count=q.nbytes)
     else:
         writes(unrelated, unrelated, out=strengths)
         second.flush()

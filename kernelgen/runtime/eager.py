@@ -17,14 +17,22 @@ _SPECIAL = {"init", "call", "getitem", "getitems", "neg", "truediv", "pow"}
 _SPECIAL |= {side + name for side in ("", "r") for name in ("add", "sub", "mul")}
 
 
+class _Runner:
+    run: Any = None
+    is_final = False
+
+
+_runner = _Runner()
+
+
 def eager(function: Function) -> Function:
     """The function, which now runs as plain Python, on plain tensors."""
 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if "torch" not in sys.modules:
+        if _is_plain():
             return function(*arguments, **keywords)
-        return _run(function, arguments, keywords)
+        return _runner.run(function, arguments, keywords)
 
     return cast(Function, call)
 
@@ -40,11 +48,22 @@ def eager_methods(cls: Class) -> Class:
     return cls
 
 
-def _run(function: Callable[..., Any], arguments: tuple, keywords: dict[str, Any]) -> Any:
-    """The first call that finds torch puts `torch_calls.run` in this function's place."""
-    if not hasattr(sys.modules["torch"], "func"):
-        return function(*arguments, **keywords)
-    from kernelgen.runtime.torch_calls import run
+def _is_plain() -> bool:
+    """Whether nothing of torch's can be watching. If something can, this readies `_runner`."""
+    if _runner.is_final:
+        return False
+    if "torch.func" not in sys.modules:
+        return True
+    if _runner.run is None or "torch._dynamo" in sys.modules:
+        from kernelgen.runtime.torch_calls import run, torch
 
-    globals()["_run"] = run
-    return run(function, arguments, keywords)
+        # Importing the compiler takes a second, and nothing is compiled until somebody has.
+        has_compiler = "torch._dynamo" in sys.modules
+        _runner.run = torch.compiler.disable(run) if has_compiler else run
+        _runner.is_final = has_compiler
+    return False
+
+
+# The mark of `torch.compiler.assume_constant_result`. The compiler then calls this function and
+# does not trace it, which would fail where `sys.modules` changes meanwhile.
+_is_plain._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -1,6 +1,5 @@
 """Run one of the library's calls under `torch.compile` or a transform of `torch.func`."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,20 +11,8 @@ from torch.autograd import forward_ad
 from kernelgen.errors import InputError
 from kernelgen.runtime.tensors import is_transformed, no_gradient, no_tangent, tensors_in
 
-_uncompiled: Callable[..., Any] | None = None
-
 
 def run(function: Callable[..., Any], arguments: tuple, keywords: dict[str, Any]) -> Any:
-    global _uncompiled
-    if _uncompiled is None:
-        # Importing the compiler takes a second, and nothing is compiled until somebody has.
-        if "torch._dynamo" not in sys.modules:
-            return _run(function, arguments, keywords)
-        _uncompiled = torch.compiler.disable(_run)
-    return _uncompiled(function, arguments, keywords)
-
-
-def _run(function: Callable[..., Any], arguments: tuple, keywords: dict[str, Any]) -> Any:
     if not is_transformed():
         return function(*arguments, **keywords)
     for name in ("out", "client"):

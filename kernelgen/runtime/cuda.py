@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, lru_cache
@@ -117,15 +118,15 @@ class CudaBackend(Backend):
 
     @classmethod
     def home_of(cls, array: Array) -> int | None:
-        library = optional.loaded("cupy", "RawModule")
-        return int(array.device.id) if library and isinstance(array, library.ndarray) else None
+        is_ours = isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+        return array.data.device_id if is_ours else None
 
     @classmethod
     def holding(cls, arrays: Sequence[Array], tensor: Any) -> CudaBackend:
         forks.claim("cuda")
         if tensor is not None and tensor.is_cuda:
             return _for_tensors()(arrays)
-        return cls(cls.list_devices()[arrays[0].device.id])
+        return _on_device(arrays[0].data.device_id)
 
     def current(self) -> AbstractContextManager[Any]:
         """Make this the device, stream and allocator that CuPy works with."""
@@ -211,6 +212,11 @@ class CudaBackend(Backend):
     def fft(self, transform: Transform, source: Array, result: Array) -> None:
         with self.current():
             cufft.run(transform, source, result, self.index, _hold if is_capturing() else None)
+
+
+@cache
+def _on_device(index: int) -> CudaBackend:
+    return CudaBackend(CudaBackend.list_devices()[index])
 
 
 @cache

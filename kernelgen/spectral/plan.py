@@ -73,7 +73,7 @@ class FFTPlan:
         is_plain = out is None and arrays.is_cupy(value)
         if is_plain and value.dtype == reads and value.shape[-1:] == (n,):
             # A transform on a GPU can take less time than the general checks below.
-            queue, most = self._known.get(value.device.id, (None, 0))
+            queue, most = self._known.get(value.data.device_id, (None, 0))
             if (
                 0 < value.size <= most
                 and value.flags.c_contiguous
@@ -98,7 +98,7 @@ class FFTPlan:
         if out is None and arrays.is_cupy(value):
             # Small enough in either direction, whatever the rows' length.
             most = min(work.queue.device.memory // (16 * ARRAYS), MOST_NUMBERS // 2)
-            self._known[value.device.id] = work.queue, most
+            self._known[value.data.device_id] = work.queue, most
         # Unlike other results, this one may overlap its input.
         given.inputs.clear()
         result = work.results([(shape, writes)])[0] if given.out else None

@@ -109,7 +109,7 @@ def _checked_precision(
 def _tensor_of(value: Any) -> Any:
     if torch.is_tensor(value):
         return value
-    if hasattr(value, "__cuda_array_interface__"):
+    if arrays.is_cupy(value):
         return torch.from_dlpack(value.copy())
     value = np.asarray(value, float if isinstance(value, int) and abs(value) >= 2**63 else None)
     kept = value.dtype.kind in "iu"

@@ -21,6 +21,8 @@ LAPLACE = kg.laplace(3)
 @pytest.fixture(autouse=True)
 def _on_the_gpu(monkeypatch):
     monkeypatch.delenv("KERNELGEN_DEVICE")
+    # An earlier test's graph would spoil a capture, if it were collected during it.
+    gc.collect()
 
 
 @pytest.fixture
@@ -93,6 +95,7 @@ def test_record_stream_keeps_a_result(torch, random):
 
 def test_empty_cache_returns_a_result(torch):
     x = torch.rand(5000, 3, device="cuda")
+    torch.cuda.empty_cache()
     matrix = kg.P2P(LAPLACE).matrix(x, x)
     size, reserved = matrix.nbytes, torch.cuda.memory_reserved()
     del matrix

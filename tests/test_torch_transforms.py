@@ -285,6 +285,15 @@ def test_lazy_views_are_read_with_their_signs(rand):
     assert_same(kg.linalg.gemm(x.conj(), x.conj().imag), x.conj() @ -x.imag.to(x.dtype))
 
 
+def test_empty_broadcast_and_strided_tensors(ours, inputs):
+    x, y, q, a = inputs
+    assert ours(x[:0], y, q, a).shape == (0,)
+    assert not ours(x, y[:0], q[:0], a).any()
+    views = x.T.contiguous().T[1:], y[::2], q[:1].expand(2), a
+    assert_same(ours(*views), gaussian(*views))
+    assert_same(kg.Contraction("i,i->")(q, q), q @ q)
+
+
 @pytest.mark.parametrize("name", ["matrix", "FFT"])
 def test_results_and_inputs_can_grow(name, rand):
     x = rand(16, 2)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from typing import Any
 
 #: An integer, a size's name, or (operator, left, right).
@@ -24,6 +25,23 @@ def evaluate(count: Count, sizes: Mapping[str, Any]) -> int:
     if kind is int or kind is str:
         return int(count if kind is int else sizes[count])
     return _OPERATORS[count[0]](evaluate(count[1], sizes), evaluate(count[2], sizes))
+
+
+def evaluator(counts: Sequence[Count]) -> Callable[[Mapping[str, Any]], tuple[int, ...]]:
+    """`evaluate` for several counts. It recalls recent sizes, which a small call would feel."""
+    names = sorted({name for count in counts for name in _names_in(count)})
+
+    @lru_cache(maxsize=32)
+    def evaluated(*sizes: int) -> tuple[int, ...]:
+        return tuple(evaluate(count, dict(zip(names, sizes, strict=True))) for count in counts)
+
+    return lambda sizes: evaluated(*map(sizes.__getitem__, names))
+
+
+def _names_in(count: Count) -> list[str]:
+    if isinstance(count, int | str):
+        return [count] if isinstance(count, str) else []
+    return _names_in(count[1]) + _names_in(count[2])
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 from kernelgen.errors import DeviceError, InputError
 from kernelgen.runtime import driver_caches, forks, optional
 from kernelgen.runtime.backend import Array, Backend, Device, Program, build_within_limits
-from kernelgen.runtime.code import Code, evaluate
+from kernelgen.runtime.code import Code, Stage, evaluate, evaluator
 from kernelgen.runtime.libraries import cufft
 from kernelgen.runtime.libraries.sorting import Runs, sort_with
 from kernelgen.runtime.libraries.transform import Transform
@@ -72,22 +72,27 @@ def _survey() -> tuple[list[Device], str | None]:
     ], None
 
 
+class _Function:
+    """A compiled stage, with its launch worked out as far as the code decides it."""
+
+    def __init__(self, module: Any, stage: Stage) -> None:
+        self.kernel = module.get_function(stage.function)
+        self.groups, self.threads = evaluator(stage.groups), tuple(stage.threads)
+        #: Each argument's name, and its type if it is a scalar.
+        self.arguments = [
+            (a.name, None if a.is_array else np.dtype(a.dtype).type) for a in stage.arguments
+        ]
+        self.arrays = [(a.name, a.is_written) for a in stage.arguments if a.is_array]
+
+
 @lru_cache(maxsize=256)
 def _build(device: Device, code: Code) -> Program:
-    """Each function comes with the scalar type of each of its arguments."""
-
-    def compile_stages(code: Code) -> list[tuple[Any, list[Any]]]:
+    def compile_stages(code: Code) -> list[_Function]:
         module = cupy().RawModule(code=code.source)
-        return [
-            (
-                module.get_function(stage.function),
-                [None if a.is_array else np.dtype(a.dtype).type for a in stage.arguments],
-            )
-            for stage in code.stages
-        ]
+        return [_Function(module, stage) for stage in code.stages]
 
     return build_within_limits(
-        code, device.max_threads, compile_stages, lambda entry: entry[0].max_threads_per_block
+        code, device.max_threads, compile_stages, lambda f: f.kernel.max_threads_per_block
     )
 
 
@@ -249,24 +254,26 @@ def _upload(cp: Any, array: np.ndarray) -> Array:
     return cp.asarray(array, blocking=bool(is_pinned))
 
 
-def _launch(cp: Any, program: Program, values: Mapping[str, Any]) -> None:
-    code = program.code
-    arrays = {name: cp.cuda.alloc(evaluate(size, values)) for name, size in code.scratch.items()}
-    results = {}
-    for (function, types), stage in zip(program.functions, code.stages, strict=True):
-        arguments = []
-        for argument, scalar in zip(stage.arguments, types, strict=True):
-            name = argument.name
-            if not scalar and name not in arrays:
-                array = arrays[name] = values[name]
-                if isinstance(array, np.ndarray) and argument.is_written:
-                    _refuse_capture(_READS_BACK)
-                    arrays[name], results[name] = cp.empty(array.shape, array.dtype), array
-                elif isinstance(array, np.ndarray):
-                    arrays[name] = _upload(cp, array)
-            arguments.append(scalar(values[name]) if scalar else arrays[name])
-        groups = tuple([evaluate(count, values) for count in stage.groups])
+def _launch(cp: Any, program: Program, given: Mapping[str, Any]) -> None:
+    values, results = dict(given), []
+    for name, size in program.code.scratch.items():
+        values[name] = cp.cuda.alloc(evaluate(size, given))
+    for function in program.functions:
+        for name, is_written in function.arrays:
+            if not isinstance(array := values[name], np.ndarray):
+                continue
+            if is_written:
+                _refuse_capture(_READS_BACK)
+                values[name] = cp.empty(array.shape, array.dtype)
+                results.append(name)
+            else:
+                values[name] = _upload(cp, array)
+        groups = function.groups(values)
         if min(groups) > 0:
-            function(groups, tuple(stage.threads), tuple(arguments))
-    for name, array in results.items():
-        arrays[name].get(out=array)
+            arguments = [
+                scalar(values[name]) if scalar else values[name]
+                for name, scalar in function.arguments
+            ]
+            function.kernel(groups, function.threads, tuple(arguments))
+    for name in results:
+        values[name].get(out=given[name])

@@ -107,10 +107,11 @@ class Exponential:
         # Squaring swaps two arrays, so a matrix with an odd number of them starts in the second.
         turns, batch, odd = (a, b), self.batch, squarings & 1
         many = squarings >= _MANY_SQUARINGS
-        # All matrices, those with the most squarings in front. Then all again, by parity.
-        orders = [keys.argsort(kind="stable") for keys in (-squarings, 2 * odd + ~many)]
-        self.table = self.work.resident(np.concatenate(orders, dtype=INDEX))
         evens, n_many = batch - int(np.count_nonzero(odd)), int(np.count_nonzero(many))
+        # All matrices, those with the most squarings in front. Then all again, by parity.
+        by_parity = 2 * odd + ~many if n_many else odd
+        orders = [keys.argsort(kind="stable") for keys in (-squarings, by_parity)]
+        self.table = self.work.resident(np.concatenate(orders, dtype=INDEX))
         excess = [self.work.scratch((batch, self.n), self.number) for _ in turns if n_many]
         parities = range(batch, batch + evens), range(batch + evens, 2 * batch)
         for k, listed in enumerate(parities):

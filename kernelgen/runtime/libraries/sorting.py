@@ -23,8 +23,9 @@ def sort_with(xp: Any, keys: Any) -> Runs:
     order = xp.argsort(keys, kind="stable") if xp is np else xp.argsort(keys)
     ordered, is_edge = keys[order], xp.ones(len(keys) + 1, bool)
     is_edge[1:-1] = ordered[1:] != ordered[:-1]
-    starts = xp.flatnonzero(is_edge)
-    return Runs(order.astype(np.int32), ordered[starts[:-1]], starts.astype(np.int32))
+    # CuPy's `nonzero` leaves out a warp's barrier, which compute-sanitizer reports as a race.
+    starts = xp.arange(len(is_edge), dtype=np.int32)[is_edge]
+    return Runs(order.astype(np.int32), ordered[starts[:-1]], starts)
 
 
 @lru_cache(maxsize=16)

@@ -28,6 +28,9 @@ class FFTPlan:
     `dtype`, which otherwise only names the precision. `norm` is as in `numpy.fft`.
     """
 
+    #: CuPy's, once such an array has come. `torch.compile` fails to trace a search for CuPy.
+    _known_type: type | None = None
+
     @eager
     def __init__(
         self,
@@ -66,11 +69,12 @@ class FFTPlan:
         return f"FFTPlan({t.n}, {t.real.name!r}, real={t.halved}, norm={t.norm!r})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_device": selection.portable(self._device), "_known": {}}
+        device = selection.portable(self._device)
+        return vars(self) | {"_device": device, "_known": {}, "_known_type": None}
 
     def _call(self, transform: Transform, value: Any, name: str, out: Any) -> Any:
         (n, reads), (m, writes) = transform.sides
-        is_plain = out is None and arrays.is_cupy(value)
+        is_plain = out is None and type(value) is self._known_type
         if is_plain and value.dtype == reads and value.shape[-1:] == (n,):
             # A transform on a GPU can take less time than the general checks below.
             queue, most = self._known.get(value.data.device_id, (None, 0))
@@ -99,6 +103,7 @@ class FFTPlan:
             # Small enough in either direction, whatever the rows' length.
             most = min(work.queue.device.memory // (16 * ARRAYS), MOST_NUMBERS // 2)
             self._known[value.data.device_id] = work.queue, most
+            self._known_type = type(value)
         # Unlike other results, this one may overlap its input.
         given.inputs.clear()
         result = work.results([(shape, writes)])[0] if given.out else None

@@ -7,6 +7,7 @@ from kernelgen.pipeline.launch import code_for
 from kernelgen.pipeline.recipe import Recipe
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.runtime.backend import Array, Backend
+from kernelgen.runtime.eager import eager
 from kernelgen.runtime.libraries.transform import Transform
 from kernelgen.symbolic.value import Value
 from kernelgen.transforms import roles
@@ -41,6 +42,7 @@ class Rescale(Recipe):
         return writer.program()
 
 
+@eager
 def _run(queue: Backend, recipe: Rescale, values: dict[str, Any]) -> None:
     queue.run(code_for(recipe, queue.device, None, values["count"]), values)
 

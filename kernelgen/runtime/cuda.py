@@ -215,8 +215,9 @@ class CudaBackend(Backend):
         return not array.data.ptr % (2 * transform.real.itemsize)
 
     def fft(self, transform: Transform, source: Array, result: Array) -> None:
-        with self.current():
-            cufft.run(transform, source, result, self.index, _hold if is_capturing() else None)
+        with (context := self.current()):
+            hold = _hold if context is not self and is_capturing() else None
+            cufft.run(transform, source, result, self.index, hold)
 
 
 @cache

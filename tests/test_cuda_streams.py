@@ -94,9 +94,12 @@ def test_record_stream_keeps_a_result(torch, random):
 
 
 def test_empty_cache_returns_a_result(torch):
-    x = torch.rand(5000, 3, device="cuda")
+    x, operator = torch.rand(5000, 3, device="cuda"), kg.P2P(LAPLACE)
+    # loopy leaves cycles of frames, which hold the arrays of a call that builds a kernel.
+    operator.matrix(x, x)
+    gc.collect()
     torch.cuda.empty_cache()
-    matrix = kg.P2P(LAPLACE).matrix(x, x)
+    matrix = operator.matrix(x, x)
     size, reserved = matrix.nbytes, torch.cuda.memory_reserved()
     del matrix
     torch.cuda.empty_cache()
@@ -234,6 +237,19 @@ def test_an_fft_plan_holds_no_work_area(n, cupy, random):
         assert pool.used_bytes() == 0
         assert pool.total_bytes() < 12 * rows[0].nbytes
         assert_close(plan.forward(cupy.asarray(rows)).get(), np.fft.fft(rows))
+
+
+@pytest.mark.slow
+def test_compile_steps_around_ffts_of_cupy_arrays(torch, cupy, random):
+    rows, plan = random.random((3, 14)), kg.FFTPlan(14, norm="ortho")
+    array = cupy.asarray(rows)
+
+    @torch.compile(backend="eager")
+    def there_and_back(t):
+        return plan.inverse(plan.forward(array)), 2 * t
+
+    for _ in range(2):
+        assert_close(there_and_back(torch.ones(1))[0].get(), rows)
 
 
 def test_one_fft_plan_serves_two_streams_at_once(cupy, random):

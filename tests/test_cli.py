@@ -94,6 +94,13 @@ SAVED = {
     "old mac": CLEAN.replace("\n", "\r"),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 with no mark": CLEAN.encode("utf-16-le"),
+    "titles and no header": "Two charges\n2024\n12.03.2024\n*** run_7 ***\n" + CLEAN[8:],
+    "a count": "2\n" + CLEAN[8:],
+    "a format's name as a title": "OFF\n5\n" + CLEAN,
+    "a name a line": "# column 1: x\n# column 2: y\n# column 3: z\n" + CLEAN[8:],
+    "kinds": "kind,x,y,z,q\nmin,0.5,-1.25,0.001,2\nmax,1,2,3,-4.5\n",
+    "one kind": "kind,x,y,z,q\ntotal,0.5,-1.25,0.001,2\ntotal,1,2,3,-4.5\n",
+    "names": "name,x,y,z,q\nSummer,0.5,-1.25,0.001,2\nTotally,1,2,3,-4.5\n# Total,1.5,,,\n",
     "latin-1": ("L\xe4nge\n" + CLEAN).encode("latin-1"),
 }
 
@@ -154,3 +161,72 @@ def test_an_unclear_table_is_refused_with_its_line(content, message, tmp_path):
     (tmp_path / "t.csv").write_text(content)
     with pytest.raises(ValueError, match=message):
         read_sources(tmp_path / "t.csv")
+
+
+POINTS = "0.5 0 0.25\n1.5 2 3\n0 1.5 2\n"
+NUMBERED = "".join(f"{k} {row}\n" for k, row in enumerate(POINTS.splitlines(), 1))
+AXES = "".join(f"property float {axis}\n" for axis in "xyz")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (f"ply\nformat ascii 1.0\nelement vertex 3\n{AXES}end_header\n{POINTS}", "a PLY file"),
+        (f"VERSION .7\nFIELDS x y z\nSIZE 4 4 4\nPOINTS 3\nDATA ascii\n{POINTS}", "a PCD file"),
+        (f"OFF\n3 0 0\n{POINTS}", "an OFF file"),
+        (f"# vtk DataFile Version 3.0\nt\nASCII\nPOINTS 3 float\n{POINTS}", "a VTK file"),
+        ("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 2 0.5\n", "Matrix Market"),
+        (f"$MeshFormat\n2.2 0 8\n$EndMeshFormat\n$Nodes\n3\n{NUMBERED}$EndNodes\n", "a Gmsh"),
+        (f"ITEM: TIMESTEP\n0\nITEM: ATOMS id x y z\n{NUMBERED}", "a LAMMPS file"),
+        ("v 0 0 1\nv 0 1 0\nv 1 0 0\nf 1 2 3\n", "an OBJ file"),
+        ("2\nsalt\nNa 0 0 0\nCl 2.4 0 0\n", "an XYZ file"),
+        (f"3\n\n{NUMBERED}", "line 1 is the lone number 3"),
+        (f"3\n{POINTS}", "line 1 is the lone number 3"),
+        (f"3\n3\n0.0\n0.2\n0.3\n0.5\n{POINTS}{POINTS}", "line 1 .* N-body snapshot"),
+        ("300\n3\n0.0\n" + "0.2\n" * 300 + POINTS * 200, "line 1 .* N-body snapshot"),
+        (f"*Node\n{NUMBERED.replace(' ', ', ')}", "line 1, '.Node', is a keyword"),
+        ("NAME : three\nNODE_COORD_SECTION\n1 0.5 2\n2 3 4\n", "line 2.*keyword"),
+        (f"3 3 0 0\n{NUMBERED}", "line 1 counts the numbered rows"),
+        (AXES + POINTS, "line 1 seems to name other columns"),
+        (f"# 1 q\n# 2 x\n# 3 y\n{POINTS}", "line 1 seems to name other columns"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_another_format_is_not_read_as_a_table(content, message, tmp_path):
+    (tmp_path / "t.txt").write_text(content)
+    with pytest.raises(ValueError, match=message):
+        read_sources(tmp_path / "t.txt")
+
+
+LABELS = ["Total", "TOTAL:", "Grand total", "Sum of q", "Mean (n=2)", "Summe", "\u03a3", "Max"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(f"name,x,y,z,q\na,0,0,0,1\nb,3,0,0,1\n{label},1,0,0,2\n" for label in LABELS),
+        "name,x,y,z,q\na,0,0,0,1\nb,1,0,0,1\nSubtotal,1,0,0,2\nc,2,0,0,1\n",
+        "x,y,z,q,note\n0,0,0,1,\n1,0,0,1,\n1,0,0,2,total\n",
+        "x,y,z,q\n0,0,0,1\n1,0,0,1\nTotal,,,2\n",
+        "id,x,y,z,q\n1,0,0,0,1\n2,1,0,0,1\nYhteens\xe4,1,0,0,2\n",
+        "name,x,y,z,q\na,0,0,0,1\nb,1,0,0,1\n,0.5,0,0,1\n",
+        "0.11,0.23,1.7\n0.31,0.47,1.9\n0.53,0.61,2.3\n0.95,1.31,5.9\n",
+    ],
+)
+def test_a_summary_row_is_no_particle(content, tmp_path):
+    (tmp_path / "t.csv").write_bytes(content.encode())
+    with pytest.raises(ValueError, match=r"line 4 .* a summary"):
+        read_sources(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[1, 0, 1], [0, 1, 1], [1, 1, 2]],
+        [[0.1, 0.3, 1], [0.7, 0.2, 1], [0.4, 1.3, 1], [0.8, 0.6, 1], [0.5, 0.6, 1]],
+        [[0.1, 0.3, 0.7], [-0.1, -0.3, 0.7], [0, 0, 1.4]],
+    ],
+)
+def test_a_particle_may_lie_at_the_sum_or_the_centre(rows, tmp_path):
+    np.savetxt(tmp_path / "t.csv", rows)
+    assert np.column_stack(read_sources(tmp_path / "t.csv")).tolist() == rows

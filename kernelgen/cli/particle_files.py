@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kernelgen.cli import lookalikes
 from kernelgen.cli.tables import Table, read_table
 from kernelgen.errors import InputError
 
@@ -84,7 +85,14 @@ def _positions(header: Sequence[str] | None, width: int, wanted: Wanted) -> list
 def _check_unnamed(table: Table, names: Sequence[str]) -> None:
     """Refuse a table with no header where something speaks against the usual order of columns."""
     advice = f"add a header such as {','.join(names)}"
+    lookalikes.refuse_foreign_header(table, advice)
+    # Lines that differ only in a column's name, as in `column 1: x`, are one list of names.
+    lists: dict[str, tuple[int, str]] = {}
     for number, text in table.preamble:
+        pattern = re.sub(r"[\d\s]", "", _COLUMN_WORD.sub("", text.lower()))
+        first_number, earlier = lists.get(pattern, (number, ""))
+        lists[pattern] = first_number, f"{earlier} {text}"
+    for number, text in lists.values():
         words = list(dict.fromkeys(axis or "q" for axis in _COLUMN_WORD.findall(text.lower())))
         is_usual = list(names[: len(words)]) == words[: len(names)]
         if {"x", "y"} <= set(words) and not (is_usual and len(words) <= table.width):
@@ -116,13 +124,27 @@ def _read(path: Path, wanted: Wanted) -> list[np.ndarray]:
     try:
         if data.startswith(b"\x93NUMPY") or path.suffix.lower() == ".npy":
             return _read_npy(data, wanted)
+        return _read_text(data, wanted)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _read_text(data: bytes, wanted: Wanted) -> list[np.ndarray]:
+    try:
         table = read_table(data, lambda names: {"x", "y"} <= set(map(_plain, names)))
         positions = _positions(table.header, table.width, wanted)
         if table.header is None:
             _check_unnamed(table, wanted(table.width))
-        return list(table.numbers(positions).T)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        lookalikes.refuse_labelled_summary(table)
+        values = table.numbers(positions)
+    except InputError:
+        # The format is the cause, of which the line that failed is only a symptom.
+        lookalikes.refuse_known_format(data)
+        raise
+    if table.header is None:
+        lookalikes.refuse_known_format(data)
+    lookalikes.refuse_computed_summary(table, values)
+    return list(values.T)
 
 
 def _read_npy(data: bytes, wanted: Wanted) -> list[np.ndarray]:

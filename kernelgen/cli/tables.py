@@ -79,7 +79,10 @@ def read_table(data: bytes, is_header: Callable[[list[str]], bool]) -> Table:
             filled = len(_trimmed(cells))
             # With spaces between columns, there is no telling which cell is the missing one.
             if filled > width or (filled < width and (delimiter == " " or not header)):
-                raise InputError(f"line {number} has {filled} columns, and the table has {width}")
+                raise InputError(
+                    f"line {number} has {filled} columns, and the table has {width}: "
+                    f"{delimiter.join(cells)[:60]!r}"
+                )
             rows[k] = (cells + ("",) * width)[:width]
     return Table(header, rows, numbers, delimiter, lines[:start], ends_open)
 
@@ -189,6 +192,11 @@ def _find_start(
                     return following[0] + is_units, between, names
 
     if first_numeric is None:
+        if data and is_number(lines[data[0]][1]):
+            raise InputError(
+                f"line {lines[data[0]][0]} holds one number, as in an N-body snapshot or a single "
+                "column; expected a table with a header such as x,y,z,q"
+            )
         raise InputError(
             "found no table of numbers; expected a header such as x,y,z,q, or rows of numbers alone"
         )

@@ -72,6 +72,17 @@ def test_the_command_writes_counts_band_by_band(tmp_path, capsys, monkeypatch):
     assert "100%" in captured.err
 
 
+@pytest.mark.parametrize("values", ["count", "smooth", "distance"])
+def test_the_command_warns_if_no_pixel_escaped(values, tmp_path, capsys):
+    common = ["fractal", "z**2 + c", "--size=4x3", "--values", values, "-q"]
+    assert main([*common, "--width=0.1", "-o", str(tmp_path / "inside.png")]) == 0
+    assert "no pixel escaped in 1000 steps" in capsys.readouterr().err
+    with Image.open(tmp_path / "inside.png") as picture:
+        assert not np.asarray(picture).any()
+    assert main([*common, "-o", str(tmp_path / "whole.png")]) == 0
+    assert not capsys.readouterr().err
+
+
 def test_the_command_averages_samples_and_records_the_view(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(fractal, "_FEWEST_IN_A_BAND", 1)
     fine, coarse = tmp_path / "fine.png", tmp_path / "coarse.png"

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -64,6 +65,16 @@ def run(options: argparse.Namespace) -> None:
             np.save(stream, values, allow_pickle=False)
         else:
             _write_png(stream, _picture(values, view, output, options), output, options)
+    if not any(_escaped(values[band.start : band.stop], output, options) for band in _bands(view)):
+        print(
+            f"kernelgen: warning: no pixel escaped in {options.max_iter} steps, so "
+            f"{options.output} is blank; raise --max-iter, or change --center or --width",
+            file=sys.stderr,
+        )
+
+
+def _escaped(values: np.ndarray, output: str, options: argparse.Namespace) -> bool:
+    return bool((values != (0 if output == "distance" else options.max_iter)).any())
 
 
 def _view(options: argparse.Namespace) -> View:

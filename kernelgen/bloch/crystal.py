@@ -59,7 +59,10 @@ class Crystal:
 
     @classmethod
     def from_cif(cls, path: str | os.PathLike[str], block: str | None = None) -> Crystal:
-        """Read a CIF file and apply its symmetry. `block` picks one of several structures."""
+        """Read a CIF file and apply its symmetry. `block` picks one of several structures.
+
+        Warns where something had to be guessed, or the file contradicts itself.
+        """
         return cls(*cif.read(path, block))
 
     @property

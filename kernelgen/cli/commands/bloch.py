@@ -3,6 +3,7 @@
 import argparse
 import re
 import sys
+import warnings
 from pathlib import Path
 from typing import BinaryIO
 
@@ -60,8 +61,12 @@ def run(options: argparse.Namespace) -> None:
             raise InputError(f"cannot write {path}: use .csv, {', '.join(_PICTURES)}")
         if path.suffix.lower() in _PICTURES and len(thicknesses) > _MOST_PANELS:
             raise InputError(f"a picture shows at most {_MOST_PANELS} thicknesses")
+    with warnings.catch_warnings(record=True, action="always") as doubts:
+        crystal = Crystal.from_cif(options.crystal, options.block)
+    for doubt in doubts or ():
+        print("kernelgen: warning:", doubt.message, file=sys.stderr)
     pattern = diffract(
-        Crystal.from_cif(options.crystal, options.block),
+        crystal,
         options.energy,
         zone_axis=_numbers(zone, "--zone-axis", "1,1,0"),
         thickness=thicknesses,

@@ -56,7 +56,7 @@ def test_sum_reads_and_writes_both_formats(command, random):
         ([], "required"),
         (["sum", "missing.csv"], "cannot read missing.csv"),
         (["sum", "a.csv", "--kernel", "laplase"], "unknown kernel"),
-        (["sum", "a.csv", "--kernel", "gaussian"], "no value for sigma"),
+        (["sum", "a.csv", "--kernel", "gaussian"], "no value for sigma; add -p sigma=VALUE"),
         (["sum", "a.csv", "-p", "k"], "k=2.5"),
         (["sum", "a.csv", "-o", "a.csv"], "also an input"),
         (["sum", "a.csv", "-o", "nowhere/u.csv"], "folder that exists"),

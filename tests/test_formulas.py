@@ -52,6 +52,12 @@ def test_symbols_are_matched_by_name():
         ("r # 2", "'#'"),
         ("foo(r)", "unknown function foo"),
         ("expp(r)", "did you mean exp"),
+        ("Sin(r)", "did you mean sin"),
+        ("log1p(r)", r"write log\(1 \+ x\)"),
+        ("K0(r)", r"write besselk\(0, x\)"),
+        ("gamma(nu)", "does not have it"),
+        ("erfcx(r)", "does not have it"),
+        ("sigma(1 + r)", "for a product"),
         ("np.exp(r)", "no module"),
         ("__import__('os')", "unknown function"),
         ("r.real", "Attribute"),
@@ -207,3 +213,12 @@ def test_limits_where_the_points_meet(text, by, expected):
 def test_a_curve_must_be_one_loop(f, message):
     with pytest.raises(kg.InputError, match=message):
         kg.Curve.from_function(f)
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [("exp(-(x-y)**2)", "x, y; pass .* are x0, x1"), ("exp(i*k*r)", "write I"), ("e**-r", "exp")],
+)
+def test_a_missing_parameter_may_be_a_misspelling(text, hint):
+    with pytest.raises(kg.InputError, match=hint):
+        kg.P2P(kg.Kernel(text, 1))([0.0], [1.0])

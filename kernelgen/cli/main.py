@@ -10,7 +10,7 @@ from importlib import metadata
 from typing import NoReturn
 
 from kernelgen.cli import commands
-from kernelgen.errors import InputError, KernelgenError
+from kernelgen.errors import InputError, KernelgenError, MissingParameterError
 
 _COMMANDS = {
     entry.name: importlib.import_module(f"{commands.__name__}.{entry.name}")
@@ -49,6 +49,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader has left, as `head` does. Python would complain again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except MissingParameterError as error:
+        flags = " ".join(f"-p {name}=VALUE" for name in error.names)
+        print("kernelgen:", error.with_cure(f"add {flags}"), file=sys.stderr)
+        return 2
     except (KernelgenError, OSError) as error:
         print("kernelgen:", " ".join(str(error).split()), file=sys.stderr)
         return 2

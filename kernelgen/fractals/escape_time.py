@@ -28,6 +28,8 @@ from kernelgen.transforms.device import LONGEST_AXIS
 
 MAX_ITER = 2**31 - 1
 
+_MISTAKEN = dict.fromkeys("xyZC", "The orbit is z and the point c, with parts re(z) and im(z)")
+
 
 class EscapeTime(Operator):
     """Counts the steps z -> formula(z, c) until |z| > radius, from z = start(c)."""
@@ -100,7 +102,7 @@ class EscapeTime(Operator):
         max_iter = run_time.as_count(max_iter, "max_iter", 0, MAX_ITER)
         if not isinstance(output, str) or output not in measures.OUTPUTS:
             raise InputError(f"output must be 'count', 'smooth' or 'distance', not {output!r}")
-        values = run_time.gather(self._parameters, values, parameters)
+        values = run_time.gather(self._parameters, values, parameters, _MISTAKEN)
         numbers, batched = _split(given, {name: values[name] for name in self._parameters})
         band = Band(c, 0, c.shape[0]) if isinstance(c, View) else c
         where = Grid.of(band) if isinstance(band, Band) else c

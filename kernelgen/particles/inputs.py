@@ -13,6 +13,7 @@ from kernelgen.errors import InputError
 from kernelgen.particles import integers
 from kernelgen.particles.kernel import Kernel, merged_data
 from kernelgen.particles.pairs import Interaction
+from kernelgen.particles.symbols import MISTAKEN
 from kernelgen.particles.totals import Strengths
 from kernelgen.pipeline import parameters as run_time
 from kernelgen.pipeline.given import Given, number_type
@@ -100,7 +101,8 @@ class PairInputs:
         self.n_sources = self.add_points("sources", sources, per_target=False)
 
         data = interaction.source_data + interaction.target_data
-        values = run_time.gather([*interaction.parameters, *dict(data)], keywords, parameters)
+        names = [*interaction.parameters, *dict(data)]
+        values = run_time.gather(names, keywords, parameters, MISTAKEN)
         numbers = {name: run_time.as_number(values[name], name) for name in interaction.parameters}
         complex_names = {name for name, value in numbers.items() if isinstance(value, complex)}
         if data:

@@ -8,6 +8,15 @@ R = sp.Symbol("r")
 
 SOURCE_NORMALS, TARGET_NORMALS = "source_normals", "target_normals"
 
+#: Names that are parameters like any other, with what people tend to mean by them.
+MISTAKEN = {
+    **dict.fromkeys(
+        ("x", "y", "z", "d", "dx", "dy", "dz"),
+        "The target's coordinates are x0, x1, ..., the source's y0, y1, ..., and d0 is x0 - y0",
+    ),
+    **dict.fromkeys(("R", "r2"), "The distance is r, and its square r**2"),
+}
+
 #: Each per-point name with its number of components.
 Data = tuple[tuple[str, int], ...]
 

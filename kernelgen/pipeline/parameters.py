@@ -9,19 +9,30 @@ from typing import Any
 
 import sympy as sp
 
-from kernelgen.errors import InputError
+from kernelgen.errors import InputError, MissingParameterError
 from kernelgen.pipeline.workspace import to_host
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.runtime import arrays
 from kernelgen.symbolic.value import Value
+
+_CONSTANTS = {
+    **dict.fromkeys("ij", "For the imaginary unit write I"),
+    **dict.fromkeys("eE", "For Euler's number write exp(1), and exp(x) for its powers"),
+    **dict.fromkeys(("Pi", "PI"), "For the constant write pi"),
+    **dict.fromkeys(("inf", "Inf", "infinity"), "For infinity write oo"),
+}
 
 
 def gather(
     expected: Sequence[str],
     keywords: Mapping[str, Any],
     parameters: Mapping[Any, Any] | None,
+    mistaken: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    """Merge a call's keywords with its `parameters=`, which must give exactly `expected`."""
+    """Merge a call's keywords with its `parameters=`, which must give exactly `expected`.
+
+    `mistaken` has a hint for each name that was more likely meant as something else.
+    """
     values = dict(keywords)
     if parameters is None and values.keys() == set(expected):
         return values
@@ -52,10 +63,8 @@ def gather(
         )
         raise InputError(f"unknown parameter {name}; {hint}")
     missing = [name for name in expected if name not in values]
-    raise InputError(
-        f"no value for {', '.join(missing)}; pass it by keyword, or in "
-        f"parameters={{{missing[0]!r}: ...}}"
-    )
+    meant = {**_CONSTANTS, **(mistaken or {})}
+    raise MissingParameterError(missing, [*dict.fromkeys(meant[n] for n in missing if n in meant)])
 
 
 def as_number(value: Any, name: str) -> float | complex:

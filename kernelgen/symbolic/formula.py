@@ -14,6 +14,7 @@ from sympy.logic.boolalg import BooleanAtom
 
 from kernelgen.errors import FormulaError
 from kernelgen.symbolic import vocabulary
+from kernelgen.symbolic.advice import known_functions
 from kernelgen.symbolic.parse import (
     MAX_EXPONENT,
     MAX_NESTING,
@@ -180,8 +181,8 @@ def _check_node(node: sp.Basic) -> None:
     if node is sp.zoo or node is sp.nan:
         raise FormulaError("the formula divides by zero or is undefined everywhere")
     if not isinstance(node, _ALLOWED):
-        known = ", ".join(sorted(function.__name__ for function in vocabulary.FUNCTIONS))
-        raise FormulaError(f"unknown function {type(node).__name__}; a formula may use {known}")
+        name = type(node).__name__
+        raise FormulaError(f"unknown function {name}; a formula may use {known_functions()}")
     if isinstance(node, vocabulary.BESSEL):
         check_order(type(node), node.order)
     if isinstance(node, sp.Pow) and node.exp.is_Number and abs(node.exp) > MAX_EXPONENT:

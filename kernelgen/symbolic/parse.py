@@ -1,7 +1,6 @@
 """Text to sympy, by walking Python's syntax tree. The text is never evaluated."""
 
 import ast
-import difflib
 import keyword
 import operator
 import re
@@ -14,6 +13,7 @@ import sympy as sp
 
 from kernelgen.errors import FormulaError
 from kernelgen.symbolic import vocabulary
+from kernelgen.symbolic.advice import advice_on
 from kernelgen.symbolic.bessel import MAX_ORDER
 
 MAX_LENGTH = 20_000
@@ -170,9 +170,7 @@ def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
 def _call(name: str, arguments: list[ast.expr], depth: int) -> sp.Basic:
     function = vocabulary.BY_NAME.get(name)
     if function is None:
-        close = difflib.get_close_matches(name, vocabulary.BY_NAME, n=1)
-        hint = f"did you mean {close[0]}?" if close else f"for a product write {name}*(...)"
-        raise FormulaError(f"unknown function {name}; {hint}")
+        raise FormulaError(f"unknown function {name}; {advice_on(name)}")
     if function is sp.Piecewise:
         return sp.Piecewise(*(_piece(argument, depth) for argument in arguments))
     if function in vocabulary.CONNECTIVES:

@@ -49,6 +49,8 @@ def derivative(expression: sp.Expr, rates: Mapping[sp.Symbol, sp.Expr]) -> sp.Ex
             return sp.Piecewise((rate(first), wins), (rate(rest), True))
         if isinstance(node, sp.sinc):
             return rate(_smooth_sinc(*node.args))
+        if isinstance(node, sp.coth):
+            return -rate(*node.args) / sp.sinh(*node.args) ** 2
         if type(node) in vocabulary.REWRITTEN:
             return rate(vocabulary.REWRITTEN[type(node)](*node.args))
         if isinstance(node, vocabulary.BESSEL):
@@ -58,6 +60,9 @@ def derivative(expression: sp.Expr, rates: Mapping[sp.Symbol, sp.Expr]) -> sp.Ex
     def function_rate(node: sp.Expr, inner: sp.Expr) -> sp.Expr:
         if isinstance(node, sp.floor):
             return sp.S.Zero
+        if isinstance(node, sp.tanh):
+            # sympy's 1 - tanh^2 cancels for a large argument.
+            return rate(inner) / sp.cosh(inner) ** 2
         if isinstance(node, sp.re | sp.im | sp.conjugate):
             return node.func(rate(inner), evaluate=rate(inner).is_number)
         if isinstance(node, sp.Abs):

@@ -1,7 +1,7 @@
 """Elementary functions of real or complex values, in terms of the real math library."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -110,7 +110,7 @@ def _atanh(z: Value) -> Value:
     return sign(z.real) * size + 0.5j * (2 * y).call("atan2", (1 - x) * (1 + x) - y * y)
 
 
-def polynomial(coefficients: list[float], z: Value) -> Value:
+def polynomial(coefficients: Sequence[complex], z: Value) -> Value:
     total = Value.of(z.tape, 0)
     for coefficient in reversed(coefficients):
         total = total * z + coefficient

@@ -18,7 +18,7 @@ from kernelgen.symbolic.tape import Tape
 from kernelgen.symbolic.value import Value
 
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
-_LARGEST_PRODUCT_POWER = 64
+LARGEST_PRODUCT_POWER = 64
 
 
 def lower(
@@ -27,10 +27,10 @@ def lower(
     bindings: Mapping[sp.Symbol, Value],
 ) -> list[Value]:
     """Return the value of each expression, given the value of each symbol."""
-    return list(map(_Lowering(tape, expressions, bindings).value, expressions))
+    return list(map(Lowering(tape, expressions, bindings).value, expressions))
 
 
-class _Lowering:
+class Lowering:
     def __init__(
         self,
         tape: Tape,
@@ -42,7 +42,7 @@ class _Lowering:
         self.values: dict[sp.Basic, Value] = dict(bindings)
         self.complex_names: Set[str] = names_in(s for s, v in bindings.items() if not v.is_real)
         # Where a jump follows, x / h must be a division: 49 * (1 / 49) is below 1.
-        self.exact = self if exact else _Lowering(tape, (), bindings, exact=True)
+        self.exact = self if exact else Lowering(tape, (), bindings, exact=True)
 
         nodes = {node for expression in expressions for node in sp.preorder_traversal(expression)}
         self.popularity = Counter(f for node in nodes if node.is_Mul for f in node.args)
@@ -81,6 +81,12 @@ class _Lowering:
             for piece, condition in reversed(node.args):
                 result = self.exact.choose(condition, self.value(piece), result)
             return result
+        if isinstance(node, vocabulary.Switch):
+            size, near, far = map(self.value, node.args)
+            return size.select("<", 1, near, far)
+        if isinstance(node, vocabulary.Polynomial):
+            variable, *coefficients = node.args
+            return elementary.polynomial(list(map(complex, coefficients)), self.value(variable))
         if type(node) in vocabulary.REWRITTEN:
             return self.value(vocabulary.REWRITTEN[type(node)](*node.args))
         if isinstance(node, sp.Min | sp.Max | sp.atan2):
@@ -151,21 +157,28 @@ class _Lowering:
         if isinstance(base, sp.Abs) and exponent.is_Integer and exponent.is_even:
             return self.value(base.args[0]).norm_squared() ** (int(exponent) // 2)
         value, is_complex = self.value(base), self._is_complex(base)
-        if exponent.is_Integer and (is_complex or abs(exponent) <= _LARGEST_PRODUCT_POWER):
+        if exponent.is_Integer and (is_complex or abs(exponent) <= LARGEST_PRODUCT_POWER):
             if exponent < 0 and base in self.inverse_roots:
                 return value.call("rsqrt") ** (-2 * int(exponent))
             return value ** int(exponent)
-        if exponent.is_Rational and exponent.q == 2 and abs(exponent) <= _LARGEST_PRODUCT_POWER:
-            if is_complex:
-                return elementary.sqrt(value) ** exponent.p
-            if exponent < 0:
-                return value.call("rsqrt") ** -exponent.p
-            return value.call("sqrt") * value ** (exponent.p // 2)
+        if exponent.is_Rational and exponent.q == 2 and abs(exponent) <= LARGEST_PRODUCT_POWER:
+            return self.raised(value, exponent, is_complex)
         if base.is_number and base.is_positive:
             return self._exp(exponent * sp.log(base).evalf(20))
         if is_complex or self._is_complex(exponent):
             return elementary.power(value, self.value(exponent))
         return value.call("pow", self.value(exponent))
+
+    @staticmethod
+    def raised(value: Value, exponent: sp.Rational, is_complex: bool) -> Value:
+        """A whole or half-integer power, by products."""
+        if exponent.is_Integer:
+            return value ** int(exponent)
+        if is_complex:
+            return elementary.sqrt(value) ** int(exponent.p)
+        if exponent < 0:
+            return value.call("rsqrt") ** int(-exponent.p)
+        return value.call("sqrt") * value ** int(exponent.p // 2)
 
     def choose(self, condition: sp.Basic, then: Value, otherwise: Value) -> Value:
         """`then if condition else otherwise`, and NaN where a NaN leaves that open."""

@@ -77,3 +77,14 @@ BY_NAME: dict[str, Callable[..., sp.Basic]] = {
     "log2": lambda x: sp.log(x, 2),
     "log10": lambda x: sp.log(x, 10),
 }
+
+
+# No formula has the two below. They are written into one just before it is lowered.
+
+
+class Polynomial(sp.Function):
+    """Polynomial(z, c0, c1, ...) is c0 + c1 z + ..., for numbers c."""
+
+
+class Switch(sp.Function):
+    """Switch(size, near, far) is `near` where size < 1, and else `far`."""

@@ -83,6 +83,7 @@ class Traits:
         body, registers, shared, gathers = list(kernel.instructions), 0, 0, 0
         if parallel and reductions:
             before, body, _ = nest.around(kernel, reductions[-1])
+            body = nest.without_role(nest.without_role(body, roles.Replacement), roles.Limit)
             used = {name for insn in body for name in insn.dependency_names()}
             varying = varying_temporaries(kernel, parallel[-1])
             registers = len(used & {*nest.written(before)} & varying)

@@ -100,6 +100,22 @@ def without_unused(instructions: Sequence[Instruction], keep: Iterable[str]) -> 
     return [insn for insn in instructions if not needed.isdisjoint(insn.assignee_var_names())]
 
 
+def without_role(instructions: Sequence[Instruction], role: type[Tag]) -> list[Instruction]:
+    """Drop the instructions that have a role, and those that only they depend on."""
+    kept = [insn for insn in instructions if not has_role(insn, role)]
+    if len(kept) == len(instructions):
+        return kept
+    read = {name for insn in instructions for name in insn.read_dependency_names()}
+    # What feeds itself is a running total, whose reader may lie outside these instructions.
+    results = [
+        name
+        for insn in kept
+        for name in insn.assignee_var_names()
+        if name not in read or name in insn.read_dependency_names()
+    ]
+    return without_unused(kept, results)
+
+
 def fold_terms(body: Iterable[Instruction]) -> dict[str, str]:
     """Each variable of a fold's state, with the variable that holds a term's value for it."""
     folds = (tag for insn in body for tag in insn.tags if isinstance(tag, roles.Fold))

@@ -62,6 +62,26 @@ class Repair(Tag):
 
 
 @tag_dataclass
+class Shortcut(Tag):
+    """On an instruction that gives a term by less arithmetic, just before its `Replacement`."""
+
+
+@tag_dataclass
+class Replacement(Repair):
+    """On an instruction that overwrites a `Shortcut`'s term.
+
+    The two agree to rounding wherever the shortcut is finite and within its `Limit`.
+    """
+
+
+@tag_dataclass
+class Limit(Shortcut):
+    """On an instruction that sets a variable: shortcuts hold where that is from 0 to `highest`."""
+
+    highest: float
+
+
+@tag_dataclass
 class Exit(Tag):
     """On an instruction that sets a flag: once it is zero, the rest of its loop has no effect."""
 

@@ -17,7 +17,7 @@ from kernelgen.transforms.mapping import map_to_grid
 from kernelgen.transforms.parts import concatenate, deal_blocks, may_split, split_in_stages
 from kernelgen.transforms.prefetch import prefetch_tiles
 from kernelgen.transforms.preparation import prepare
-from kernelgen.transforms.speculate import speculate
+from kernelgen.transforms.speculate import speculate, without_shortcuts
 from kernelgen.transforms.stacking import column_work, stack_rows
 from kernelgen.transforms.stages import stage_calls
 from kernelgen.transforms.survey import Survey, check_program, quietly
@@ -129,7 +129,7 @@ class Schedule:
                 kernel = deal_blocks(kernel, blocks, part, self.parts)
             if self.unroll > 1:
                 hints[terms] = f"unr_hint.{self.unroll}"
-        kernel = exit_early(kernel)
+        kernel = exit_early(without_shortcuts(kernel))
         if parallel:
             kernel = spread(kernel, parallel, self.threads, self.repeat, self.lanes)
         return nest.tagged(kernel, hints)

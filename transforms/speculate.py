@@ -27,14 +27,21 @@ def speculate(kernel: nest.Kernel, terms: str, partials: list[str], divider: boo
     is_flat = len({insn.within_inames for insn in careful}) == 1
     if not partials or not is_flat:
         return kernel
+    limits = {
+        insn.assignee: limit.highest for insn in careful for limit in insn.tags_of_type(roles.Limit)
+    }
     quick = [
-        insn.tagged(roles.Quick()) if _may_be_quick(insn, divider) else insn
+        insn.tagged(roles.Quick())
+        if _may_be_quick(insn, divider)
+        else insn.without_tags(insn.tags_of_type(roles.Shortcut))
         for insn in nest.without_unused(
-            [insn for insn in careful if not nest.has_role(insn, roles.Repair)], partials
+            [insn for insn in careful if not nest.has_role(insn, roles.Repair)],
+            [*partials, *map(str, limits)],
         )
     ]
     if quick == careful:
         return kernel
+    careful = nest.without_role(careful, roles.Shortcut)
 
     fresh = kernel.get_var_name_generator()
     suspect, redo = p.Variable(fresh("suspect")), p.Variable(fresh("redo"))
@@ -59,8 +66,16 @@ def speculate(kernel: nest.Kernel, terms: str, partials: list[str], divider: boo
         nest.assignment(
             suspect, p.If(p.Comparison(suspect, "<=", largest), is_finite, one), per_block
         ),
-        nest.assignment(redo, suspect, per_block, roles.Vote()),
     ]
+    for variable, highest in limits.items():
+        # One addition for each term is the cheapest bound on their largest.
+        reach = p.Variable(fresh("reach"))
+        kernel = nest.declared(kernel, reach.name, real)
+        before.append(nest.assignment(reach, zero, per_block))
+        quick.append(nest.assignment(reach, reach + variable, inside))
+        is_within = p.Comparison(reach, "<=", real.type(highest))
+        check.append(nest.assignment(suspect, p.If(is_within, suspect, one), per_block))
+    check.append(nest.assignment(redo, suspect, per_block, roles.Vote()))
     again = [
         insn.copy(predicates=insn.predicates | {p.Comparison(redo, "!=", 0)})
         for insn in (*resets, *careful)
@@ -73,4 +88,13 @@ def speculate(kernel: nest.Kernel, terms: str, partials: list[str], divider: boo
         terms,
         within=lp.match.Or(tuple(map(lp.match.Id, copies))),
         new_inames=[fresh(f"{terms}_again")],
+    )
+
+
+def without_shortcuts(kernel: nest.Kernel) -> nest.Kernel:
+    """Drop the shortcuts that no speculating block has taken."""
+    if not any(nest.has_role(insn, roles.Shortcut) for insn in kernel.instructions):
+        return kernel
+    return nest.pruned(
+        nest.in_order(kernel, nest.without_role(kernel.instructions, roles.Shortcut))
     )

@@ -111,10 +111,11 @@ class Tape:
         name: str,
         initial: Expression,
         dtype: np.dtype | None = None,
+        role: Hashable | None = None,
     ) -> p.Variable:
         """Start a variable that `assign` may change. Arithmetic needs a `read` of it."""
         variable = self._temporary(name, len(self._open) - 1, dtype)
-        self.assign(variable, initial)
+        self.assign(variable, initial, *[role] * (role is not None))
         return variable
 
     def array(self, name: str, length: int) -> p.Variable:

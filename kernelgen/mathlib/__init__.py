@@ -12,6 +12,7 @@ from kernelgen.mathlib import (
     exponential,
     hyperbolic,
     roots,
+    scaling,
     trigonometric,
 )
 from kernelgen.mathlib.dialect import QUICK, Dialect, Library
@@ -26,5 +27,6 @@ __all__ = [
     "exponential",
     "hyperbolic",
     "roots",
+    "scaling",
     "trigonometric",
 ]

@@ -2,13 +2,14 @@
 
 import math
 import random
+from collections.abc import Set
 from contextlib import nullcontext
 from functools import lru_cache
 
 import sympy as sp
 
 from kernelgen.particles.symbols import R, axes, geometry
-from kernelgen.symbolic.formula import limited_effort, substitute, with_fractions
+from kernelgen.symbolic.formula import is_complex, limited_effort, substitute, with_fractions
 
 _ALWAYS_FINITE = (
     sp.exp,
@@ -69,6 +70,34 @@ def is_rough(expression: sp.Expr, dim: int) -> bool:
         if not is_smooth and at_zero == 0:
             return True
     return False
+
+
+def leaves_domain(node: sp.Basic, dim: int, complex_names: Set[str]) -> bool:
+    """Whether a real function is NaN where the points meet, as log(r - 1) is."""
+
+    def there(part: sp.Basic) -> sp.Basic:
+        try:
+            return _approach(part, [sp.S.Zero] * dim, sp.S.Zero)
+        except _FAILURES:
+            return sp.nan
+
+    if isinstance(node, sp.Piecewise):
+        piece, holds = next((each for each in node.args if there(each.cond) != sp.false), (0, 0))
+        return bool(
+            holds != 0 and there(holds) == sp.true and leaves_domain(piece, dim, complex_names)
+        )
+    if (node.is_Pow or node.is_Function) and not is_complex(node, complex_names):
+        value = there(node)
+        if value.is_number and not value.has(*_UNDEFINED) and complex(value).imag:
+            return True
+    return any(leaves_domain(each, dim, complex_names) for each in node.args)
+
+
+def without_angle_at_zero(expression: sp.Expr, dim: int) -> sp.Expr:
+    """NaN at r = 0 for a formula in an angle that has no limit there, since atan2(0, 0) is 0."""
+    if not expression.has(sp.atan2, sp.arg) or value_at_zero(expression, dim) is not None:
+        return expression
+    return sp.Piecewise((expression, R**2 > 0))
 
 
 @lru_cache(maxsize=1024)

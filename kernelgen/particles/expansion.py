@@ -65,6 +65,10 @@ class _ExpansionWriter(PairWriter):
     def _distance(self) -> sp.Expr:
         return sp.sqrt(R_SQUARED)
 
+    def conditioned(self, entry: sp.Expr) -> sp.Expr:
+        # No source comes near a centre.
+        return entry
+
     def terms(self, rows: Sequence[Row]) -> list[tuple[Value, Value]]:
         scales, rests = zip(*map(self.factored, rows), strict=True)
         scale_values = lower(self.writer, scales, self.values)

@@ -48,8 +48,9 @@ class Extremes(Totals):
                 state.append(variable("scaled_sum", 0.0))
 
     def add_pair(self, source: Expression, excluded: Expression | None) -> None:
-        entries = [self.pairs.in_squares(self._sign * row[0][0]) for row in self.rows]
-        values = lower(self.writer, entries, self.pairs.values)
+        pairs = self.pairs
+        entries = [pairs.in_squares(self._sign * pairs.conditioned(row[0][0])) for row in self.rows]
+        values = pairs.evaluate(entries)
         for state, row, value in zip(self._states, self.rows, values, strict=True):
             terms = self._terms(row, value, source, excluded)
             fold = roles.Fold(tuple((a.name, b.name) for a, b in zip(state, terms, strict=True)))

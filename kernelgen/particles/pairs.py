@@ -13,10 +13,13 @@ from kernelgen.particles import coincidence, symbols
 from kernelgen.particles.kernel import Entries
 from kernelgen.particles.symbols import Data, R, axes, components
 from kernelgen.pipeline import parameters
+from kernelgen.pipeline.shortcuts import lower_in_range
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.symbolic import formula
 from kernelgen.symbolic.factor import factor_sums, split_scale
+from kernelgen.symbolic.growth import Growth
 from kernelgen.symbolic.lower import lower
+from kernelgen.symbolic.removable import with_series
 from kernelgen.symbolic.tape import INDEX, Expression, Real, if_
 from kernelgen.symbolic.value import Value
 from kernelgen.transforms import roles
@@ -117,6 +120,19 @@ class PairWriter:
         """With r as a root, sympy leaves that root only where it is needed."""
         return formula.substitute(expression, {R: self._distance()})
 
+    def conditioned(self, entry: sp.Expr) -> sp.Expr:
+        """The entry in a form that keeps its digits, and is not finite where it is dropped."""
+        gaps, names = tuple(axes("d", self.dim)), self.interaction.complex_symbols
+        entry = coincidence.without_angle_at_zero(entry, self.dim)
+        if self.dim == 1:
+            # So that 1/r - d0^2/r^3, which every second derivative has, is exactly zero.
+            powers = (n for n in entry.atoms(sp.Pow) if n.base in gaps and n.exp.is_Integer)
+            even = {
+                n: R ** (n.exp - n.exp % 2) * n.base ** (n.exp % 2) for n in powers if n.exp > 0
+            }
+            entry = formula.substitute(entry, even)
+        return with_series(entry, self.writer.real, R, gaps, names)
+
     def factored(self, row: Row) -> tuple[sp.Expr, sp.Expr]:
         """A row as (scale, rest), where the scale holds only numbers and parameters."""
         # Spreading strengths over a matrix's sums lets its entries share work. Elsewhere it could
@@ -124,22 +140,40 @@ class PairWriter:
         total = sp.Add(
             *(
                 self.in_squares(term) * strength
-                for entry, strength in row
+                for entry, strength in ((self.conditioned(e), q) for e, q in row)
                 for term in (_radial_terms(entry) if len(row) > 1 else (entry,))
             )
         )
-        fixed = set(map(sp.Symbol, self.interaction.parameters))
-        return split_scale(factor_sums(total), total.free_symbols - fixed)
+        total, fixed = factor_sums(total), set(map(sp.Symbol, self.interaction.parameters))
+        if self._growth.is_hazard(total):
+            # On its own, the power in (sigma / r)**12 may be out of range.
+            large = (
+                f for f in total.args if f.free_symbols <= fixed and not self._growth.is_moderate(f)
+            )
+            fixed -= {symbol for factor in large for symbol in factor.free_symbols}
+        return split_scale(total, total.free_symbols - fixed)
+
+    @cached_property
+    def _growth(self) -> Growth:
+        interaction = self.interaction
+        data = symbols.data_symbols(interaction.source_data + interaction.target_data)
+        return Growth(
+            {R_SQUARED: 2, **dict.fromkeys(axes("d", self.dim), 1)},
+            {*data, *axes("x", self.dim), *axes("y", self.dim)},
+            set(map(sp.Symbol, interaction.parameters)),
+        )
+
+    def evaluate(self, expressions: Sequence[sp.Expr]) -> list[Value]:
+        """Formulas of the measured pair, with no factor out of range where its product is not."""
+        return lower_in_range(self.writer, expressions, self.values, self._growth, R_SQUARED)
 
     def terms(self, rows: Sequence[Row]) -> list[tuple[Value, Value]]:
         """Each row's (scale, term) for the measured pair. The row is their product."""
         scales, rests = zip(*map(self.factored, rows), strict=True)
-        values = lower(self.writer, [*scales, *rests], self.values)
+        values = zip(lower(self.writer, scales, self.values), self.evaluate(rests), strict=True)
         return [
             (scale, self._repaired(term, row, symbolic))
-            for row, symbolic, scale, term in zip(
-                rows, scales, values, values[len(rows) :], strict=False
-            )
+            for row, symbolic, (scale, term) in zip(rows, scales, values, strict=True)
         ]
 
     def may_be_singular(self, row: Row) -> bool:
@@ -150,6 +184,8 @@ class PairWriter:
         zero, at_zero = Value(self.writer, 0.0), coincidence.value_at_zero(entry, self.dim)
         if at_zero is None:
             return zero, zero
+        if coincidence.leaves_domain(entry, self.dim, self.interaction.complex_symbols):
+            at_zero = sp.nan
         value = lower(self.writer, [at_zero / scale], self.values)[0]
         # A parameter can make a kernel singular, as a softening length of zero does.
         exists = zero + 1 if at_zero is sp.nan or (at_zero / scale).is_number else _finite(value)

@@ -7,7 +7,7 @@ from typing import Any
 from kernelgen import transforms
 from kernelgen.pipeline import records
 from kernelgen.pipeline.binding import bind_functions
-from kernelgen.pipeline.emit import emit
+from kernelgen.pipeline.emit import emit, printed_as_emitted
 from kernelgen.pipeline.recipe import Recipe
 from kernelgen.runtime import cache as disk
 from kernelgen.runtime.backend import Device, building
@@ -68,7 +68,7 @@ def schedule_for(recipe: Recipe, target: Target) -> transforms.Schedule:
 def tuned_program(recipe: Recipe, target: Target) -> Any:
     with building:
         scheduled = schedule_for(recipe, target).apply(plain_program(recipe))
-        return bind_functions(scheduled, target.language)
+        return printed_as_emitted(bind_functions(scheduled, target.language))
 
 
 def new_code(recipe: Recipe, target: Target) -> Code:

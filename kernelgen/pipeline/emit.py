@@ -19,9 +19,19 @@ from kernelgen.runtime.code import Argument, Code, Count, Stage
 from kernelgen.transforms import nest
 
 
+def printed_as_emitted(program: Any) -> Any:
+    """The program with a target under which loopy's own tools run the very text of `emit`."""
+    return program.copy(target=_PyOpenCLLanesTarget() if _has_lanes(program) else _PyOpenCLTarget())
+
+
+def _has_lanes(program: Any) -> bool:
+    return any(
+        nest.lanes_of(t) > 1 for t in program.default_entrypoint.temporary_variables.values()
+    )
+
+
 def emit(program: Any, language: str) -> Code:
-    temporaries = program.default_entrypoint.temporary_variables.values()
-    opencl = _LanesTarget if any(nest.lanes_of(t) > 1 for t in temporaries) else _OpenCLTarget
+    opencl = _LanesTarget if _has_lanes(program) else _OpenCLTarget
     # These two checks are slow. `verify` and the tests run with them on.
     program = lp.set_options(
         program.copy(target=_CudaTarget() if language == "cuda" else opencl()),
@@ -149,6 +159,16 @@ class _OpenCLTarget(lp.OpenCLTarget):
 
 
 class _LanesTarget(_OpenCLTarget):
+    def get_device_ast_builder(self) -> _LanesBuilder:
+        return _LanesBuilder(self)
+
+
+class _PyOpenCLTarget(lp.PyOpenCLTarget):
+    def get_device_ast_builder(self) -> _OpenCLBuilder:
+        return _OpenCLBuilder(self)
+
+
+class _PyOpenCLLanesTarget(lp.PyOpenCLTarget):
     def get_device_ast_builder(self) -> _LanesBuilder:
         return _LanesBuilder(self)
 

@@ -1,7 +1,7 @@
 """Compare a scheduled program with the one that it came from."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import loopy as lp
@@ -9,8 +9,6 @@ import numpy as np
 from loopy.diagnostic import AutomaticTestFailure, LoopyWarning
 
 from kernelgen.errors import VerificationError
-
-Agreement = Callable[[np.ndarray, np.ndarray], tuple[bool, str]]
 
 #: Two kernels each have their own rounding errors, and the reference sums in one accumulator.
 TOLERANCES = {"float32": 2e-5, "float64": 1e-12}
@@ -33,11 +31,9 @@ def close_in_norm(result: np.ndarray, expected: np.ndarray) -> tuple[bool, str]:
     return bool(error <= tolerance), f"the relative error is {error:.2g}, above {tolerance:g}"
 
 
-def check_agreement(
-    results: Sequence[np.ndarray], expected: Sequence[np.ndarray], agree: Agreement = close_in_norm
-) -> None:
+def check_agreement(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:
     for result, reference in zip(results, expected, strict=True):
-        agrees, how = agree(result, reference)
+        agrees, how = close_in_norm(result, reference)
         if not agrees:
             raise VerificationError(f"the tuned kernel disagrees with its reference: {how}")
 
@@ -49,13 +45,7 @@ def without_remarks(program: Any) -> Any:
     return lp.set_options(program, build_options=[*given, "-w"])
 
 
-def auto_test(
-    reference: Any,
-    tuned: Any,
-    context: Any,
-    parameters: Mapping[str, Any],
-    agree: Agreement = close_in_norm,
-) -> None:
+def auto_test(reference: Any, tuned: Any, context: Any, parameters: Mapping[str, Any]) -> None:
     """`loopy.auto_test_vs_ref`, at the precision's tolerance where loopy's own is 1e-3."""
     names = reference.default_entrypoint.arg_dict
     try:
@@ -64,7 +54,7 @@ def auto_test(
                 reference,
                 context,
                 without_remarks(tuned),
-                check_result=agree,
+                check_result=close_in_norm,
                 quiet=True,
                 warmup_rounds=1,
                 parameters={name: value for name, value in parameters.items() if name in names},

@@ -50,13 +50,6 @@ class EscapeRecipe(Recipe):
             weight = weight_of([self.difference.step]) + 20 * table
         return {"count": weight, "smooth": weight + 10, "distance": 3 * weight + 10}[self.output]
 
-    def agree(self, result: np.ndarray, expected: np.ndarray) -> tuple[bool, str]:
-        # Orbits near the boundary are chaotic, so a few pixels follow the rounding.
-        tolerance = 0 if self.output == "count" else float(np.finfo(self.real).eps) ** 0.4
-        close = np.isclose(result, expected, tolerance, tolerance * (self.output == "smooth"))
-        share = float(np.mean(~close)) if result.size else 0.0
-        return share <= 0.02, f"{share:.1%} of the pixels differ"
-
     def build(self) -> Any:
         writer = KernelWriter("escape_time", self.real)
         values = parameters.declare(writer, self.parameters, self.complex_names)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from kernelgen.fractals.rounds import launch_in_rounds, needs_rounds
 from kernelgen.pipeline import launch
@@ -10,11 +13,36 @@ from kernelgen.pipeline.job import Job, Rows
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime.backend import Array
 
+#: How many nearby jobs tell whether a pixel is chaotic, and how near, in units of the last place.
+_NUDGES, _NUDGE = 12, 64
+
 
 @dataclass
 class TiledJob(Job):
     #: How one of the job's rows falls into pieces in its turn, and one of those, and so on.
     inner: tuple[Rows, ...] = ()
+
+    def nudged(self, fetch: Callable[[Array], np.ndarray]) -> list[Job]:
+        """Orbits near the boundary are chaotic, so there a pixel follows the rounding."""
+        turns = np.exp(2j * np.pi * (np.arange(_NUDGES) + 0.3) / _NUDGES)
+        steps = (
+            _NUDGE * float(np.finfo(self.recipe.real).eps) * turns * np.resize([1, 0.1], _NUDGES)
+        )
+        if "points" in self.inputs:
+            points, dtype = fetch(self.inputs["points"][0]), self.inputs["points"][1]
+            moved = (points + step * np.maximum(abs(points), 1) for step in steps)
+            return [replace(self, inputs=self.inputs | {"points": (c, dtype)}) for c in moved]
+        center, middle, spacing = (
+            complex(self.scalars[f"{name}_re"], self.scalars[f"{name}_im"])
+            for name in ("center", "middle", "spacing")
+        )
+        # In pixels. A deep zoom rounds only a pixel's offset from the centre.
+        is_deep = "reference" in self.inputs
+        size = abs(middle) + 1 + (0 if is_deep else max(abs(center), 1) / abs(spacing))
+        return [
+            replace(self, scalars=self.scalars | {"middle_re": m.real, "middle_im": m.imag})
+            for m in middle + size * steps
+        ]
 
     def row(self, index: int) -> TiledJob:
         """The job of one row, whose own rows are the output's next axis."""

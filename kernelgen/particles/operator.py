@@ -10,7 +10,9 @@ import numpy as np
 from kernelgen.errors import InputError
 from kernelgen.particles.inputs import PairInputs, example_call, interaction_of
 from kernelgen.particles.kernel import Kernel
+from kernelgen.particles.spot_check import check_pairs
 from kernelgen.particles.totals import Strengths
+from kernelgen.pipeline.compiler import Target
 from kernelgen.pipeline.given import Given, number_type
 from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.operator import Arguments, Operator
@@ -72,6 +74,9 @@ class PairOperator(Operator):
     ) -> Job:
         call = self._pairs(given, targets, sources, values, parameters)
         return self._sum_job(call, strengths, strengths_each)
+
+    def _check_independently(self, job: Job, workspace: Workspace, target: Target) -> None:
+        check_pairs(job, workspace, target)
 
     def _example(self) -> Arguments:
         return self._example_of(141, 389)

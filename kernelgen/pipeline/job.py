@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -51,6 +52,13 @@ class Job:
     index_ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
     #: Where the outputs go. Left empty, the launch allocates them.
     destinations: list[Array] = field(default_factory=list)
+
+    def nudged(self, fetch: Callable[[Array], np.ndarray]) -> list[Job]:
+        """Jobs that differ from this one as rounding might make it, if that can show in a result.
+
+        `fetch` brings an input to the host.
+        """
+        return []
 
     def piece(self, start: int, stop: int) -> Job:
         """The job of the rows from `start` to `stop`."""

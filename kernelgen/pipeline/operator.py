@@ -130,11 +130,18 @@ class Operator(ABC):
         return compiler.tuned_program(job.recipe, target)
 
     def verify(self, *arguments: Any, dtype: Any = None, **keywords: Any) -> None:
-        """Run the tuned kernel and the reference, and raise `VerificationError` if they differ."""
+        """Run the tuned kernel and the reference, and raise `VerificationError` if they differ.
+
+        A particle sum also checks single pairs against mpmath.
+        """
         given, job = self._inspected(arguments, keywords, dtype)
         workspace = Workspace(given, self._device, job.recipe.real)
         target = self._target(given, job, bool(arguments), workspace.queue.device.language, None)
         verify.verify(self._completed(job, workspace), workspace, target, is_example=not arguments)
+        self._check_independently(job, workspace, target)
+
+    def _check_independently(self, job: Job, workspace: Workspace, target: compiler.Target) -> None:  # noqa: B027
+        """Compare with values that owe nothing to generated code."""
 
     def tune(
         self,

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from kernelgen.transforms.verification import close_in_norm
-
 
 @dataclass(frozen=True)
 class Recipe(ABC):
@@ -21,10 +19,6 @@ class Recipe(ABC):
     @abstractmethod
     def build(self) -> Any:
         """Return the plain loopy program, with its roles marked."""
-
-    def agree(self, result: np.ndarray, expected: np.ndarray) -> tuple[bool, str]:
-        """Whether two kernels' outputs are the same up to rounding, and if not, how far off."""
-        return close_in_norm(result, expected)
 
     def tuned_as(self) -> Recipe:
         """The recipe whose tuning records this one shares."""

@@ -9,7 +9,6 @@ from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime.backend import building
 from kernelgen.transforms import Schedule, nest
 from kernelgen.transforms.search import Report, Run, knobs_for, neighbours, search
-from kernelgen.transforms.verification import check_agreement
 
 
 def tune(job: Job, workspace: Workspace, budget: float, progress: bool) -> Report:
@@ -18,7 +17,7 @@ def tune(job: Job, workspace: Workspace, budget: float, progress: bool) -> Repor
     rows = launch.rows_at_once(job, queue.device)
     target = launch.target_on(job, queue.device, None, rows)
     sample = verify.sample(job)
-    expected = verify.expected_outputs(sample, workspace)
+    check = verify.checker(sample, workspace)
 
     # One piece of a long job, with nothing left to copy or to allocate.
     timed = launch.with_resident_inputs(job.piece(0, rows) if rows else job, workspace)
@@ -26,7 +25,7 @@ def tune(job: Job, workspace: Workspace, budget: float, progress: bool) -> Repor
 
     def prepare(schedule: Schedule) -> Run:
         code = compiler.new_code(recipe, replace(target, schedule=schedule))
-        check_agreement(verify.outputs_of(code, sample, workspace), expected, recipe.agree)
+        check(verify.outputs_of(code, sample, workspace))
 
         def run() -> None:
             launch.run(code, timed, workspace)

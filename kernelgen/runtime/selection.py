@@ -121,10 +121,10 @@ def devices() -> list[Device]:
     return [device for device, problem in survey() if problem is None]
 
 
-def survey() -> list[tuple[Device, str | None]]:
+def survey(name: str | None = None) -> list[tuple[Device, str | None]]:
     """Every device, the best first, each with the reason why it does not work, if any."""
     with _choosing:
-        return [(device, _problem(backend, device)) for backend, device in _candidates(None)]
+        return [(device, _problem(backend, device)) for backend, device in _candidates(name)]
 
 
 def unlisted_gpus() -> list[str]:

@@ -58,6 +58,11 @@ def place(request):
     return {"device": CPU if request.param == "cpu" else gpu(request.param)}
 
 
+@pytest.fixture(params=GPUS)
+def gpu_device(request):
+    return gpu(request.param)
+
+
 @pytest.fixture(params=["float32", "float64"])
 def dtype(request):
     return np.dtype(request.param)

@@ -86,8 +86,9 @@ class ExactPair:
 
     def expanded(self, entry: sp.Expr, target: Sequence[Number], order: int) -> Estimate:
         """The Taylor polynomial about this pair's own target, at another one."""
-        first = self.evaluation(entry)
-        if first.error == np.inf or entry.has(sp.Piecewise, sp.floor, sp.ceiling, sp.Heaviside):
+        has_jumps = entry.has(sp.Piecewise, sp.floor, sp.ceiling, sp.Heaviside)
+        first = UNKNOWN if has_jumps else self.evaluation(entry)
+        if first.error == np.inf:
             return UNKNOWN
         mp, digits = self.mp, 15 * (order + 2)
         steps = [mp.convert(x) - c for x, c in zip(target, self._target, strict=True)]

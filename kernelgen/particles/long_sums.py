@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelgen.particles.sums import SumRecipe
 from kernelgen.pipeline import launch
-from kernelgen.pipeline.job import Job, Source
+from kernelgen.pipeline.job import Job, Source, shape_of
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime.backend import Array
 
@@ -32,7 +32,11 @@ def launch_by_sources(
 ) -> list[Array]:
     """Fill the job's destinations from the results for `count` sources at a time."""
     recipe: Any = job.recipe
+    assert job.rows
     launch.check_indices(job, workspace)
+    for name, (source, dtype) in job.inputs.items():
+        if name not in job.rows.inputs:
+            workspace.check_fits(shape_of(source), dtype, name)
     totals: list[np.ndarray] = []
     for start in range(0, job.terms, count):
         piece = _piece(job, workspace, start, min(start + count, job.terms))

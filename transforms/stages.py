@@ -35,7 +35,16 @@ def stage_calls(kernel: nest.Kernel, terms: str, length: int) -> nest.Kernel:
     if any(not carried.isdisjoint(insn.dependency_names()) for insn in first):
         return kernel
     call = call.copy(expression=p.Call(call.expression.function, places))
-    second = nest.without_unused([*body[:cut], call, *body[cut + 1 :]], carried)
+    # The rest of the loop takes an argument from its buffer too, and does not compute it again.
+    stored = dict(zip(buffers.values(), places, strict=True))
+    assigned = [name for insn in body for name in insn.assignee_var_names()]
+    start = [
+        insn.copy(expression=stored[insn.assignee])
+        if insn.assignee in stored and assigned.count(insn.assignee_name) == 1
+        else insn
+        for insn in body[:cut]
+    ]
+    second = nest.without_unused([*start, call, *body[cut + 1 :]], carried)
 
     kernel = nest.in_order(
         kernel,

@@ -142,7 +142,9 @@ def test_a_homogeneous_kernel_scales_exactly(place, kernel, dtype, random):
     data = {"source_normals": y} if kernel.shape[1:] else {}
     op = kg.P2P(kernel, **place)
     usual = op(x, y, q, **data)
-    for scale in 2.0 ** np.round(np.log2(whole_range(dtype)[1:-1])):
+    scales = 2.0 ** np.round(np.log2(whole_range(dtype)[1:-1]))
+    flushes = dtype == np.float32 and str(place["device"]).startswith("cuda")
+    for scale in scales[scales > 1e-15 * flushes]:
         result = op(x * dtype.type(scale), y * dtype.type(scale), q, **data)
         np.testing.assert_allclose(result * scale**2, usual, 20 * np.finfo(dtype).eps)
 

@@ -36,7 +36,8 @@ def _for_cpu(
         rows=held,
         passes=min(_divided(rows, held), _divided(512, held), passes, 2**17 // tile_bytes),
         block=min(terms, 256),
-        unroll=4,
+        # With every register taken, a longer body makes clang spill.
+        unroll=2 if held * repeat == sums else 4,
     )
 
 

@@ -265,15 +265,19 @@ class _Tiling(Rewriting):
                 self._assign(partial[line, repeat, lane], self.real.type(0))
         self._multiply(first_line, sums)
         for name, partial in sums.items():
-            with (
-                self._loop("line", rows, "unr_hint") as line,
-                self._vectors("unr") as (repeat, lane),
-            ):
-                total = self.totals[name][
-                    first_line + line if adds else line, lanes * repeat + lane
-                ]
-                part = partial[line, repeat, lane]
-                self._assign(total, total + part if adds else part)
+            totals = self.totals[name]
+            with self._loop("line", rows, "unr_hint") as line:
+                place = first_line + line if adds else line
+                if adds:
+                    # In registers, since clang 22 would add to memory one lane at a time.
+                    earlier = self._registers(f"{name}_earlier", repeats)
+                    with self._vectors("unr") as (repeat, lane):
+                        self._assign(earlier[repeat, lane], totals[place, lanes * repeat + lane])
+                    with self._vectors("vec") as (repeat, lane):
+                        part = partial[line, repeat, lane]
+                        self._assign(part, earlier[repeat, lane] + part)
+                with self._vectors("unr") as (repeat, lane):
+                    self._assign(totals[place, lanes * repeat + lane], partial[line, repeat, lane])
 
     @contextmanager
     def _vectors(self, tag: str) -> Iterator[tuple[Any, Any]]:

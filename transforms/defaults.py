@@ -73,6 +73,8 @@ class Traits:
     is_table: bool
     #: Whether the reduction loop has no loop inside it.
     is_flat: bool
+    #: Whether a term calls more than 1 / sqrt, which is a short chain of instructions.
+    has_long_calls: bool
 
     @staticmethod
     def of(program: Any) -> Traits:
@@ -112,6 +114,10 @@ class Traits:
             is_lone_loop=len(kernel.inames) == 1,
             is_table=bool(column_work(kernel)),
             is_flat=len({insn.within_inames for insn in body}) == 1,
+            has_long_calls=any(
+                isinstance(insn, lp.CallInstruction) and insn.expression.function.name != "rsqrt"
+                for insn in nest.without_role(body, roles.Repair)
+            ),
             ragged=not kernel.all_params().isdisjoint(kernel.temporary_variables),
         )
 
@@ -136,12 +142,14 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
     # which hides the latency of each. An iteration with an exit is one long chain.
     per_register = max(device.vector_bytes // traits.real_bytes, 1)
     # Many sums are chains enough, and would not fit in the 16 registers that come before AVX-512.
-    crowded = traits.registers > 5 and traits.is_flat and device.vector_bytes < 64
+    has_many_sums = traits.registers > 5 and traits.is_flat
+    crowded = has_many_sums and device.vector_bytes < 64
     width = (4 if traits.exits else 1 if crowded else 2) * per_register
     if traits.gathers and 3 * traits.gathers >= traits.weight:
         # Each lane loads on its own, so more lanes would only lengthen the build.
         width = min(width, 4)
     is_light = traits.is_flat and traits.weight <= _HEAVIEST_STAGING and not traits.ragged
+    waits = traits.has_long_calls or not has_many_sums
     lanes = min(width, 16)
     return Schedule(
         lanes=lanes,
@@ -154,7 +162,7 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
         rows=8 if traits.is_table else 1,
         unroll=2 if traits.reduces and traits.weight <= _LIGHTEST else 1,
         speculate=traits.reduces and traits.weight <= _HEAVIEST_SPECULATION,
-        staged=traits.reduces and is_light and not crowded,
+        staged=traits.reduces and is_light and waits and not crowded,
         # Without AVX-512 a float64 estimate takes many multiplications, which several sums lack.
         divider=traits.real_bytes == 8 and crowded,
     )

@@ -62,11 +62,19 @@ class P2P(AllPairs):
             from kernelgen.particles.autograd import call_with_derivatives
 
             return self._returned(call_with_derivatives(self, *arguments))
+        if out is None and client is None and strengths_each is None and parameters is None:
+            named = {"targets": targets, "sources": sources, "strengths": strengths, **values}
+            if results := self._repeats.run(named, self._single_job):
+                return self._returned(results)
         given = Given(self._dtype, out)
         call = self._pairs(given, targets, sources, values, parameters)
         return self._returned(
             self._run(given, self._sum_job(call, strengths, strengths_each), client)
         )
+
+    def _single_job(self, given: Given, arguments: Mapping[str, Any]) -> Job | None:
+        job = self._job(given, **arguments)
+        return job if self._runs_whole(job) else None
 
     @property
     def _is_differentiable(self) -> bool:

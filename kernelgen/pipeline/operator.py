@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from kernelgen.pipeline.cluster import run_on_cluster
 from kernelgen.pipeline.cost import Cost, cost_of
 from kernelgen.pipeline.given import Given, precision_of
 from kernelgen.pipeline.job import Job
+from kernelgen.pipeline.repeats import Repeats
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime import selection
 from kernelgen.runtime.backend import Array
@@ -75,6 +77,10 @@ class Operator(ABC):
         job.destinations = workspace.results(self._wanted(job))
         return given.hand_over(self._launch(self._completed(job, workspace), workspace))
 
+    @cached_property
+    def _repeats(self) -> Repeats:
+        return Repeats(self._device, self._dtype, self._schedule)
+
     def _runs_whole(self, job: Job) -> bool:
         """Whether `_launch` runs the job's own recipe."""
         return True
@@ -91,7 +97,9 @@ class Operator(ABC):
         return launch.launch(job, workspace, self._schedule)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_device": selection.portable(self._device)}
+        state = vars(self) | {"_device": selection.portable(self._device)}
+        state.pop("_repeats", None)
+        return state
 
     def source(
         self,

@@ -16,7 +16,7 @@ import numpy as np
 from kernelgen.errors import DeviceError
 from kernelgen.runtime import forks
 from kernelgen.runtime.backend import Array, Backend, Device, Program
-from kernelgen.runtime.code import Code, Stage, evaluate
+from kernelgen.runtime.code import Code, Stage, evaluate, evaluator
 from kernelgen.runtime.native import machine, objects, source, toolchain
 
 #: Of scratch arrays, which kernels may read as the widest vectors.
@@ -101,15 +101,15 @@ class _Function:
         self._names = [(argument.name, argument.is_array) for argument in stage.arguments]
         sizes = [k for k, letter in enumerate(formats) if letter == "q"]
         self._sizes: Callable[[list[Any]], object] = itemgetter(*sizes) if sizes else len
-        self._groups, self._other_axes = stage.groups, [1] * (3 - len(stage.groups))
+        self._groups = evaluator([*stage.groups, 1, 1][:3])
 
     def call(self, values: Mapping[str, Any]) -> bytes | None:
         """`struct call` of threads.c, or None if there are no groups."""
-        groups = [evaluate(count, values) for count in self._groups]
+        groups = self._groups(values)
         if min(groups) <= 0:
             return None
         words = [_address(values[n]) if is_array else values[n] for n, is_array in self._names]
-        return self._pack(hash(self._sizes(words)), *groups, *self._other_axes, *words)
+        return self._pack(hash(self._sizes(words)), *groups, *words)
 
 
 @lru_cache(maxsize=256)

@@ -13,6 +13,7 @@ from kernelgen.bloch import composition, space_groups, symmetry
 from kernelgen.bloch.cell import cell_vectors, reciprocal
 from kernelgen.bloch.cif_block import Block, read_blocks
 from kernelgen.errors import InputError
+from kernelgen.runtime.eager import callers_level
 
 _B_PER_U = 8 * math.pi**2
 _COMPONENTS = ["11", "12", "13", "12", "22", "23", "13", "23", "33"]
@@ -31,7 +32,7 @@ def read(path: str | os.PathLike[str], name: str | None) -> tuple[np.ndarray, ..
         message = re.sub(r"^(?:string|data):(\d+)\S*", r"line \1:", str(error))
         raise InputError(f"{path}: {message}") from None
     for doubt in dict.fromkeys(block.doubts):
-        warnings.warn(f"{path}: {doubt}", stacklevel=4)
+        warnings.warn(f"{path}: {doubt}", stacklevel=callers_level())
     return fields
 
 

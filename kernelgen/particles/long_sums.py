@@ -16,11 +16,16 @@ _MERGES = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 _FEW = 2**16
 
 
+def may_be_cut(job: Job) -> bool:
+    recipe = job.recipe
+    return job.terms > _FEW and isinstance(recipe, SumRecipe) and recipe.reduction in _MERGES
+
+
 def sources_at_once(job: Job, workspace: Workspace) -> int | None:
     """The sources that a device full of targets takes in under a second, or None if all do."""
-    recipe = job.recipe
-    if job.terms <= _FEW or not isinstance(recipe, SumRecipe) or recipe.reduction not in _MERGES:
+    if not may_be_cut(job):
         return None
+    recipe: Any = job.recipe
     device = workspace.queue.device
     work = recipe.weight * launch.iterations_to_fill(device)
     count = max(int(launch.work_at_once(job, device) / work), _FEW)

@@ -9,6 +9,7 @@ from kernelgen.particles.extremes import REDUCTIONS, WIDE_INDEX
 from kernelgen.particles.inputs import PairInputs
 from kernelgen.particles.kernel import Kernel
 from kernelgen.particles.linear_operator import LinearMap
+from kernelgen.particles.long_sums import may_be_cut
 from kernelgen.particles.sums import SumRecipe
 from kernelgen.pipeline.given import Given
 from kernelgen.pipeline.job import Job
@@ -74,7 +75,7 @@ class P2P(AllPairs):
 
     def _single_job(self, given: Given, arguments: Mapping[str, Any]) -> Job | None:
         job = self._job(given, **arguments)
-        return job if self._runs_whole(job) else None
+        return job if self._runs_whole(job) and not may_be_cut(job) else None
 
     @property
     def _is_differentiable(self) -> bool:

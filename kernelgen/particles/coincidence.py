@@ -32,6 +32,8 @@ _ALWAYS_FINITE = (
     sp.Piecewise,
 )
 _SINGULAR_AT_ZERO = (sp.log, sp.bessely, sp.besselk, sp.hankel1, sp.hankel2, sp.atan2)
+#: Finite for an infinite argument, and different for its two signs.
+_STEPS_AT_INFINITY = (sp.atan, sp.tanh, sp.coth, sp.erf, sp.erfc, sp.exp, sp.sign, sp.Heaviside)
 _UNDEFINED = (sp.nan, sp.zoo, sp.oo, -sp.oo, sp.AccumBounds)
 _FAILURES = (
     ArithmeticError,
@@ -93,9 +95,12 @@ def leaves_domain(node: sp.Basic, dim: int, complex_names: Set[str]) -> bool:
     return any(leaves_domain(each, dim, complex_names) for each in node.args)
 
 
-def without_angle_at_zero(expression: sp.Expr, dim: int) -> sp.Expr:
-    """NaN at r = 0 for a formula in an angle that has no limit there, since atan2(0, 0) is 0."""
-    if not expression.has(sp.atan2, sp.arg) or value_at_zero(expression, dim) is not None:
+def without_false_limit(expression: sp.Expr, dim: int) -> sp.Expr:
+    """NaN at r = 0 where there is no limit, but atan2(0, 0) or tanh(1 / 0) would be a number."""
+    may_hide = expression.has(sp.atan2, sp.arg) or any(
+        may_be_singular(step.args[0], dim) for step in expression.atoms(*_STEPS_AT_INFINITY)
+    )
+    if not may_hide or value_at_zero(expression, dim) is not None:
         return expression
     return sp.Piecewise((expression, R**2 > 0))
 
@@ -171,11 +176,9 @@ def _limit_by_cases(expression: sp.Expr, dim: int, cases: int) -> sp.Expr | None
 
 def _limit(expression: sp.Expr, dim: int) -> sp.Expr | None:
     draw = random.Random(0)
-    slanted = _unit_vector([sp.Rational(draw.randint(1, 9), 7) for _ in range(dim - 1)])
-    path, *others = (
-        _approach(expression, direction, _T)
-        for direction in (slanted, [-u for u in slanted], slanted[::-1])
-    )
+    slanted = _unit_vector([sp.Rational(k + 3, 4 * k + 7) for k in range(dim - 1)])
+    directions = slanted, [-u for u in slanted], slanted[::-1], [-slanted[0], *slanted[1:]]
+    path, *others = (_approach(expression, direction, _T) for direction in directions)
     shift = _decades_of_scale(expression)
     digits = _DIGITS + 8 * shift
     typical = {
@@ -213,7 +216,8 @@ def _limit(expression: sp.Expr, dim: int) -> sp.Expr | None:
             limit = sp.limit(_near_zero(path, points[-1]).xreplace(positive), _T, 0, "+")
         limit = limit.xreplace({new: old for old, new in positive.items()})
         if limit.has(sp.zoo, sp.oo, -sp.oo, sp.AccumBounds) and not limit.has(sp.Limit):
-            return None
+            # sympy may see a slow divergence that the numbers hide, but it also errs.
+            return sp.nan if abs(estimate - near) <= abs(near - far) / 100 + noise else None
         found = not limit.has(sp.Limit, sp.nan) and (
             abs(_evaluate(limit, typical, digits) - estimate)
             <= 10 * abs(estimate - near) + 1e-12 * abs(estimate)

@@ -123,7 +123,7 @@ class PairWriter:
     def conditioned(self, entry: sp.Expr) -> sp.Expr:
         """The entry in a form that keeps its digits, and is not finite where it is dropped."""
         gaps, names = tuple(axes("d", self.dim)), self.interaction.complex_symbols
-        entry = coincidence.without_angle_at_zero(entry, self.dim)
+        entry = coincidence.without_false_limit(entry, self.dim)
         if self.dim == 1:
             # So that 1/r - d0^2/r^3, which every second derivative has, is exactly zero.
             powers = (n for n in entry.atoms(sp.Pow) if n.base in gaps and n.exp.is_Integer)

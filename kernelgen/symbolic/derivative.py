@@ -51,7 +51,8 @@ def derivative(expression: sp.Expr, rates: Mapping[sp.Symbol, sp.Expr]) -> sp.Ex
             return rate(_smooth_sinc(*node.args))
         if isinstance(node, sp.coth):
             return -rate(*node.args) / sp.sinh(*node.args) ** 2
-        if type(node) in vocabulary.REWRITTEN:
+        # By way of 1 / x, the derivatives of these two would be NaN at zero.
+        if type(node) in vocabulary.REWRITTEN and not isinstance(node, sp.acot | sp.acoth):
             return rate(vocabulary.REWRITTEN[type(node)](*node.args))
         if isinstance(node, vocabulary.BESSEL):
             return _bessel_slope(node.func, node.order, node.argument) * rate(node.argument)

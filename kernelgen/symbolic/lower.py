@@ -108,7 +108,8 @@ class Lowering:
             case sp.re():
                 return self.value(argument).real
             case sp.im():
-                return self.value(argument).imag
+                z = self.value(argument)
+                return z.select("<=", math.inf, 0, math.nan) if z.is_real else z.imag
             case sp.conjugate():
                 return self.value(argument).conjugate()
             case sp.Abs():

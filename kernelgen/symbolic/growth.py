@@ -16,6 +16,7 @@ from kernelgen.symbolic import vocabulary
 _SAFE_DEGREE = 2
 _KEEP_SIZE = (sp.Abs, sp.re, sp.im, sp.conjugate)
 _EXPONENTIAL = (sp.exp, sp.sinh, sp.cosh, sp.sech, sp.csch)
+_OF_RECIPROCAL = (sp.acot, sp.acsc, sp.acoth, sp.acsch)
 _DECAYING = (sp.erfc, sp.besselk)
 #: Functions with a zero or a pole at zero. A Bessel function's is of its own order.
 _ORDER_AT_ZERO = {
@@ -65,6 +66,8 @@ class Growth:
             return cases[np.abs(cases).argmax(axis=0), np.arange(4)]
         if isinstance(node, sp.atan2):
             return np.minimum(self.rates(node.args[0]) - self.rates(node.args[1]), 0)
+        if isinstance(node, _OF_RECIPROCAL):
+            return self.rates(vocabulary.REWRITTEN[type(node)](*node.args))
         if type(node) in _ORDER_AT_ZERO:
             order = abs(int(node.order)) if isinstance(node, vocabulary.BESSEL) else 1
             return _ORDER_AT_ZERO[type(node)] * order * np.minimum(self.rates(node.args[-1]), 0)
@@ -87,6 +90,11 @@ class Growth:
             for part in _parts(node)
         )
 
+    def _is_root_of_large(self, node: sp.Basic) -> bool:
+        """Such as that of 1 + r^4, which leaves the range before its root does."""
+        is_root = node.is_Pow and abs(node.exp) == sp.S.Half
+        return bool(is_root and np.abs(self.rates(node.base)[:2]).max() > _SAFE_DEGREE)
+
     def _opposed_degree(self, node: sp.Mul) -> float:
         """The degree by which some factors grow or shrink while others do the opposite."""
         rates = np.array([self.rates(factor) for factor in node.args])
@@ -97,18 +105,23 @@ class Growth:
 
     def _is_hazard(self, node: sp.Basic) -> bool:
         if not node.is_Mul or node.is_number:
-            return False
+            return self._is_root_of_large(node)
         exponential = [factor for factor in node.args if self.exponentials(factor)]
         # A weight of zero must be able to silence an exponential that overflows.
         is_weighted = exponential and not self._data.isdisjoint(node.args)
         return bool(is_weighted or exponential[1:]) or self._opposed_degree(node) > _SAFE_DEGREE
 
-    def hazards(self, expression: sp.Basic) -> list[sp.Mul]:
+    def hazards(self, expression: sp.Basic) -> list[sp.Expr]:
         nodes = dict.fromkeys(sp.preorder_traversal(expression))
         return [node for node in nodes if self.is_hazard(node)]
 
-    def limits(self, hazard: sp.Mul, square: sp.Symbol) -> Iterator[Limit]:
+    def limits(self, hazard: sp.Expr, square: sp.Symbol) -> Iterator[Limit]:
         """What keeps the product's factors from underflowing. An overflow shows by itself."""
+        if hazard.is_Pow:
+            rates = self.rates(hazard.base)[:2]
+            signs = (sign for sign in (1, -1) if (sign * rates).max() > _SAFE_DEGREE)
+            yield from (Limit(hazard.base, sign, 1) for sign in signs)
+            return
         powers = [part for part in _parts(hazard) if part.is_Pow and not part.base.is_number]
         if sum(bool(self.exponentials(factor)) for factor in hazard.args) > 1:
             degree = 1 + sum(abs(_degree(p)) for p in powers if self.exponentials(p.base))

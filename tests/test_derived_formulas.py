@@ -128,7 +128,7 @@ def whole_range(dtype):
 @pytest.mark.parametrize("order", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_powers_over_the_whole_range(place, order, dtype):
     formulas = ["1/r", "log(r)", "1/sqrt(r**2 + 1/4)", "exp(-r)/r", "exp(-1/r)", "r**-0.25"]
-    formulas += ["r**4*exp(-r**2)", "1/(1 + r**2)"]
+    formulas += ["r**4*exp(-r**2)", "1/(1 + r**2)", "asinh(r**2)"]
     assert_right(radial(formulas, order, whole_range(dtype), dtype, place), dtype, 40 * order)
 
 
@@ -163,6 +163,21 @@ def test_si_units_in_single_precision(place):
 def test_a_formula_in_an_angle_drops_coincident_pairs():
     G = kg.Kernel(["cos(atan2(d1, d0))", "1 + arg(d0 + I*d1)", "1 + r*cos(atan2(d1, d0))"], 2)
     assert kg.P2P(G)([[1.0, 2.0]], [[1.0, 2.0]]).tolist() == [[0, 0, 1]]
+
+
+def test_a_limit_that_depends_on_the_direction_drops_the_pair():
+    G = kg.Kernel(["1 + d0*d1/r**2", "atan(1/d0)", "tanh(1/d1)", "atan(1/r)", "sin(d0)/d0"], 2)
+    np.testing.assert_allclose(kg.P2P(G)([[1.0, 2.0]], [[1.0, 2.0]]), [[0, 0, 0, np.pi / 2, 1]])
+
+
+def test_the_slopes_of_acot_and_acoth_at_zero():
+    G = kg.Kernel(["acot(d0)", "acoth(I*d0)"], 2).diff("x0")
+    np.testing.assert_allclose(kg.P2P(G)([[0.0, 1.0]], [[0.0, 0.0]]), [[-1, 1j]])
+
+
+def test_the_imaginary_part_of_nan_is_nan():
+    result = kg.P2P(kg.Kernel("im(sqrt(r - 2))", 1))([1.0, 3.0], [0.0])
+    np.testing.assert_array_equal(result, [np.nan, 0])
 
 
 def test_a_coincident_pair_outside_the_domain_is_nan():

@@ -96,12 +96,12 @@ def draw_targets(draw, source, dtype):
     return (source + steps.T).astype(dtype)
 
 
-def by_differences(formula, names, target, source):
+def by_differences(formula, names, target, source, step):
     """The derivative, from values of the formula itself in many digits."""
     distance = math.dist(target, source)
     digits = 80 + int(3 * abs(math.log10(distance)))
     with mpmath.workdps(digits):
-        step, total = mpmath.mpf(1e-20) * min(distance, 1 / distance), 0
+        step, total = mpmath.mpf(step) * min(distance, 1 / distance), 0
         for signs in np.ndindex(*[2] * len(names)):
             at = dict(
                 zip(["x0", "x1", "y0", "y1", "a"], [*target, *source, VALUES["a"]], strict=True)
@@ -127,7 +127,10 @@ def expected(plain, derived, names, target, source, dtype):
         if abs(value) + error < arithmetic.largest / 100:
             estimate = Estimate(value, error + arithmetic.tiny**0.75)
     if mpmath.isfinite(estimate.value) and 1e-3 < math.dist(target, source) < 10:
-        exact = by_differences(plain, names, target, source)
+        exact, again = (by_differences(plain, names, target, source, h) for h in (1e-20, 2e-20))
+        # Across a jump, differences depend on the step. The manual says that a jump adds nothing.
+        if abs(exact - again) > abs(exact) / 4:
+            return estimate
         return Estimate(exact, estimate.error + 1e-30) if mpmath.isfinite(exact) else UNKNOWN
     return estimate
 
@@ -179,6 +182,12 @@ def check_seed(seed, **options):
 )
 def test_on_the_cpu(seed):
     check_seed(seed, device="cpu", schedule=[None, "gpu"][seed // 2 % 2])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [171, 183, 221, 239, 303, 306, 331, 360, 401, 415, 438])
+def test_seeds_that_meet_rare_cases(seed):
+    check_seed(seed, device="cpu")
 
 
 @pytest.mark.parametrize("seed", SEEDS[:16])

@@ -123,7 +123,10 @@ class Evaluation:
         def at(arguments: list[Number]) -> Number:
             if abs(arguments[-1]) > _LARGEST_ARGUMENT:
                 raise OverflowError
-            value = function(*arguments)
+            # mpmath's inverse functions lose the digits of a complex argument far from 1.
+            is_far = not is_real and name.startswith("a") and arguments[-1]
+            with mp.extraprec(2 * min(abs(mp.mag(arguments[-1])), 2000) if is_far else 0):
+                value = function(*arguments)
             if not is_real:
                 return value if name in ("Abs", "re", "im", "arg") else mp.mpc(value)
             leaves_domain = arguments[-1] < 0 if "hankel" in name else isinstance(value, mp.mpc)
@@ -139,6 +142,9 @@ class Evaluation:
             moved = [
                 at([*values[:k], values[k] + t * step, *values[k + 1 :]]) for t in turns if step
             ]
+            # A pole at zero may lie between the two ends.
+            if 0 < abs(operand.value) < step:
+                moved.append(at([*values[:k], 0 * values[k], *values[k + 1 :]]))
             if any(mp.isnan(other) != mp.isnan(value) for other in moved):
                 return UNKNOWN
             # Two ends say nothing of what a wave does between them.

@@ -97,6 +97,7 @@ def test_limits_at_zero():
     assert_close(kg.P2P(G)([[0, 0]], [[0, 0]]), [[0.5, 0.5, 0, -2j / np.pi]])
 
 
+@pytest.mark.slow
 def test_cuda_text_compiles(dtype, tmp_path):
     operator = kg.P2P([kg.helmholtz(2), kg.yukawa(2).gradient(), kg.helmholtz(2).subs(k="lam")])
     assert ".entry" in compile_cuda(operator.source("cuda", dtype=dtype, k=1j), tmp_path)

@@ -67,6 +67,7 @@ def test_near_a_removable_singularity(formulas, order, dtype):
 
 
 @pytest.mark.parametrize(("a", "b"), [(1e-4, 3), (2e3, 0.5), (-1.5, 40)])
+@pytest.mark.slow
 def test_the_series_follows_the_parameters(a, b, dtype):
     formulas = ["erf(a*r)/r", "(1 - exp(-r**2/b**2))/r**2", "(exp(-a*r) - exp(-b*r))/r"]
     formulas += ["sin(a*r)/r*exp(-b*r)", "erf(r/b)/r + sin(a*r)/r"]
@@ -86,7 +87,7 @@ VANISHING += ["(exp(z) - 1)", "log(1 + z)", "besselj(1, z)", "(sqrt(1 + z) - 1)"
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 1)) for seed in range(12)]
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed != 1)) for seed in range(12)]
 )
 def test_random_quotients_of_zero_by_zero(seed):
     draw, dtype = Random(seed), np.dtype(["float32", "float64"][seed % 2])

@@ -83,6 +83,7 @@ def test_decay_is_accurate_in_single_precision(device):
     assert (errors < 60 * 2.0**-24 * rates).all()
 
 
+@pytest.mark.slow
 def test_the_derivative_and_its_adjoint(device, random):
     a, e = batch(random, dtype=complex), batch(random, dtype=complex)
     forward, backward = expm_frechet(a, e, device=device), expm_adjoint(a, e, device=device)
@@ -101,6 +102,7 @@ def test_a_large_cotangent_costs_no_accuracy_and_no_step(random, monkeypatch):
     assert len(launches) == 2 * steps
 
 
+@pytest.mark.slow
 def test_device_arrays_and_out(queue, random):
     a = batch(random)
     on_device = cl_array.to_device(queue, a)

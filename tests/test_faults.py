@@ -72,6 +72,7 @@ def resident_bytes():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_ten_thousand_calls_keep_memory_flat(random):
     operator, (x, y, q) = kg.P2P(kg.helmholtz(3)), particles(random, 100, 100)
 

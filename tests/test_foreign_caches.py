@@ -22,6 +22,7 @@ def pocl(monkeypatch):
     return found[0] if found else pytest.skip("PoCL does not work here")
 
 
+@pytest.mark.slow
 def test_a_cache_home_that_cannot_be_written(tmp_path, monkeypatch):
     # Below a file, since permissions would not stop root.
     (tmp_path / "file").touch()
@@ -45,6 +46,7 @@ def test_every_file_in_the_cache_home_is_cut_short(pocl, tmp_path, monkeypatch):
         assert run_python(SUM.format(device=pocl), XDG_CACHE_HOME=tmp_path) == "7.0\n"
 
 
+@pytest.mark.slow
 def test_pocls_whole_files_are_told_from_cut_ones(pocl, tmp_path):
     run_python(SUM.format(device=pocl), POCL_CACHE_DIR=tmp_path)
     files = list(driver_caches._changed_files(str(tmp_path), 0))

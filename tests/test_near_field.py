@@ -112,6 +112,7 @@ def test_other_dimensions_in_float32_without_self(dim, device, random):
     assert_close(result, dense(y, y, q, 0.4, 1) - q)
 
 
+@pytest.mark.slow
 def test_device_arrays_and_inspection(queue, random, tmp_path):
     x, y, q = particles(random, 500, 700)
     operator = near_field(3, 0.2)

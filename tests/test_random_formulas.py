@@ -20,7 +20,7 @@ from kernelgen.symbolic.exact import UNKNOWN, Arithmetic, Estimate
 from kernelgen.symbolic.formula import is_complex
 
 SEEDS = range(*map(int, os.environ.get("KERNELGEN_SEEDS", "0:64").split(":")))
-QUICK = 8
+QUICK = 4
 MARGIN = 8
 
 BESSEL = [function.__name__ for function in vocabulary.BESSEL]

@@ -47,6 +47,7 @@ def test_logsumexp_to_second_order(leaf):
     assert gradgradcheck(lambda x, y, w, a: operator(x, y, w, a=a), inputs)
 
 
+@pytest.mark.slow
 def test_complex_values_and_pairs_that_coincide(leaf):
     operator = kg.P2P(kg.helmholtz(3))
     inputs = leaf(3, 3), leaf(3, dtype=torch.complex128), leaf(dtype=torch.complex128)

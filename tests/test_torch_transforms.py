@@ -100,6 +100,7 @@ def test_grad_vmap_and_jacobians_of_a_sum(ours, inputs, rand):
 
 @pytest.mark.parametrize("outer", [func.jacfwd, func.jacrev])
 @pytest.mark.parametrize("inner", [func.jacfwd, func.jacrev])
+@pytest.mark.slow
 def test_second_derivatives_in_any_mode(ours, inputs, outer, inner, rand):
     x, y, q, a = inputs
 

@@ -49,6 +49,7 @@ def test_the_search_climbs_and_passes_over_what_fails(monkeypatch):
     assert search(Schedule(), around, prepare, 1, budget=0, progress=False).best == Schedule()
 
 
+@pytest.mark.slow
 def test_a_record_serves_later_calls_and_processes(device, random, tmp_path):
     x, y, q = particles(random, 2000, 2000)
     operator = kg.P2P(kg.laplace(3), device=device)
@@ -112,6 +113,7 @@ def test_every_operator_tunes_and_counts(operator):
     assert operator.cost().operations > 0
 
 
+@pytest.mark.slow
 def test_a_record_of_expm_serves_all_its_products(random, tmp_path, monkeypatch):
     a, operator = random.standard_normal((5, 4, 4)), kg.linalg.Expm()
     operator.tune(a, budget=0, progress=False)

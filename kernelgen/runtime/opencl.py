@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from typing import Any
 
@@ -138,16 +138,20 @@ def _thread_limit(kernel: Any, handle: Any) -> int:
 
 
 def _compile(context: Any, handle: Any, code: Code) -> list[Any]:
-    with ExitStack() as quiet:
-        if handle.platform.name.startswith(_POCL):
-            driver_caches.repair_pocl()
-        else:
-            # Other drivers print remarks despite -w.
-            quiet.enter_context(building)
-            quiet.enter_context(
-                warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)
-            )
-        program = cl.Program(context, code.source).build(["-w"], devices=[handle])
+    def build() -> Any:
+        return cl.Program(context, code.source).build(["-w"], devices=[handle])
+
+    if handle.platform.name.startswith(_POCL):
+        driver_caches.repair_pocl()
+        try:
+            program = build()
+        except cl.RuntimeError:
+            # PoCL 5 can fail while another process puts the same program in its cache.
+            program = build()
+    else:
+        # Other drivers print remarks despite -w.
+        with building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            program = build()
     kernels = [cl.Kernel(program, stage.function) for stage in code.stages]
     for kernel, stage in zip(kernels, code.stages, strict=True):
         kernel.set_scalar_arg_dtypes([None if a.is_array else a.dtype for a in stage.arguments])

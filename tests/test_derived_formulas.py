@@ -147,7 +147,9 @@ def test_a_homogeneous_kernel_scales_exactly(place, kernel, dtype, random):
     flushes = dtype == np.float32 and str(place["device"]).startswith("cuda")
     for scale in scales[scales > 1e-15 * flushes]:
         result = op(x * dtype.type(scale), y * dtype.type(scale), q, **data)
-        np.testing.assert_allclose(result * scale**2, usual, 20 * np.finfo(dtype).eps)
+        # CUDA flushes each term that is subnormal.
+        lost = flushes * len(y) * float(np.finfo(dtype).tiny) * scale**2
+        np.testing.assert_allclose(result * scale**2, usual, 20 * np.finfo(dtype).eps, lost)
 
 
 def test_si_units_in_single_precision(place):

@@ -138,7 +138,8 @@ def test_powers_over_the_whole_range(place, order, dtype):
 )
 def test_a_homogeneous_kernel_scales_exactly(place, kernel, dtype, random):
     """One distance at a time, so that no neighbour sends it down the careful path."""
-    x, y = random.random((2, 5, 3)).astype(dtype)
+    # Every target is beyond every source on each axis, so that no terms cancel.
+    x, y = (random.uniform(low, low + 0.5, (5, 3)).astype(dtype) for low in (0.5, 0))
     q = random.random((5, *kernel.shape[1:])).astype(dtype)
     data = {"source_normals": y} if kernel.shape[1:] else {}
     op = kg.P2P(kernel, **place)

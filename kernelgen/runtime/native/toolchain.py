@@ -18,6 +18,8 @@ _LANGUAGES = {
     "c": ["-std=gnu11", "-O2", "-ffreestanding"],
     "cl": [
         *("-cl-std=CL1.2", "-cl-no-stdinc", "-O3", "-fno-math-errno"),
+        # The rows of a tile are short, and a call costs more than the loop that it replaces.
+        *("-fno-builtin-memcpy", "-fno-builtin-memmove"),
         # For Arm, clang assumes none of these.
         *("-fsigned-char", "-Xclang", "-cl-ext=+cl_khr_fp64,+__cl_clang_function_pointers"),
     ],

@@ -24,7 +24,9 @@ int pthread_cond_broadcast(condition *);
 enum {
   SPIN = 50000,       /* A thread polls for this long before it sleeps. */
   WORTH_HELP = 20000, /* A shorter launch is over before a sleeping thread has woken. */
-  CHUNK = 100000,     /* A thread takes about this much work at once. */
+  /* A thread takes about this much work at once. With less, threads meet in one huge page of a
+   * new result, and the system clears that page once for each of them. */
+  CHUNK = 2000000,
   SLICE = 250000000,  /* After this, a launch returns to Python, which then sees Ctrl-C. */
 };
 

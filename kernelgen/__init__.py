@@ -36,7 +36,10 @@ from kernelgen.particles.near_field import BoxP2P, NearField
 from kernelgen.particles.p2p import P2P
 from kernelgen.particles.qbx import QBX
 from kernelgen.runtime.selection import devices
+from kernelgen.runtime.selection import opencl_queue as _opencl_queue
 from kernelgen.spectral import Convolution, FFTPlan
+
+transforms.running.default_queue = _opencl_queue
 
 __all__ = [
     "P2P",

@@ -9,8 +9,7 @@ import kernelgen as kg
 
 LAYERS = [
     {"errors"},
-    {"runtime"},
-    {"symbolic", "transforms", "mathlib"},
+    {"symbolic", "transforms", "mathlib", "runtime"},
     {"pipeline"},
     {"particles", "fractals", "linalg", "bloch", "spectral"},
     {"cli"},

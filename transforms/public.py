@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from kernelgen.runtime.selection import opencl_queue
-from kernelgen.transforms import nest, preparation
+from kernelgen.transforms import nest, preparation, running
 from kernelgen.transforms.adoption import as_plain
 from kernelgen.transforms.defaults import SizeClass, default_schedule
 from kernelgen.transforms.device import Device
@@ -49,7 +48,7 @@ def verify(
 
     `parameters` gives the scalars, and the arrays that random floats cannot stand in for.
     """
-    arguments = Arguments(program, queue or opencl_queue(), parameters or {})
+    arguments = Arguments(program, queue or running.default_queue(), parameters or {})
     check_agreement(
         arguments.outputs(arguments.runner(tuned)), arguments.outputs(arguments.runner(program))
     )

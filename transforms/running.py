@@ -1,6 +1,6 @@
 """Run a user's loopy program on random arguments, under stock loopy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import loopy as lp
@@ -14,6 +14,9 @@ from kernelgen.errors import InputError
 from kernelgen.transforms.mapping import unroll_along_axes
 from kernelgen.transforms.survey import check_program, quietly
 from kernelgen.transforms.verification import without_remarks
+
+#: Choosing a device is the runtime's job, so `kernelgen/__init__.py` sets this.
+default_queue: Callable[[], Any]
 
 
 class Arguments:

@@ -18,6 +18,7 @@ import sympy as sp
 
 from kernelgen.errors import FormulaError
 from kernelgen.fractals.growth import C, Z
+from kernelgen.pipeline.recipe import key_of
 
 # No formula's text can spell these names.
 Z_BAR, C_BAR, DELTA, SHIFT = sp.symbols("#z_bar #c_bar #delta #shift")
@@ -55,6 +56,21 @@ class Difference:
     critical: tuple[sp.Expr, ...]
     #: Whether the formula is in the conjugate of z alone, so that those roots are conjugates.
     mirrored: bool
+
+    def tuning_key(self) -> str:
+        return key_of(
+            "Difference",
+            self.step,
+            self.start,
+            self.columns,
+            self.constants,
+            self.anchors,
+            self.formula,
+            self.first,
+            self.atoms,
+            self.critical,
+            self.mirrored,
+        )
 
     @property
     def is_driven(self) -> bool:

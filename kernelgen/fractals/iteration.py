@@ -15,7 +15,7 @@ from kernelgen.fractals.growth import C
 from kernelgen.fractals.orbit import RADIUS, UNIT, Orbit
 from kernelgen.fractals.perturbed import PerturbedOrbit
 from kernelgen.pipeline import parameters
-from kernelgen.pipeline.recipe import Recipe
+from kernelgen.pipeline.recipe import Recipe, key_of
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.symbolic.formula import weight as weight_of
 from kernelgen.symbolic.tape import INDEX, Expression
@@ -49,6 +49,21 @@ class EscapeRecipe(Recipe):
             table = len(self.difference.columns) * (1 + len(self.difference.anchors))
             weight = weight_of([self.difference.step]) + 20 * table
         return {"count": weight, "smooth": weight + 10, "distance": 3 * weight + 10}[self.output]
+
+    def tuning_key(self) -> str:
+        return key_of(
+            "EscapeRecipe",
+            self.real,
+            self.formula,
+            self.start,
+            self.parameters,
+            self.batched,
+            self.complex_names,
+            self.output,
+            self.on_grid,
+            self.squares_fit,
+            self.difference,
+        )
 
     def build(self) -> Any:
         writer = KernelWriter("escape_time", self.real)

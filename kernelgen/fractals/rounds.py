@@ -15,7 +15,6 @@ from kernelgen.fractals.orbit import LEAP, Orbit, Variable
 from kernelgen.pipeline import launch
 from kernelgen.pipeline.given import number_type
 from kernelgen.pipeline.job import Job
-from kernelgen.pipeline.recipe import Recipe
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime.backend import Array
 from kernelgen.symbolic.formula import weight
@@ -39,9 +38,6 @@ class RoundRecipe(EscapeRecipe):
     @property
     def result_type(self) -> np.dtype:
         return super().result_type if self.is_last else INDEX
-
-    def tuned_as(self) -> Recipe:
-        return EscapeRecipe(**_settings(self))
 
     def _measure(self, orbit: Orbit, shape: tuple[Any, ...], pixel: tuple[Any, ...]) -> Expression:
         writer, shape = orbit.writer, (*shape, len(orbit.state))

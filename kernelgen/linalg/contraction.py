@@ -17,7 +17,7 @@ from kernelgen.pipeline import parameters
 from kernelgen.pipeline.given import Given, number_type
 from kernelgen.pipeline.job import Job, Rows
 from kernelgen.pipeline.operator import Arguments, Operator
-from kernelgen.pipeline.recipe import Recipe
+from kernelgen.pipeline.recipe import Recipe, key_of
 from kernelgen.pipeline.workspace import MOST_NUMBERS
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.runtime.backend import Array
@@ -31,6 +31,9 @@ class Operand:
     is_complex: bool
     conjugate: bool
 
+    def tuning_key(self) -> str:
+        return key_of("Operand", self.subscripts, self.is_complex, self.conjugate)
+
 
 @dataclass(frozen=True)
 class ContractionRecipe(Recipe):
@@ -43,6 +46,17 @@ class ContractionRecipe(Recipe):
     #: Which of alpha and beta there are, each with whether it is complex. With a beta, the last
     #: operand is the addend.
     weights: tuple[tuple[str, bool], ...]
+
+    def tuning_key(self) -> str:
+        return key_of(
+            "ContractionRecipe",
+            self.real,
+            self.loops,
+            self.operands,
+            self.output,
+            self.is_complex,
+            self.weights,
+        )
 
     def build(self) -> Any:
         writer = KernelWriter("contract", self.real)

@@ -10,6 +10,7 @@ from typing import Any
 
 import pymbolic.primitives as p
 
+from kernelgen.pipeline.recipe import key_of
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.symbolic.tape import INDEX, Expression
 from kernelgen.symbolic.value import Value
@@ -43,6 +44,9 @@ class Loops:
     summed: str
     #: A bound on the length of each loop of a tiled kernel, from the outside in.
     bounds: tuple[int, ...] = ()
+
+    def tuning_key(self) -> str:
+        return key_of("Loops", self.outer, self.tiled, self.summed, self.bounds)
 
     @staticmethod
     def choose(operands: Sequence[str], output: str, lengths: Mapping[str, int]) -> Loops:

@@ -1,14 +1,14 @@
 """The plain kernels of the matrix exponential. All work on batches of square matrices."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from kernelgen.linalg.loops import Indices, Loops, unravel
-from kernelgen.pipeline.recipe import Recipe
+from kernelgen.pipeline.recipe import Recipe, key_of
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.symbolic.tape import INDEX
 from kernelgen.symbolic.value import Value
@@ -179,8 +179,9 @@ class Combination(Recipe):
     #: For each result: the weight of I, that of each addend, and that of the products.
     weights: Weights
 
-    def tuned_as(self) -> Recipe:
-        return replace(self, products=1, weights=PRODUCT)
+    def tuning_key(self) -> str:
+        """That of the plain product, whose schedule serves all."""
+        return key_of("Combination", self.real, self.loops, self.is_complex, 1, PRODUCT)
 
     def build(self) -> Any:
         writer = KernelWriter("combine", self.real)

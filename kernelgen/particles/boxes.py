@@ -8,7 +8,7 @@ from typing import Any
 
 from kernelgen.particles.pairs import Interaction, PairWriter, load_excluded, unless_excluded
 from kernelgen.particles.totals import Strengths, Totals
-from kernelgen.pipeline.recipe import Recipe
+from kernelgen.pipeline.recipe import Recipe, key_of
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.symbolic.tape import INDEX, Expression, Real
 from kernelgen.symbolic.value import Value
@@ -31,6 +31,11 @@ class BoxRecipe(Recipe):
     #: Which axes are periodic, if the boxes are cells for a cutoff. The ranges then count in
     #: `target_order` and `source_order`.
     periodic: tuple[bool, ...] | None = None
+
+    def tuning_key(self) -> str:
+        return key_of(
+            "BoxRecipe", self.real, self.interaction, self.strengths, self.exclusion, self.periodic
+        )
 
     def build(self) -> Any:
         writer = KernelWriter("near_field", self.real)
@@ -113,9 +118,6 @@ class HalfPeriodRecipe(BoxRecipe):
 
     They tie along one axis at most, since half a period along two is beyond the cutoff.
     """
-
-    def tuned_as(self) -> Recipe:
-        return BoxRecipe(self.real, self.interaction, self.strengths, self.exclusion, self.periodic)
 
     def _over_images(
         self,

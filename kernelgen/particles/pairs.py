@@ -13,6 +13,7 @@ from kernelgen.particles import coincidence, symbols
 from kernelgen.particles.kernel import Entries
 from kernelgen.particles.symbols import Data, R, axes, components
 from kernelgen.pipeline import parameters
+from kernelgen.pipeline.recipe import key_of
 from kernelgen.pipeline.shortcuts import lower_in_range
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.symbolic import formula
@@ -44,6 +45,18 @@ class Interaction:
     complex_names: frozenset[str] = frozenset()
     #: The order of the expansion that stands in for each kernel, if one does.
     order: int | None = None
+
+    def tuning_key(self) -> str:
+        return key_of(
+            "Interaction",
+            self.dim,
+            self.kernels,
+            self.parameters,
+            self.source_data,
+            self.target_data,
+            self.complex_names,
+            self.order,
+        )
 
     @cached_property
     def complex_symbols(self) -> frozenset[str]:

@@ -9,7 +9,7 @@ from kernelgen.particles.expansion import pair_writer
 from kernelgen.particles.extremes import Extremes
 from kernelgen.particles.pairs import Interaction, load_excluded
 from kernelgen.particles.totals import Strengths, Totals, pair_weight
-from kernelgen.pipeline.recipe import Recipe
+from kernelgen.pipeline.recipe import Recipe, key_of
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.transforms import roles
 
@@ -25,6 +25,11 @@ class SumRecipe(Recipe):
     @property
     def weight(self) -> int:
         return pair_weight(self.interaction, self.strengths)
+
+    def tuning_key(self) -> str:
+        return key_of(
+            "SumRecipe", self.real, self.interaction, self.strengths, self.exclusion, self.reduction
+        )
 
     def build(self) -> Any:
         writer = KernelWriter("p2p" if self.interaction.order is None else "qbx", self.real)

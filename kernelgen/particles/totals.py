@@ -10,6 +10,7 @@ import numpy as np
 import sympy as sp
 
 from kernelgen.particles.pairs import Interaction, PairWriter, Row, unless_excluded
+from kernelgen.pipeline.recipe import key_of
 from kernelgen.symbolic.tape import Expression
 from kernelgen.symbolic.value import Value
 from kernelgen.transforms import roles
@@ -24,6 +25,9 @@ class Strengths:
     #: The number of right-hand sides.
     count: int
     is_complex: bool
+
+    def tuning_key(self) -> str:
+        return key_of("Strengths", self.array, self.count, self.is_complex)
 
 
 def pair_weight(interaction: Interaction, strengths: Sequence[Strengths]) -> int:

@@ -53,7 +53,8 @@ def reference_program(recipe: Recipe, language: str = "opencl") -> Any:
 def _with_record(recipe: Recipe, target: Target) -> Target:
     if target.schedule or not target.hardware:
         return target
-    return replace(target, schedule=records.load(recipe, target.size, target.hardware), hardware="")
+    schedule = records.load(recipe, target.size, target.hardware) if recipe.tuning_key() else None
+    return replace(target, schedule=schedule, hardware="")
 
 
 def schedule_for(recipe: Recipe, target: Target) -> transforms.Schedule:

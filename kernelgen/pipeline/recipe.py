@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -20,20 +22,34 @@ class Recipe(ABC):
     def build(self) -> Any:
         """Return the plain loopy program, with its roles marked."""
 
-    def tuned_as(self) -> Recipe:
-        """The recipe whose tuning records this one shares."""
-        return self
+    def tuning_key(self) -> str | None:
+        """What tuning records are filed under, or None for a kernel that is not worth tuning.
+
+        Users' records hold these keys, so one never changes. A new field may join a key only
+        where it has a value that was not possible before.
+        """
+        return None
 
     def text(self) -> str:
         """A text that is the same in every process, and differs between recipes."""
-        return _text(self)
+        return _text(self, _all_fields)
 
 
-def _text(value: object) -> str:
+def key_of(name: str, *values: object) -> str:
+    """A tuning key. A dataclass among the values gives its own `tuning_key`."""
+    return name + _text(values, methodcaller("tuning_key"))
+
+
+def _all_fields(value: Any) -> str:
+    values = tuple(getattr(value, field.name) for field in fields(value))
+    return type(value).__name__ + _text(values, _all_fields)
+
+
+def _text(value: object, of_dataclass: Callable[[Any], str]) -> str:
     if is_dataclass(value):
-        return type(value).__name__ + _text(tuple(getattr(value, f.name) for f in fields(value)))
+        return of_dataclass(value)
     if isinstance(value, tuple):
-        return f"({', '.join(map(_text, value))})"
+        return f"({', '.join(_text(part, of_dataclass) for part in value)})"
     if isinstance(value, frozenset):
-        return repr(sorted(map(_text, value)))
+        return repr(sorted(_text(part, of_dataclass) for part in value))
     return sp.srepr(value, order="none") if isinstance(value, sp.Basic) else repr(value)

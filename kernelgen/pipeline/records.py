@@ -28,7 +28,7 @@ def directory() -> Path:
 
 def _subject(recipe: Recipe, size: SizeClass, hardware: str) -> dict[str, str]:
     size_class = f"parts={size.parts} plentiful={size.plentiful}"
-    return {"kernel": recipe.tuned_as().text(), "size_class": size_class, "hardware": hardware}
+    return {"kernel": str(recipe.tuning_key()), "size_class": size_class, "hardware": hardware}
 
 
 def _path(subject: dict[str, str]) -> Path:

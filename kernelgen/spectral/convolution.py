@@ -12,7 +12,7 @@ from kernelgen.pipeline import parameters as named
 from kernelgen.pipeline.given import Given, number_type
 from kernelgen.pipeline.job import Job
 from kernelgen.pipeline.operator import Arguments, Operator
-from kernelgen.pipeline.recipe import Recipe
+from kernelgen.pipeline.recipe import Recipe, key_of
 from kernelgen.pipeline.workspace import Workspace
 from kernelgen.pipeline.writer import KernelWriter
 from kernelgen.runtime import arrays
@@ -34,6 +34,9 @@ class TransferSum(Recipe):
     transfer: sp.Expr
     #: Each parameter's name, whether it is complex, and whether each row has its own.
     parameters: tuple[tuple[str, bool, bool], ...]
+
+    def tuning_key(self) -> str:
+        return key_of("TransferSum", self.real, self.transfer, self.parameters)
 
     def build(self) -> Any:
         writer = KernelWriter("transfer_sum", self.real)

@@ -1,7 +1,7 @@
 """kernelgen turns a sympy formula into a tuned kernel for the CPU or GPU at hand."""
 
 # First, since importing loopy or pyopencl fails where their caches cannot be opened.
-from kernelgen.runtime import python_caches as _python_caches  # noqa: F401
+from kernelgen.runtime.caches import libraries as _libraries  # noqa: F401
 
 # isort: split
 from kernelgen import bloch, linalg, transforms
@@ -14,8 +14,10 @@ from kernelgen.errors import (
 )
 from kernelgen.fractals import EscapeTime, FractalDataset, View, colorize
 from kernelgen.linalg.contraction import Contraction
-from kernelgen.particles.box_lists import BoxLists
-from kernelgen.particles.catalogue import (
+from kernelgen.particles.boundaries.curve import Curve
+from kernelgen.particles.boundaries.layer_potential import LayerPotential
+from kernelgen.particles.geometry.box_lists import BoxLists
+from kernelgen.particles.kernels.catalogue import (
     biharmonic,
     gaussian,
     helmholtz,
@@ -29,12 +31,10 @@ from kernelgen.particles.catalogue import (
     stresslet_pressure,
     yukawa,
 )
-from kernelgen.particles.curve import Curve
-from kernelgen.particles.kernel import Kernel
-from kernelgen.particles.layer_potential import LayerPotential
-from kernelgen.particles.near_field import BoxP2P, NearField
-from kernelgen.particles.p2p import P2P
-from kernelgen.particles.qbx import QBX
+from kernelgen.particles.kernels.kernel import Kernel
+from kernelgen.particles.operators.near_field import BoxP2P, NearField
+from kernelgen.particles.operators.p2p import P2P
+from kernelgen.particles.operators.qbx import QBX
 from kernelgen.runtime.selection import devices
 from kernelgen.runtime.selection import opencl_queue as _opencl_queue
 from kernelgen.spectral import Convolution, FFTPlan

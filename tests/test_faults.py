@@ -15,7 +15,7 @@ import pytest
 from support import CPU, assert_close, coulomb, environment, particles, run_python
 
 import kernelgen as kg
-from kernelgen.pipeline import compiler
+from kernelgen.codegen import compiler
 from kernelgen.runtime import opencl, selection
 from kernelgen.runtime.native import backend as native
 

@@ -2,6 +2,7 @@
 
 import ast
 import configparser
+import re
 
 from support import ROOT, run_python
 
@@ -9,8 +10,11 @@ import kernelgen as kg
 
 LAYERS = [
     {"errors"},
-    {"symbolic", "transforms", "mathlib", "runtime"},
-    {"pipeline"},
+    {"symbolic", "transforms", "runtime"},
+    {"ir", "interop"},
+    {"codegen"},
+    {"execution"},
+    {"operator"},
     {"particles", "fractals", "linalg", "bloch", "spectral"},
     {"cli"},
 ]
@@ -31,10 +35,17 @@ def imported_parts(path):
 
 def test_each_part_imports_only_from_below():
     for part, folder in PARTS.items():
-        for path in folder.rglob("*.py"):
+        for path in [*folder.rglob("*.py"), *folder.parent.glob(f"{part}.py")]:
             for other in set(imported_parts(path)) - {part}:
                 may_be_level = LEVEL[part] >= OPERATORS
                 assert LEVEL[other] < LEVEL[part] + may_be_level, f"{path} imports {other}"
+
+
+def test_the_math_library_stands_alone():
+    for path in (PARTS["codegen"] / "mathlib").glob("*.py"):
+        assert set(re.findall(r"kernelgen\.(?!codegen\.mathlib)(\w+)", path.read_text())) <= {
+            "errors"
+        }
 
 
 def test_every_package_has_a_layer_and_is_shipped():

@@ -1,4 +1,4 @@
-"""Derive the polynomial for atan2 with mpmath, and write kernelgen/mathlib/arctangent.json.
+"""Derive the polynomial for atan2 with mpmath, and write mathlib's arctangent.json.
 
 python tools/fit_arctangent.py
 """

@@ -1,4 +1,4 @@
-"""Derive the Bessel functions' constants with mpmath, and write kernelgen/mathlib/bessel.json.
+"""Derive the Bessel functions' constants with mpmath, and write mathlib's bessel.json.
 
     python -m tools.fit_bessel
 

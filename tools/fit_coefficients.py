@@ -1,4 +1,4 @@
-"""Derive the math library's constants with mpmath, and write kernelgen/mathlib/coefficients.json.
+"""Derive the math library's constants with mpmath, and write mathlib's coefficients.json.
 
     python tools/fit_coefficients.py
 
@@ -12,7 +12,7 @@ from pathlib import Path
 import mpmath as mp
 import numpy as np
 
-OUTPUT = Path(__file__).parent.parent / "kernelgen" / "mathlib" / "coefficients.json"
+OUTPUT = Path(__file__).parent.parent / "kernelgen" / "codegen" / "mathlib" / "coefficients.json"
 ERFC_MIDDLE = 3.0
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.pipeline.workspace import to_host
+from kernelgen.execution.workspace import to_host
 
 
 def finite(value: Any, name: str) -> np.ndarray:

@@ -13,7 +13,7 @@ from kernelgen.bloch import composition, space_groups, symmetry
 from kernelgen.bloch.cell import cell_vectors, reciprocal
 from kernelgen.bloch.cif_block import Block, read_blocks
 from kernelgen.errors import InputError
-from kernelgen.runtime.eager import callers_level
+from kernelgen.interop.eager import callers_level
 
 _B_PER_U = 8 * math.pi**2
 _COMPONENTS = ["11", "12", "13", "12", "22", "23", "13", "23", "33"]

@@ -12,7 +12,7 @@ from kernelgen.bloch import cif, scattering
 from kernelgen.bloch.cell import cell_vectors
 from kernelgen.bloch.checks import finite
 from kernelgen.errors import InputError
-from kernelgen.runtime.eager import eager_methods
+from kernelgen.interop.eager import eager_methods
 
 
 @eager_methods

@@ -9,8 +9,8 @@ from kernelgen.bloch.checks import finite, number
 from kernelgen.bloch.crystal import Crystal
 from kernelgen.bloch.propagation import Propagation
 from kernelgen.errors import InputError
-from kernelgen.pipeline.given import DOUBLE, precision_of
-from kernelgen.runtime.eager import eager, eager_methods
+from kernelgen.execution.call_arrays import DOUBLE, precision_of
+from kernelgen.interop.eager import eager, eager_methods
 
 
 class Gradient(NamedTuple):

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from kernelgen.ir.spec import Recipe
+from kernelgen.ir.writer import KernelWriter
 from kernelgen.linalg.loops import unravel
-from kernelgen.pipeline.recipe import Recipe
-from kernelgen.pipeline.writer import KernelWriter
-from kernelgen.symbolic.tape import INDEX
-from kernelgen.symbolic.value import Value
+from kernelgen.symbolic.lowering.tape import INDEX
+from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
 

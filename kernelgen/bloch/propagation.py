@@ -10,10 +10,10 @@ from kernelgen.bloch import scattering
 from kernelgen.bloch.beams import Beams, lorentz_factor, wavelength
 from kernelgen.bloch.crystal import Crystal
 from kernelgen.bloch.gather import Gather
+from kernelgen.execution import launch
+from kernelgen.execution.call_arrays import Given, number_type
+from kernelgen.execution.workspace import Workspace
 from kernelgen.linalg.squaring import Exponential, batch_at_once, check_room_for
-from kernelgen.pipeline import launch
-from kernelgen.pipeline.given import Given, number_type
-from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime.backend import Array
 
 

@@ -15,8 +15,8 @@ import sympy as sp
 
 from kernelgen.bloch.cell import reciprocal
 from kernelgen.errors import InputError
-from kernelgen.particles.kernel import Kernel
-from kernelgen.particles.p2p import P2P
+from kernelgen.particles.kernels.kernel import Kernel
+from kernelgen.particles.operators.p2p import P2P
 from kernelgen.runtime.selection import check_request
 
 _PAIRS = [(0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2)]

@@ -8,9 +8,9 @@ from typing import Any
 import sympy as sp
 
 from kernelgen.errors import InputError
-from kernelgen.particles import catalogue
-from kernelgen.particles.kernel import Kernel
-from kernelgen.pipeline.cluster import distributed
+from kernelgen.execution.cluster import distributed
+from kernelgen.particles.kernels import catalogue
+from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.symbolic.formula import as_formula
 
 KERNELS = {

@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import FormulaError, InputError
-from kernelgen.fractals import measures, zoom
-from kernelgen.fractals.contraction import contraction_of
+from kernelgen.execution import checks
+from kernelgen.execution.call_arrays import Given, number_type
+from kernelgen.execution.job import Job, Rows, Source
+from kernelgen.execution.workspace import Workspace, to_host
+from kernelgen.fractals import measures
 from kernelgen.fractals.growth import Z
 from kernelgen.fractals.iteration import EscapeRecipe
 from kernelgen.fractals.orbit import LEAP
-from kernelgen.fractals.reference import Request
 from kernelgen.fractals.tiles import TiledJob, launch_tiles
 from kernelgen.fractals.view import Band, Grid, View
-from kernelgen.pipeline import parameters as run_time
-from kernelgen.pipeline.given import Given, number_type
-from kernelgen.pipeline.job import Job, Rows, Source
-from kernelgen.pipeline.operator import Arguments, Operator
-from kernelgen.pipeline.workspace import Workspace, to_host
+from kernelgen.fractals.zoom import deep as zoom
+from kernelgen.fractals.zoom.contraction import contraction_of
+from kernelgen.fractals.zoom.reference import Request
+from kernelgen.ir import parameters as ir_parameters
+from kernelgen.operator import Arguments, Operator
 from kernelgen.runtime.backend import Array
 from kernelgen.symbolic.formula import Formula, as_formula, names_in, weight
 from kernelgen.transforms.device import LONGEST_AXIS
@@ -48,7 +50,7 @@ class EscapeTime(Operator):
         self._formula, self._start = as_formula(formula), as_formula(start)
         if self._start.has(Z):
             raise FormulaError("start is the first z, so it is a formula in c and cannot use z")
-        number = run_time.as_number(radius, "radius")
+        number = checks.as_number(radius, "radius")
         if isinstance(number, complex) or not 0 < number < math.inf:
             raise InputError(f"radius must be a positive, finite number, not {radius!r}")
         self._radius = number
@@ -99,10 +101,10 @@ class EscapeTime(Operator):
         **values: Any,
     ) -> Job:
         """Here c may also be a `Band` or a `Grid`."""
-        max_iter = run_time.as_count(max_iter, "max_iter", 0, MAX_ITER)
+        max_iter = checks.as_count(max_iter, "max_iter", 0, MAX_ITER)
         if not isinstance(output, str) or output not in measures.OUTPUTS:
             raise InputError(f"output must be 'count', 'smooth' or 'distance', not {output!r}")
-        values = run_time.gather(self._parameters, values, parameters, _MISTAKEN)
+        values = checks.gather(self._parameters, values, parameters, _MISTAKEN)
         numbers, batched = _split(given, {name: values[name] for name in self._parameters})
         band = Band(c, 0, c.shape[0]) if isinstance(c, View) else c
         where = Grid.of(band) if isinstance(band, Band) else c
@@ -182,7 +184,7 @@ class EscapeTime(Operator):
             "radius": self._radius,
             "max_iter": max_iter,
             "n_leaps": max_iter // LEAP,
-            **run_time.scalars(numbers),
+            **ir_parameters.scalars(numbers),
         }
         if recipe.output != "count":
             scalars["horizon"] = measures.horizon(real, self._radius)
@@ -225,7 +227,7 @@ def _split(given: Given, values: Mapping[str, Any]) -> tuple[dict[str, complex],
         if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0:
             batched[name] = given.array(value, name)
         else:
-            numbers[name] = run_time.as_number(value, name)
+            numbers[name] = checks.as_number(value, name)
     shapes = {name: tuple(array.shape) for name, array in batched.items()}
     if len(set(shapes.values())) > 1 or any(len(shape) != 1 for shape in shapes.values()):
         found = ", ".join(f"{name} has shape {shape}" for name, shape in shapes.items())

@@ -10,16 +10,16 @@ import numpy as np
 import sympy as sp
 
 from kernelgen.fractals import measures
-from kernelgen.fractals.difference import SHIFT, Difference
 from kernelgen.fractals.growth import C
 from kernelgen.fractals.orbit import RADIUS, UNIT, Orbit
-from kernelgen.fractals.perturbed import PerturbedOrbit
-from kernelgen.pipeline import parameters
-from kernelgen.pipeline.recipe import Recipe, key_of
-from kernelgen.pipeline.writer import KernelWriter
+from kernelgen.fractals.zoom.difference import SHIFT, Difference
+from kernelgen.fractals.zoom.perturbed import PerturbedOrbit
+from kernelgen.ir import parameters
+from kernelgen.ir.spec import Recipe, key_of
+from kernelgen.ir.writer import KernelWriter
 from kernelgen.symbolic.formula import weight as weight_of
-from kernelgen.symbolic.tape import INDEX, Expression
-from kernelgen.symbolic.value import Value
+from kernelgen.symbolic.lowering.tape import INDEX, Expression
+from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
 

@@ -6,10 +6,11 @@ import sympy as sp
 
 from kernelgen.fractals.growth import C, Z, asymptote_of
 from kernelgen.fractals.orbit import RADIUS, UNIT, Orbit, Variable, is_set, taxicab
-from kernelgen.symbolic import elementary, vocabulary
-from kernelgen.symbolic.lower import lower
-from kernelgen.symbolic.tape import INDEX, Expression
-from kernelgen.symbolic.value import Value
+from kernelgen.symbolic import vocabulary
+from kernelgen.symbolic.lowering import elementary
+from kernelgen.symbolic.lowering.lower import lower
+from kernelgen.symbolic.lowering.tape import INDEX, Expression
+from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
 OUTPUTS = ("count", "smooth", "distance")

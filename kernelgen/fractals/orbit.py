@@ -6,11 +6,11 @@ import pymbolic.primitives as p
 import sympy as sp
 
 from kernelgen.fractals.growth import C, Z, growth_of
-from kernelgen.pipeline.writer import KernelWriter
+from kernelgen.ir.writer import KernelWriter
 from kernelgen.symbolic.derivative import derivative
-from kernelgen.symbolic.lower import lower
-from kernelgen.symbolic.tape import INDEX, Expression
-from kernelgen.symbolic.value import Value
+from kernelgen.symbolic.lowering.lower import lower
+from kernelgen.symbolic.lowering.tape import INDEX, Expression
+from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
 #: Steps between two tests for the exit.

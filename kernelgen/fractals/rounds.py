@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pymbolic.primitives as p
 
+from kernelgen.execution import launch
+from kernelgen.execution.call_arrays import number_type
+from kernelgen.execution.job import Job
+from kernelgen.execution.workspace import Workspace
 from kernelgen.fractals import measures
 from kernelgen.fractals.iteration import EscapeRecipe
 from kernelgen.fractals.orbit import LEAP, Orbit, Variable
-from kernelgen.pipeline import launch
-from kernelgen.pipeline.given import number_type
-from kernelgen.pipeline.job import Job
-from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime.backend import Array
 from kernelgen.symbolic.formula import weight
-from kernelgen.symbolic.tape import INDEX, Expression
+from kernelgen.symbolic.lowering.tape import INDEX, Expression
 from kernelgen.transforms import roles
 
 #: The operations of one orbit in one round. They run one after another, on any device.

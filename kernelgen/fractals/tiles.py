@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kernelgen.execution import launch
+from kernelgen.execution.job import Job, Rows
+from kernelgen.execution.workspace import Workspace
 from kernelgen.fractals.rounds import launch_in_rounds, needs_rounds
-from kernelgen.pipeline import launch
-from kernelgen.pipeline.job import Job, Rows
-from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime.backend import Array
 
 #: How many nearby jobs tell whether a pixel is chaotic, and how near, in units of the last place.

@@ -6,8 +6,8 @@ from decimal import Context, Decimal, InvalidOperation
 from typing import Any
 
 from kernelgen.errors import InputError
-from kernelgen.pipeline.parameters import as_count
-from kernelgen.runtime.eager import eager_methods
+from kernelgen.execution.checks import as_count
+from kernelgen.interop.eager import eager_methods
 
 MAX_SIDE = 2**24
 MAX_DIGITS = 10_000

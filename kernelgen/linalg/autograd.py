@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from kernelgen.runtime.eager import eager
+from kernelgen.interop.eager import eager
+from kernelgen.interop.torch_calls import in_forward_mode
 from kernelgen.runtime.tensors import has_derivatives
-from kernelgen.runtime.torch_calls import in_forward_mode
 
 
 class DifferentiableExpm(torch.autograd.Function):

@@ -11,18 +11,19 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import InputError
+from kernelgen.execution import checks
+from kernelgen.execution.call_arrays import Given, number_type
+from kernelgen.execution.job import Job, Rows
+from kernelgen.execution.workspace import MOST_NUMBERS
+from kernelgen.ir import parameters
+from kernelgen.ir.spec import Recipe, key_of
+from kernelgen.ir.writer import KernelWriter
 from kernelgen.linalg.loops import Indices, Loops
 from kernelgen.linalg.subscripts import Layout, Subscripts, lay_out
-from kernelgen.pipeline import parameters
-from kernelgen.pipeline.given import Given, number_type
-from kernelgen.pipeline.job import Job, Rows
-from kernelgen.pipeline.operator import Arguments, Operator
-from kernelgen.pipeline.recipe import Recipe, key_of
-from kernelgen.pipeline.workspace import MOST_NUMBERS
-from kernelgen.pipeline.writer import KernelWriter
+from kernelgen.operator import Arguments, Operator
 from kernelgen.runtime.backend import Array
-from kernelgen.symbolic.tape import INDEX
-from kernelgen.symbolic.value import Value
+from kernelgen.symbolic.lowering.tape import INDEX
+from kernelgen.symbolic.lowering.value import Value
 
 
 @dataclass(frozen=True)
@@ -166,8 +167,8 @@ class Contraction(Operator):
         return self._run(given, self._job(given, *operands))[0]
 
     def _job(self, given: Given, /, *operands: Any, **keywords: Any) -> Job:
-        parameters.gather((), {}, keywords.pop("parameters", None))
-        parameters.gather((), keywords, None)
+        checks.gather((), {}, keywords.pop("parameters", None))
+        checks.gather((), keywords, None)
         if len(operands) != len(self._names):
             raise InputError(f"{self!r} takes {len(self._names)} operands, not {len(operands)}")
         arrays = list(map(given.array, operands, self._names))

@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import InputError
+from kernelgen.execution import checks
+from kernelgen.execution.call_arrays import Given, number_type
+from kernelgen.execution.job import Job, Rows
+from kernelgen.execution.workspace import Workspace
+from kernelgen.interop.eager import eager
 from kernelgen.linalg.squaring import Exponential, batch_at_once, combination
 from kernelgen.linalg.steps import PRODUCT
-from kernelgen.pipeline import parameters
-from kernelgen.pipeline.given import Given, number_type
-from kernelgen.pipeline.job import Job, Rows
-from kernelgen.pipeline.operator import Arguments, Operator
-from kernelgen.pipeline.workspace import Workspace
+from kernelgen.operator import Arguments, Operator
 from kernelgen.runtime.arrays import has_derivatives, is_torch
 from kernelgen.runtime.backend import Array
-from kernelgen.runtime.eager import eager
-from kernelgen.symbolic.tape import INDEX
+from kernelgen.symbolic.lowering.tape import INDEX
 
 
 def expm(
@@ -81,7 +81,7 @@ class Expm(Operator):
 
     def _job(self, given: Given, /, a: Any, **keywords: Any) -> Job:
         """One product, for inspection. Random numbers stand for its factors."""
-        parameters.gather((), keywords, keywords.pop("parameters", None))
+        checks.gather((), keywords, keywords.pop("parameters", None))
         (a,), number = _read(given, {"a": a})
         n = a.shape[-1]
         batch = a.size // max(n * n, 1)

@@ -10,10 +10,10 @@ from typing import Any
 
 import pymbolic.primitives as p
 
-from kernelgen.pipeline.recipe import key_of
-from kernelgen.pipeline.writer import KernelWriter
-from kernelgen.symbolic.tape import INDEX, Expression
-from kernelgen.symbolic.value import Value
+from kernelgen.ir.spec import key_of
+from kernelgen.ir.writer import KernelWriter
+from kernelgen.symbolic.lowering.tape import INDEX, Expression
+from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 from kernelgen.transforms.device import LONGEST_AXIS
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import InputError
+from kernelgen.execution.call_arrays import Given
+from kernelgen.execution.checks import as_number
+from kernelgen.execution.job import Job
 from kernelgen.linalg.contraction import contraction_job
 from kernelgen.linalg.subscripts import Subscripts, lay_out
-from kernelgen.pipeline.given import Given
-from kernelgen.pipeline.job import Job
-from kernelgen.pipeline.operator import Arguments, Operator
-from kernelgen.pipeline.parameters import as_number
+from kernelgen.operator import Arguments, Operator
 
 
 def gemm(

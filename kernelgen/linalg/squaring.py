@@ -7,6 +7,10 @@ from importlib import resources
 
 import numpy as np
 
+from kernelgen.execution import launch
+from kernelgen.execution.call_arrays import DOUBLE, SINGLE
+from kernelgen.execution.workspace import Workspace
+from kernelgen.ir.spec import Recipe
 from kernelgen.linalg.loops import Loops
 from kernelgen.linalg.steps import (
     PRODUCT,
@@ -17,12 +21,8 @@ from kernelgen.linalg.steps import (
     Scaling,
     Weights,
 )
-from kernelgen.pipeline import launch
-from kernelgen.pipeline.given import DOUBLE, SINGLE
-from kernelgen.pipeline.recipe import Recipe
-from kernelgen.pipeline.workspace import Workspace
 from kernelgen.runtime.backend import Array
-from kernelgen.symbolic.tape import INDEX
+from kernelgen.symbolic.lowering.tape import INDEX
 from kernelgen.transforms.device import LONGEST_AXIS
 
 #: Up to this 1-norm, the polynomial's backward error is below the unit round-off. In single

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from kernelgen.ir.spec import Recipe, key_of
+from kernelgen.ir.writer import KernelWriter
 from kernelgen.linalg.loops import Indices, Loops, unravel
-from kernelgen.pipeline.recipe import Recipe, key_of
-from kernelgen.pipeline.writer import KernelWriter
-from kernelgen.symbolic.tape import INDEX
-from kernelgen.symbolic.value import Value
+from kernelgen.symbolic.lowering.tape import INDEX
+from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
 # The column sums come multiplied by this, so that those of finite entries are finite.

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import DeviceError, InputError
-from kernelgen.runtime import driver_caches, forks, optional
+from kernelgen.runtime import forks, optional
 from kernelgen.runtime.backend import Array, Backend, Device, Program, build_within_limits
+from kernelgen.runtime.caches import drivers
 from kernelgen.runtime.code import Code, Stage, evaluate, evaluator
 from kernelgen.runtime.libraries import cufft
 from kernelgen.runtime.libraries.sorting import Runs, sort_with
@@ -49,7 +50,7 @@ def _survey() -> tuple[list[Device], str | None]:
     try:
         runtime = cupy().cuda.runtime
         forks.claim("cuda")
-        driver_caches.choose_for_cupy()
+        drivers.choose_for_cupy()
         found = [runtime.getDeviceProperties(k) for k in range(runtime.getDeviceCount())]
     except (DeviceError, RuntimeError, OSError) as error:
         return [], str(error)

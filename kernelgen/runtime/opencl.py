@@ -17,7 +17,7 @@ import pyopencl.array as cl_array
 import pyopencl.tools as cl_tools
 
 from kernelgen.errors import DeviceError
-from kernelgen.runtime import driver_caches, forks
+from kernelgen.runtime import forks
 from kernelgen.runtime.backend import (
     Array,
     Backend,
@@ -26,6 +26,7 @@ from kernelgen.runtime.backend import (
     build_within_limits,
     building,
 )
+from kernelgen.runtime.caches import drivers
 from kernelgen.runtime.code import Code, evaluate
 from kernelgen.runtime.libraries import vkfft
 from kernelgen.runtime.libraries.sorting import Runs, sort_with_opencl
@@ -42,7 +43,7 @@ _launching = threading.Lock()
 
 @cache
 def _platforms() -> list[Any]:
-    driver_caches.choose_for_pocl()
+    drivers.choose_for_pocl()
     try:
         return list(cl.get_platforms())
     except cl.Error:
@@ -142,7 +143,7 @@ def _compile(context: Any, handle: Any, code: Code) -> list[Any]:
         return cl.Program(context, code.source).build(["-w"], devices=[handle])
 
     if handle.platform.name.startswith(_POCL):
-        driver_caches.repair_pocl()
+        drivers.repair_pocl()
         try:
             program = build()
         except cl.RuntimeError:

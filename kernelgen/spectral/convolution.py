@@ -8,20 +8,21 @@ import numpy as np
 import sympy as sp
 
 from kernelgen.errors import InputError
-from kernelgen.pipeline import parameters as named
-from kernelgen.pipeline.given import Given, number_type
-from kernelgen.pipeline.job import Job
-from kernelgen.pipeline.operator import Arguments, Operator
-from kernelgen.pipeline.recipe import Recipe, key_of
-from kernelgen.pipeline.workspace import Workspace
-from kernelgen.pipeline.writer import KernelWriter
+from kernelgen.execution import checks
+from kernelgen.execution.call_arrays import Given, number_type
+from kernelgen.execution.job import Job
+from kernelgen.execution.workspace import Workspace
+from kernelgen.ir import parameters as ir_parameters
+from kernelgen.ir.spec import Recipe, key_of
+from kernelgen.ir.writer import KernelWriter
+from kernelgen.operator import Arguments, Operator
 from kernelgen.runtime import arrays
 from kernelgen.runtime.backend import Array
 from kernelgen.runtime.libraries.transform import Transform
 from kernelgen.spectral.plan import ARRAYS, transformed
 from kernelgen.symbolic.formula import Formula, as_formula, names_in
-from kernelgen.symbolic.lower import lower
-from kernelgen.symbolic.value import Value
+from kernelgen.symbolic.lowering.lower import lower
+from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
 _FREQUENCY = "x"
@@ -46,7 +47,7 @@ class TransferSum(Recipe):
         result = writer.output("result", (width,), is_complex=True)
         values, columns = {}, {}
         for k, (name, is_complex, per_row) in enumerate(self.parameters):
-            code = named.code_name("p", k, name)
+            code = ir_parameters.code_name("p", k, name)
             if per_row:
                 columns[sp.Symbol(name)] = writer.input(code, (n_rows,), is_complex)
             else:
@@ -142,7 +143,7 @@ class Convolution(Operator):
         source = given.array(rows, "rows")
         if not source.ndim or not source.shape[-1]:
             raise InputError(f"rows must have samples in its last axis, not shape {source.shape}")
-        spacing = named.as_number(spacing, "spacing")
+        spacing = checks.as_number(spacing, "spacing")
         if isinstance(spacing, complex) or not 0 < spacing < np.inf:
             raise InputError(f"spacing must be a positive number, not {spacing}")
         n, is_real = source.shape[-1], source.dtype.kind != "c"
@@ -155,14 +156,14 @@ class Convolution(Operator):
         }
         scalars["first_negative"] = width if is_real else (n + 1) // 2
 
-        values, kinds, columns = named.gather(self._names, keywords, parameters), [], {}
+        values, kinds, columns = checks.gather(self._names, keywords, parameters), [], {}
         for k, name in enumerate(self._names):
-            code, value = named.code_name("p", k, name), values[name]
+            code, value = ir_parameters.code_name("p", k, name), values[name]
             if isinstance(value, list | tuple | range) or (arrays.is_array(value) and value.ndim):
                 columns[code] = _for_each_row(given.array(value, name), source.shape[:-1], name)
                 kinds.append((name, columns[code].dtype.kind == "c", True))
                 continue
-            value = named.as_number(value, name)
+            value = checks.as_number(value, name)
             kinds.append((name, isinstance(value, complex), False))
             scalars |= {code: value.real, f"{code}_re": value.real, f"{code}_im": value.imag}
         real = given.real

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.pipeline.given import Given, precision_of
-from kernelgen.pipeline.parameters import as_count
-from kernelgen.pipeline.workspace import MOST_NUMBERS, Workspace
+from kernelgen.execution.call_arrays import Given, precision_of
+from kernelgen.execution.checks import as_count
+from kernelgen.execution.workspace import MOST_NUMBERS, Workspace
+from kernelgen.interop.eager import eager
 from kernelgen.runtime import arrays, selection
 from kernelgen.runtime.backend import Array, Backend
-from kernelgen.runtime.eager import eager
 from kernelgen.runtime.libraries.transform import Transform
 from kernelgen.spectral import rescale
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kernelgen.pipeline.launch import code_for
-from kernelgen.pipeline.recipe import Recipe
-from kernelgen.pipeline.writer import KernelWriter
+from kernelgen.execution.launch import code_for
+from kernelgen.interop.eager import eager
+from kernelgen.ir.spec import Recipe
+from kernelgen.ir.writer import KernelWriter
 from kernelgen.runtime.backend import Array, Backend
-from kernelgen.runtime.eager import eager
 from kernelgen.runtime.libraries.transform import Transform
-from kernelgen.symbolic.value import Value
+from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
 

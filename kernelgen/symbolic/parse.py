@@ -14,7 +14,7 @@ import sympy as sp
 from kernelgen.errors import FormulaError
 from kernelgen.symbolic import vocabulary
 from kernelgen.symbolic.advice import advice_on
-from kernelgen.symbolic.bessel import MAX_ORDER
+from kernelgen.symbolic.lowering.bessel import MAX_ORDER
 
 MAX_LENGTH = 20_000
 MAX_NESTING = 50

@@ -12,11 +12,11 @@ import numpy as np
 from kernelgen.cli import options as shared
 from kernelgen.cli.output import check_destination, replacing
 from kernelgen.errors import InputError
+from kernelgen.execution.checks import as_count
 from kernelgen.fractals import EscapeTime, View, colorize
-from kernelgen.fractals.colors import palette_of
+from kernelgen.fractals.images.colors import palette_of
 from kernelgen.fractals.measures import OUTPUTS
 from kernelgen.fractals.view import Band
-from kernelgen.pipeline.parameters import as_count
 
 #: The values of all samples are in memory at once, since their range decides the colours.
 _MOST_SAMPLES = 2**30

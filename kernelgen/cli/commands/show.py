@@ -3,7 +3,7 @@
 import argparse
 
 from kernelgen.cli import options as shared
-from kernelgen.particles.p2p import P2P
+from kernelgen.particles.operators.p2p import P2P
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from kernelgen.cli import options as shared
 from kernelgen.cli.output import check_destination, write_table
 from kernelgen.cli.particle_files import read_sources, read_targets
-from kernelgen.particles.p2p import P2P
+from kernelgen.particles.operators.p2p import P2P
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,10 +3,10 @@
 import argparse
 
 from kernelgen.cli import options as shared
+from kernelgen.execution.checks import as_count
 from kernelgen.fractals import EscapeTime
-from kernelgen.particles.p2p import P2P
-from kernelgen.particles.qbx import QBX
-from kernelgen.pipeline.parameters import as_count
+from kernelgen.particles.operators.p2p import P2P
+from kernelgen.particles.operators.qbx import QBX
 from kernelgen.runtime import selection
 
 

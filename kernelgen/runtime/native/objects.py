@@ -10,7 +10,7 @@ import weakref
 from functools import cache
 
 from kernelgen.errors import DeviceError
-from kernelgen.runtime import cache as disk
+from kernelgen.runtime.caches import disk
 from kernelgen.runtime.native import toolchain
 from kernelgen.runtime.native.machine import Machine
 from kernelgen.runtime.native.toolchain import SharedObject

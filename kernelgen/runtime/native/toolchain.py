@@ -10,8 +10,8 @@ from importlib import metadata
 from pathlib import Path
 
 from kernelgen.errors import DeviceError
-from kernelgen.runtime import cache as disk
 from kernelgen.runtime import forks
+from kernelgen.runtime.caches import disk
 from kernelgen.runtime.native.machine import Machine
 
 _LANGUAGES = {

@@ -1,0 +1,1 @@
+"""From a kernel spec to source text. `compiler` shows the whole way."""

@@ -1,0 +1,73 @@
+"""Give each call in a loopy program its definition from the math library."""
+
+from typing import Any
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+from constantdict import constantdict
+
+from kernelgen.codegen import mathlib
+from kernelgen.transforms import nest, roles
+
+# Without it clang fuses a multiplication and an addition only within one statement.
+# NVIDIA's compiler does better by itself, and with it stops fusing at all.
+_CONTRACT = """
+#if defined(__clang__) && !defined(__NVPTX__)
+#pragma clang fp contract(fast)
+#endif
+"""
+
+# INFINITY is a float, and a vector of doubles cannot choose between two floats.
+_WIDE_INFINITY = """
+#undef INFINITY
+#define INFINITY HUGE_VAL
+"""
+
+# NVRTC has no math.h.
+_CUDA_CONSTANTS = """
+#ifndef INFINITY
+#define INFINITY __int_as_float(0x7f800000)
+#endif
+#ifndef NAN
+#define NAN __int_as_float(0x7fffffff)
+#endif
+"""
+
+
+def bind_functions(program: Any, language: str, plain: bool = False) -> Any:
+    """Each call gets the form for its own SIMD width, so this comes after the schedule."""
+    kernel = program.default_entrypoint
+    library, instructions, functions = mathlib.Library(), [], {}
+    for insn in kernel.instructions:
+        if isinstance(insn, lp.CallInstruction):
+            result = kernel.temporary_variables[insn.assignee_var_names()[0]]
+            dialect = mathlib.Dialect(
+                language, result.dtype.numpy_dtype, nest.lanes_of(result), plain
+            )
+            prefix = mathlib.QUICK if nest.has_role(insn, roles.Quick) else ""
+            symbol = library.use(prefix + insn.expression.function.name, dialect)
+            places = range(-len(insn.assignees), len(insn.expression.parameters))
+            functions[symbol] = nest.DefinedFunction(
+                symbol, constantdict(dict.fromkeys(places, result.dtype)), name_in_target=symbol
+            )
+            insn = insn.copy(expression=p.Call(p.Variable(symbol), insn.expression.parameters))
+        instructions.append(insn)
+    preamble = _CUDA_CONSTANTS if language == "cuda" else _CONTRACT
+    if any(
+        nest.lanes_of(t) > 1 and t.dtype.numpy_dtype == np.float64
+        for t in kernel.temporary_variables.values()
+    ):
+        preamble += _WIDE_INFINITY
+    preamble += "\n" + library.text
+    program = program.with_kernel(
+        kernel.copy(
+            instructions=instructions,
+            # Its functions now have one width, so no schedule may put them in lanes again.
+            tags=kernel.tags - {roles.Plain()},
+            preambles=(*kernel.preambles, ("50_kernelgen", preamble)),
+        )
+    )
+    for symbol, function in functions.items():
+        program = lp.register_callable(program, symbol, function)
+    return program

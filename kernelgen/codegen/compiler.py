@@ -1,0 +1,102 @@
+"""From a recipe to code: build, schedule, bind and emit, behind two caches."""
+
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial
+from typing import Any
+
+from kernelgen import transforms
+from kernelgen.codegen import records
+from kernelgen.codegen.binding import bind_functions
+from kernelgen.codegen.emit import emit, printed_as_emitted
+from kernelgen.ir.spec import Recipe
+from kernelgen.runtime.backend import Device, building
+from kernelgen.runtime.caches import disk
+from kernelgen.runtime.code import Code
+from kernelgen.transforms.defaults import SizeClass, default_schedule
+from kernelgen.transforms.device import usable_bytes
+
+
+@dataclass(frozen=True)
+class Target:
+    """What code is made for. With no schedule, the device and the sizes choose one."""
+
+    language: str
+    device: transforms.Device
+    size: SizeClass
+    schedule: transforms.Schedule | None = None
+    #: The device and driver whose tuning records apply, if any.
+    hardware: str = ""
+
+
+@cache
+def describe(device: Device) -> transforms.Device:
+    vector_bytes = usable_bytes(device.vector_bytes, device.version)
+    # So that the number of threads changes no schedule, and so no bit of a result.
+    cores = device.machine_cores or device.cores
+    return transforms.Device(
+        device.kind, vector_bytes, cores, device.local_memory, device.max_threads
+    )
+
+
+@lru_cache(maxsize=32)
+def plain_program(recipe: Recipe) -> Any:
+    with building:
+        return recipe.build()
+
+
+def reference_program(recipe: Recipe, language: str = "opencl") -> Any:
+    """The plain kernel with the compiler's own math functions: slow, and easy to trust."""
+    with building:
+        return bind_functions(plain_program(recipe), language, plain=True)
+
+
+def _with_record(recipe: Recipe, target: Target) -> Target:
+    if target.schedule or not target.hardware:
+        return target
+    schedule = records.load(recipe, target.size, target.hardware) if recipe.tuning_key() else None
+    return replace(target, schedule=schedule, hardware="")
+
+
+def schedule_for(recipe: Recipe, target: Target) -> transforms.Schedule:
+    target = _with_record(recipe, target)
+    with building:
+        schedule = target.schedule or default_schedule(
+            plain_program(recipe), target.device, target.size
+        )
+    return schedule.without_lanes() if target.language == "cuda" else schedule
+
+
+def tuned_program(recipe: Recipe, target: Target) -> Any:
+    with building:
+        scheduled = schedule_for(recipe, target).apply(plain_program(recipe))
+        return printed_as_emitted(bind_functions(scheduled, target.language))
+
+
+def new_code(recipe: Recipe, target: Target) -> Code:
+    with building:
+        return emit(tuned_program(recipe, target), target.language)
+
+
+@lru_cache(maxsize=256)
+def tuned_code(recipe: Recipe, target: Target) -> Code:
+    target = _with_record(recipe, target)
+    key = f"{recipe.text()} {target}"
+    with building:
+        code = disk.load(key)
+        if code is None:
+            code = new_code(recipe, target)
+            disk.store(key, code)
+        return replace(code, with_threads=partial(_with_threads, recipe, target))
+
+
+def _with_threads(recipe: Recipe, target: Target, most: int) -> Code:
+    schedule = schedule_for(recipe, target)
+    threads = min(schedule.threads, most)
+    row_threads = min(schedule.row_threads, most // threads)
+    smaller = replace(schedule, threads=threads, row_threads=row_threads)
+    return tuned_code(recipe, replace(target, schedule=smaller))
+
+
+def reference_code(recipe: Recipe, language: str) -> Code:
+    with building:
+        return emit(reference_program(recipe, language), language)

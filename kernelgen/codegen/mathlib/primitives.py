@@ -1,0 +1,93 @@
+"""Single instructions on vectors, written so that they stay single instructions.
+
+PoCL does not inline its own vector functions, and a call spills every register.
+"""
+
+from kernelgen.codegen.mathlib.builtin import lane_by_lane
+from kernelgen.codegen.mathlib.dialect import Dialect, Library, function
+
+# `__has_builtin` is of no use here: PoCL 3.0 claims AVX-512 through it on processors without.
+_X86_MACROS = {16: "__SSE4_1__", 32: "__AVX__", 64: "__AVX512F__"}
+
+
+def by_intrinsic(
+    c: Dialect,
+    library: Library,
+    name: str,
+    intrinsics: dict[str, str],
+    portable: str,
+) -> str:
+    """The body of `name`: an x86 intrinsic for this type, else two halves, else portable code."""
+    size = c.width * c.real.itemsize
+    body = f"return {portable};"
+    choice = "#ifdef {}\nreturn {};\n#else\n{}\n#endif"
+    if size > 16:
+        half = library.use(name, c.half())
+        body = choice.format("__SSE4_1__", f"({c.type}) ({half}(x.lo), {half}(x.hi))", body)
+    if c.type in intrinsics:
+        body = choice.format(_X86_MACROS[size], f"__builtin_ia32_{intrinsics[c.type]}", body)
+    return body
+
+
+def _elementwise(name: str, older: str) -> str:
+    """Newer clang has these for every processor, and clang 22 has dropped some of x86's own."""
+    newer = f"return __builtin_elementwise_{name}(x);"
+    return f"#if __clang_major__ >= 18\n{newer}\n#else\n{older}\n#endif"
+
+
+@function("abs")
+def _abs(c: Dialect, library: Library) -> str | None:
+    if c.width == 1:
+        return None
+    magnitude = f"{c.to_bits('x')} & ~{c.pattern(-0.0)}"
+    return f"return {c.from_bits(magnitude)};"
+
+
+@function("fma", "x y z")
+def _fma(c: Dialect, library: Library) -> str | None:
+    if c.width == 1:
+        return None
+    return f"""
+        #if defined(__clang__) && (defined(__FMA__) || defined(__ARM_FEATURE_FMA))
+        #pragma clang fp contract(on)
+        return x * y + z;
+        #else
+        return {lane_by_lane(c, "fma", "x, y, z")};
+        #endif"""
+
+
+@function("sqrt")
+def _sqrt(c: Dialect, library: Library) -> str | None:
+    if c.width == 1:
+        return None
+    intrinsics = {
+        "float4": "sqrtps(x)",
+        "float8": "sqrtps256(x)",
+        "float16": "sqrtps512(x, 4)",
+        "double2": "sqrtpd(x)",
+        "double4": "sqrtpd256(x)",
+        "double8": "sqrtpd512(x, 4)",
+    }
+    older = by_intrinsic(c, library, "sqrt", intrinsics, lane_by_lane(c, "sqrt"))
+    return _elementwise("sqrt", older)
+
+
+@function("floor")
+def _floor(c: Dialect, library: Library) -> str | None:
+    if c.width == 1:
+        return None
+    intrinsics = {
+        "float4": "roundps(x, 9)",
+        "float8": "roundps256(x, 9)",
+        "double2": "roundpd(x, 9)",
+        "double4": "roundpd256(x, 9)",
+    }
+    older = by_intrinsic(c, library, "floor", intrinsics, lane_by_lane(c, "floor"))
+    return _elementwise("floor", older)
+
+
+@function("copysign", "x y")
+def _copysign(c: Dialect, library: Library) -> str:
+    sign = c.pattern(-0.0)
+    bits = f"({c.to_bits('x')} & ~{sign}) | ({c.to_bits('y')} & {sign})"
+    return f"return {c.from_bits(bits)};"

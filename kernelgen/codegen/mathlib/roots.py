@@ -1,0 +1,121 @@
+"""Square roots from the hardware's estimate of 1 / sqrt(x), which spares the slow divider."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kernelgen.codegen.mathlib.dialect import Dialect, Library, function
+from kernelgen.codegen.mathlib.primitives import by_intrinsic
+
+
+@function("rsqrt_estimate")
+def _estimate(c: Dialect, library: Library) -> str:
+    """At least 11 bits in a vector of floats, and 14 in one of doubles."""
+    return by_intrinsic(
+        c,
+        library,
+        "rsqrt_estimate",
+        {
+            "float4": "rsqrtps(x)",
+            "float8": "rsqrtps256(x)",
+            "float16": "rsqrt14ps512_mask(x, x, 0xffff)",
+            "double8": "rsqrt14pd512_mask(x, x, 0xff)",
+        },
+        f"{c.number(1)} / {library.use('sqrt', c)}(x)",
+    )
+
+
+def _refined(c: Dialect, terms: int, returned: str = "{}") -> str:
+    """Correct the estimate y by the series of (1 - e)^(-1/2). Zero and infinity turn to NaN."""
+    series = c.horner([1 / 2, 3 / 8, 5 / 16, 35 / 128][:terms], "e")
+    result = returned.format(f"y + y * e * {series}")
+    return f"{c.type} e = {c.number(1)} - x * y * y; return {result};"
+
+
+@function("rsqrt")
+def _rsqrt(c: Dialect, library: Library) -> str | None:
+    """AVX-512's estimate covers subnormal numbers, and is exact where the correction fails."""
+    if c.plain or c.width * c.real.itemsize < 64:
+        return None
+    return f"""
+        #ifdef __AVX512F__
+        {c.type} y = {library.use("rsqrt_estimate", c)}(x);
+        {_refined(c, 3 if c.double else 1, "e == e ? {} : y")}
+        #else
+        return {c.number(1)} / {library.use("sqrt", c)}(x);
+        #endif"""
+
+
+@function("quick_rsqrt")
+def _quick_rsqrt(c: Dialect, library: Library) -> str | None:
+    usual = f"return {library.use('rsqrt', c)}(x);"
+    if c.width == 1:
+        ptx = (
+            'asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(y) : "d"(x));'
+            if c.double
+            else 'asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));'
+        )
+        return f"""
+            #if {c.nvidia}
+            {c.type} y;
+            {ptx}
+            {_refined(c, 2) if c.double else "return y;"}
+            #else
+            {usual}
+            #endif"""
+    if not c.double:
+        # Halving in the exponent's bits spares the multipliers, which set the pace.
+        half = c.from_bits(f"{c.to_bits('y')} - {c.pattern(np.finfo(c.real).tiny)}")
+        return f"""
+            #ifdef __SSE4_1__
+            {c.type} y = {library.use("rsqrt_estimate", c)}(x);
+            return {half} * ({c.number(3)} - x * y * y);
+            #else
+            {usual}
+            #endif"""
+    if c.width >= 8:
+        # Without AVX-512, half the lanes go to the divider, which would otherwise stand idle.
+        quick, exact = (library.use(name, c.half()) for name in ("quick_rsqrt", "rsqrt"))
+        return f"""
+            #ifdef __AVX512F__
+            {c.type} y = {library.use("rsqrt_estimate", c)}(x);
+            {_refined(c, 3)}
+            #else
+            return ({c.type}) ({quick}(x.lo), {exact if c.width == 8 else quick}(x.hi));
+            #endif"""
+    single = replace(c, real=np.dtype(np.float32))
+    return f"""
+        #ifdef __SSE4_1__
+        {single.type} s = __builtin_convertvector(x, {single.type});
+        {single.type} e0 = {library.use("rsqrt_estimate", single)}(s);
+        // Beyond float32's range one of the two is infinite, which this turns to NaN.
+        {c.type} y = __builtin_convertvector(e0 + (s + e0) * 0.0f, {c.type});
+        {_refined(c, 4)}
+        #else
+        {usual}
+        #endif"""
+
+
+def _prefers_estimate(c: Dialect) -> str:
+    """Elsewhere the divider is fast enough to work beside the multipliers."""
+    return c.nvidia if c.width == 1 else "defined(__AVX512F__)"
+
+
+@function("quick_sqrt_rsqrt", also_returns="inverse")
+def _quick_sqrt_rsqrt(c: Dialect, library: Library) -> str:
+    # The last step makes the root of a perfect square exact, which sin(r) and r <= 1 can tell.
+    return f"""
+        #if {_prefers_estimate(c)}
+        {c.type} y = {library.use("quick_rsqrt", c)}(x), root = x * y;
+        *inverse = y;
+        return root + {c.number(0.5)} * y * {library.use("fma", c)}(-root, root, x);
+        #else
+        return {library.use("sqrt_rsqrt", c)}(x, inverse);
+        #endif"""
+
+
+@function("quick_sqrt")
+def _quick_sqrt(c: Dialect, library: Library) -> str:
+    return f"""
+        {c.type} unused;
+        return {library.use("quick_sqrt_rsqrt", c)}(x, &unused);"""

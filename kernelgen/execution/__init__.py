@@ -1,0 +1,1 @@
+"""Running, chunking, verifying and tuning a plan."""

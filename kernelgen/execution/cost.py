@@ -1,0 +1,74 @@
+"""Count a job's work with loopy's statistics."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import islpy as isl
+import loopy as lp
+from pymbolic import evaluate
+
+from kernelgen.codegen import compiler
+from kernelgen.codegen.binding import bind_functions
+from kernelgen.execution.job import Job, shape_of
+from kernelgen.runtime.backend import building
+from kernelgen.transforms import nest, roles
+from kernelgen.transforms.survey import quietly
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The work of a call, before any schedule. A loop with an early exit counts in full."""
+
+    #: Floating-point additions, multiplications and divisions, and one for each function call.
+    operations: int
+    #: The calls of each math function.
+    functions: Mapping[str, int]
+    #: The bytes of the inputs and outputs, which must pass through memory at least once.
+    bytes: int
+    #: The bytes of every load and store that the plain kernel makes.
+    bytes_accessed: int
+
+
+def cost_of(job: Job, lengths: Mapping[str, int]) -> Cost:
+    """`lengths` has typical values for the loop bounds that the kernel reads from memory."""
+    sizes = {**job.scalars, **lengths}
+    with building, quietly(), lp.CacheMode(False):
+        program = compiler.plain_program(job.recipe)
+        kernel = program.default_entrypoint
+        # loopy cannot count in nested domains, so an inner loop gets its length at the middle.
+        domains = []
+        for loop in nest.outermost_first(kernel, kernel.inames):
+            lower, upper = map(int, evaluate(nest.bounds(kernel, loop), sizes))
+            sizes[loop] = (lower + upper) // 2
+            domains.append(nest.interval(loop, lower, upper))
+        kernel = kernel.copy(domains=domains, assumptions=isl.BasicSet("{ : }"))
+        usual = [insn for insn in kernel.instructions if not nest.has_role(insn, roles.Repair)]
+        usual = nest.without_unused(usual, kernel.arg_dict)
+        program = bind_functions(
+            program.with_kernel(nest.pruned(nest.in_order(kernel, usual))), "opencl", plain=True
+        )
+
+        counts = Counter[str]()
+        for op, count in lp.get_op_map(program, count_redundant_work=True, subgroup_size=1).items():
+            if not op.dtype.is_integral():
+                counts[op.name] += count.eval_with_dict({})
+        accesses = lp.get_mem_access_map(program, count_redundant_work=True, subgroup_size=1)
+        accessed = sum(
+            access.dtype.itemsize * count.eval_with_dict({})
+            for access, count in accesses.items()
+            if access.variable in kernel.arg_dict
+        )
+    functions = {
+        name.removeprefix("func:kg_").rpartition("_")[0]: count
+        for name, count in counts.items()
+        if name.startswith("func:")
+    }
+    arrays = [(shape_of(source), dtype) for source, dtype in job.inputs.values()]
+    return Cost(
+        counts["add"] + counts["mul"] + counts["div"] + sum(functions.values()),
+        functions,
+        sum(math.prod(shape) * dtype.itemsize for shape, dtype in (*arrays, *job.outputs.values())),
+        accessed,
+    )

@@ -1,0 +1,1 @@
+"""Colours, and datasets of coloured images."""

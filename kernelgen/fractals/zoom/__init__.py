@@ -1,0 +1,1 @@
+"""Deep zoom, by perturbation of a reference orbit."""

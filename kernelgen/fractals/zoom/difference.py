@@ -1,0 +1,231 @@
+"""The formula for how far an orbit is from a nearby one, derived so that nothing cancels.
+
+With z = Z + delta and c = C + shift, the step of z**2 + c is
+
+    delta -> (2 Z + delta) delta + shift.
+
+A coefficient that is a sum over powers of Z vanishes somewhere, and would cancel there in floats.
+It becomes a *column*, which is tabulated along the reference orbit in high precision.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import lru_cache
+
+import sympy as sp
+
+from kernelgen.errors import FormulaError
+from kernelgen.fractals.growth import C, Z
+from kernelgen.ir.spec import key_of
+
+# No formula's text can spell these names.
+Z_BAR, C_BAR, DELTA, SHIFT = sp.symbols("#z_bar #c_bar #delta #shift")
+_GENERATORS = (Z, Z_BAR, C, C_BAR)
+
+MOST_TERMS = 200
+#: Taylor's series of a higher degree cancels once delta is as large as Z.
+HIGHEST_DEGREE = 32
+_MOST_ANCHORS = 8
+_LONGEST_EXPANSION = 10 * MOST_TERMS
+
+
+def symbol(kind: str, index: int) -> sp.Symbol:
+    return sp.Symbol(f"#{kind}{index}")
+
+
+@dataclass(frozen=True)
+class Difference:
+    #: The next delta and the first, in DELTA, SHIFT and the symbols "column" and "constant".
+    step: sp.Expr
+    start: sp.Expr
+    #: Polynomials in Z, C, their conjugates and the symbols "atom" and "anchor". The first column
+    #: is Z, and constants do not have Z.
+    columns: tuple[sp.Expr, ...]
+    constants: tuple[sp.Expr, ...]
+    #: For each anchor, the column that holds Z - anchor. Anchors are the critical points, where
+    #: differences collapse. A pixel that comes near one goes on from that point's own orbit.
+    anchors: tuple[int, ...]
+    #: The formula and its start, as such polynomials.
+    formula: sp.Expr
+    first: sp.Expr
+    #: The parts of the formula that have neither z nor c.
+    atoms: tuple[sp.Expr, ...]
+    #: The coefficients, highest first, whose roots are the critical points other than zero.
+    critical: tuple[sp.Expr, ...]
+    #: Whether the formula is in the conjugate of z alone, so that those roots are conjugates.
+    mirrored: bool
+
+    def tuning_key(self) -> str:
+        return key_of(
+            "Difference",
+            self.step,
+            self.start,
+            self.columns,
+            self.constants,
+            self.anchors,
+            self.formula,
+            self.first,
+            self.atoms,
+            self.critical,
+            self.mirrored,
+        )
+
+    @property
+    def is_driven(self) -> bool:
+        """Whether each step adds a fixed multiple of the shift, which keeps delta from fading."""
+        sizes = (term.as_coeff_Mul()[1] for term in sp.Add.make_args(self.step))
+        return not {SHIFT, sp.conjugate(SHIFT)}.isdisjoint(sizes)
+
+
+@lru_cache(maxsize=32)
+def difference_of(formula: sp.Expr, start: sp.Expr) -> Difference:
+    """Raises `FormulaError` unless both are polynomials in z, c and their conjugates."""
+    parts = _Parts()
+    polynomial, first = parts.polynomial(formula), parts.polynomial(start)
+    expanded = _expanded(polynomial)
+    powers = {monomial[:2] for monomial in expanded.monoms()} - {(0, 0)}
+    if len(powers) == 1:
+        ((i, j),) = powers
+        terms = (a * C**k * C_BAR**m for (*n, k, m), a in expanded.terms() if any(n))
+        factor = sp.Add(*terms)
+        scale = parts.coefficient(factor) + parts.change(_expanded(factor), moves_z=False)
+        step = scale * _change_of_monomial(i, j) + parts.change(expanded, moves_z=False)
+    elif max(map(sum, powers), default=0) > HIGHEST_DEGREE:
+        raise FormulaError(f"it has several powers of z, and a degree above {HIGHEST_DEGREE}")
+    else:
+        step = parts.change(expanded, moves_z=True)
+    first_delta = parts.change(_expanded(first), moves_z=False)
+
+    mirrored = not polynomial.has(Z)
+    critical = []
+    if mirrored or not polynomial.has(Z_BAR):
+        variable = Z_BAR if mirrored else Z
+        critical = sp.Poly(expanded.diff(variable).as_expr(), variable).all_coeffs()
+    anchors = [0] if len(critical) < 2 or critical[-1] == 0 else []
+    while critical and critical[-1] == 0:
+        critical.pop()
+    for k in range(min(len(critical) - 1, _MOST_ANCHORS)):
+        anchors.append(_index(parts.columns, Z - symbol("anchor", k)))
+    return Difference(
+        step,
+        first_delta,
+        tuple(parts.columns),
+        tuple(parts.constants),
+        tuple(anchors),
+        polynomial,
+        first,
+        tuple(parts.atoms),
+        tuple(critical),
+        mirrored,
+    )
+
+
+def _change_of_monomial(i: int, j: int) -> sp.Expr:
+    """Of z**i conjugate(z)**j, by repeated squaring."""
+    old = symbol("column", 0)
+    new = old + DELTA
+
+    def change(n: int) -> sp.Expr:
+        if n < 2:
+            return n * DELTA
+        if n % 2:
+            return change(n - 1) * new + old ** (n - 1) * DELTA
+        return change(n // 2) * (new ** (n // 2) + old ** (n // 2))
+
+    if not j:
+        return change(i)
+    return change(i) * _bar(new**j) + old**i * _bar(change(j))
+
+
+def _bar(expression: sp.Expr) -> sp.Expr:
+    return sp.conjugate(expression, evaluate=False)
+
+
+def _index(known: list[sp.Expr], expression: sp.Expr) -> int:
+    if expression not in known:
+        known.append(expression)
+    return known.index(expression)
+
+
+def _expanded(polynomial: sp.Expr) -> sp.Poly:
+    def length(node: sp.Expr) -> int:
+        """No fewer than the terms that expanding gives."""
+        if node.is_Pow:
+            count = math.comb(length(node.base) + int(node.exp) - 1, int(node.exp))
+        else:
+            count = (sum if node.is_Add else math.prod)(map(length, node.args))
+        if count > _LONGEST_EXPANSION:
+            raise FormulaError(f"it expands to more than {MOST_TERMS} terms")
+        return count
+
+    length(polynomial)
+    return sp.Poly(polynomial, *_GENERATORS)
+
+
+class _Parts:
+    """Names what the host evaluates, as a derivation meets it."""
+
+    def __init__(self) -> None:
+        self.atoms: list[sp.Expr] = []
+        self.columns: list[sp.Expr] = [Z]
+        self.constants: list[sp.Expr] = []
+
+    def polynomial(self, node: sp.Expr, conjugated: bool = False) -> sp.Expr:
+        if node.is_Rational or node.is_Float:
+            return sp.Rational(node)
+        if not node.has(Z, C):
+            return symbol("atom", _index(self.atoms, _bar(node) if conjugated else node))
+        if node.is_Symbol:
+            return {Z: Z_BAR, C: C_BAR}[node] if conjugated else node
+        if node.is_Add or node.is_Mul:
+            return node.func(*(self.polynomial(part, conjugated) for part in node.args))
+        inner = node.args[0]
+        if isinstance(node, sp.conjugate):
+            return self.polynomial(inner, not conjugated)
+        if isinstance(node, sp.re):
+            return (self.polynomial(inner) + self.polynomial(inner, True)) / 2
+        if isinstance(node, sp.im):
+            gap = self.polynomial(inner, True) - self.polynomial(inner)
+            return self.polynomial(sp.I) * gap / 2
+        if node.is_Pow and node.exp.is_Number and node.exp > 0 and sp.Rational(node.exp).q == 1:
+            n = int(node.exp)
+            if isinstance(inner, sp.Abs) and n % 2 == 0:
+                both = self.polynomial(inner.args[0]) * self.polynomial(inner.args[0], True)
+                return both ** (n // 2)
+            return self.polynomial(inner, conjugated) ** n
+        raise FormulaError(f"{node} is not a polynomial in z, c and their conjugates")
+
+    def coefficient(self, polynomial: sp.Expr) -> sp.Expr:
+        """The same value, in terms that the device can evaluate without cancellation."""
+        if polynomial.is_Rational:
+            return polynomial
+        terms = sp.Poly(polynomial, Z, Z_BAR).terms()
+        if len(terms) > 1:
+            return symbol("column", _index(self.columns, polynomial))
+        (((i, j), factor),) = terms
+        if not factor.is_Rational:
+            factor = symbol("constant", _index(self.constants, factor))
+        return factor * symbol("column", 0) ** i * _bar(symbol("column", 0)) ** j
+
+    def change(self, polynomial: sp.Poly, moves_z: bool) -> sp.Expr:
+        """Taylor's series about Z and C, without its constant term."""
+        series: dict[tuple[int, ...], sp.Expr] = defaultdict(int)
+        for powers, factor in polynomial.terms():
+            moving = powers if moves_z else (0, 0, *powers[2:])
+            for orders in itertools.product(*(range(n + 1) for n in moving)):
+                each = zip(_GENERATORS, powers, orders, strict=True)
+                series[orders] += factor * sp.Mul(
+                    *(math.comb(n, k) * g ** (n - k) for g, n, k in each)
+                )
+                if len(series) > MOST_TERMS:
+                    raise FormulaError(f"it expands to more than {MOST_TERMS} terms")
+        small = (DELTA, _bar(DELTA), SHIFT, _bar(SHIFT))
+        return sp.Add(
+            *(
+                self.coefficient(factor) * sp.Mul(*map(pow, small, orders))
+                for orders, factor in series.items()
+                if any(orders)
+            )
+        )

@@ -1,0 +1,1 @@
+"""What torch, Dask and SciPy need of kernelgen, whatever the operator."""

@@ -1,0 +1,1 @@
+"""Curves, and layer potentials on them."""

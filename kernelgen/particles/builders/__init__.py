@@ -1,0 +1,1 @@
+"""The loopy kernels of particle sums."""

@@ -1,0 +1,101 @@
+"""A pair's value through a Taylor expansion about the target's centre, as QBX wants it."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, reduce
+
+import sympy as sp
+
+from kernelgen.ir.writer import KernelWriter
+from kernelgen.particles.builders.pairs import R_SQUARED, Interaction, PairWriter, Row
+from kernelgen.particles.kernels import coincidence
+from kernelgen.particles.kernels.symbols import R, axes
+from kernelgen.symbolic.lowering.lower import lower
+from kernelgen.symbolic.lowering.tape import Expression
+from kernelgen.symbolic.lowering.value import Value
+from kernelgen.symbolic.series.algebra import Series, SeriesAlgebra
+from kernelgen.symbolic.series.taylor import Taylor
+from kernelgen.transforms import roles
+
+#: A source closer to a centre than this share of the target's distance is too close.
+CLOSEST = 0.9
+
+_RADIUS_SQUARED = sp.Symbol("radius_squared", nonnegative=True)
+
+#: As a kernel, this counts such sources: its expansion is its value at the centre.
+INTRUSION = sp.Piecewise((1, R**2 < CLOSEST**2 * _RADIUS_SQUARED), (0, True))
+
+
+@lru_cache(maxsize=256)
+def may_diverge(interaction: Interaction) -> bool:
+    """Whether a kernel is not analytic where the points meet, which limits its series."""
+    entries = [entry for kernel in interaction.kernels for row in kernel for entry in row]
+    return any(coincidence.is_rough(entry, interaction.dim) for entry in entries)
+
+
+def pair_writer(
+    writer: KernelWriter,
+    interaction: Interaction,
+    n_targets: Expression,
+    n_sources: Expression,
+) -> PairWriter:
+    kind = PairWriter if interaction.order is None else _ExpansionWriter
+    return kind(writer, interaction, n_targets, n_sources)
+
+
+class _ExpansionWriter(PairWriter):
+    """Here x is the centre c, and the target lies at c + t h for t = 1."""
+
+    def __init__(
+        self,
+        writer: KernelWriter,
+        interaction: Interaction,
+        n_targets: Expression,
+        n_sources: Expression,
+    ) -> None:
+        super().__init__(writer, interaction, n_targets, n_sources)
+        self._centers = writer.input("centers", (n_targets, self.dim))
+
+    def load_target(self, index: Expression) -> None:
+        super().load_target(index)
+        centers = [self.writer.fetch(f"c{k}", self._centers, index, k) for k in range(self.dim)]
+        self._step = list(map(Value.__sub__, self.vector("x"), centers))
+        self.values |= zip(axes("x", self.dim), centers, strict=True)
+        self.values[_RADIUS_SQUARED] = _dot(self._step, self._step)
+
+    def _distance(self) -> sp.Expr:
+        return sp.sqrt(R_SQUARED)
+
+    def conditioned(self, entry: sp.Expr) -> sp.Expr:
+        # No source comes near a centre.
+        return entry
+
+    def terms(self, rows: Sequence[Row]) -> list[tuple[Value, Value]]:
+        scales, rests = zip(*map(self.factored, rows), strict=True)
+        scale_values = lower(self.writer, scales, self.values)
+        if not self.interaction.order:
+            return list(zip(scale_values, lower(self.writer, rests, self.values), strict=True))
+
+        moving = {
+            symbol: Series.polynomial(self.values[symbol], step)
+            for letter in "xd"
+            for symbol, step in zip(axes(letter, self.dim), self._step, strict=True)
+        }
+        squared = moving[R_SQUARED] = Series.polynomial(
+            self.values[R_SQUARED],
+            _dot([2 * h for h in self._step], self.vector("d")),
+            self.values[_RADIUS_SQUARED],
+        )
+        algebra = SeriesAlgebra(self.writer, self.interaction.order, roles.Unrolled())
+        if any(
+            not p.exp.is_Integer
+            for rest in rests
+            for p in rest.atoms(sp.Pow)
+            if p.base == R_SQUARED
+        ):
+            algebra.inverses[squared] = squared.first.call("rsqrt") ** 2
+        taylor = Taylor(algebra, self.values, moving, R_SQUARED)
+        return list(zip(scale_values, map(taylor.sum_at_one, rests), strict=True))
+
+
+def _dot(a: Iterable[Value], b: Iterable[Value]) -> Value:
+    return reduce(Value.__add__, map(Value.__mul__, a, b))

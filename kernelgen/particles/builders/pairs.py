@@ -1,0 +1,269 @@
+"""The part of every particle kernel that loads a target and a source and evaluates the pair."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import pymbolic.primitives as p
+import sympy as sp
+
+from kernelgen.ir import parameters
+from kernelgen.ir.shortcuts import lower_in_range
+from kernelgen.ir.spec import key_of
+from kernelgen.ir.writer import KernelWriter
+from kernelgen.particles.kernels import coincidence, symbols
+from kernelgen.particles.kernels.kernel import Entries
+from kernelgen.particles.kernels.symbols import Data, R, axes, components
+from kernelgen.symbolic import formula
+from kernelgen.symbolic.factor import factor_sums, split_scale
+from kernelgen.symbolic.growth import Growth
+from kernelgen.symbolic.lowering.lower import lower
+from kernelgen.symbolic.lowering.tape import INDEX, Expression, Real, if_
+from kernelgen.symbolic.lowering.value import Value
+from kernelgen.symbolic.series.removable import with_series
+from kernelgen.transforms import roles
+
+# Its assumption keeps it apart from any symbol of the user's.
+R_SQUARED = sp.Symbol("r_squared", nonnegative=True)
+
+#: A sum of kernel entries, each times a strength's symbol or 1.
+Row = Sequence[tuple[sp.Expr, sp.Expr]]
+
+
+@dataclass(frozen=True)
+class Interaction:
+    """Kernels that are evaluated together, and the kinds of the values that they are given."""
+
+    dim: int
+    kernels: tuple[Entries, ...]
+    parameters: tuple[str, ...]
+    source_data: Data
+    target_data: Data
+    #: The parameters and per-point data that are complex.
+    complex_names: frozenset[str] = frozenset()
+    #: The order of the expansion that stands in for each kernel, if one does.
+    order: int | None = None
+
+    def tuning_key(self) -> str:
+        return key_of(
+            "Interaction",
+            self.dim,
+            self.kernels,
+            self.parameters,
+            self.source_data,
+            self.target_data,
+            self.complex_names,
+            self.order,
+        )
+
+    @cached_property
+    def complex_symbols(self) -> frozenset[str]:
+        data = tuple(d for d in self.source_data + self.target_data if d[0] in self.complex_names)
+        return self.complex_names | {symbol.name for symbol in symbols.data_symbols(data)}
+
+    @cached_property
+    def is_complex(self) -> tuple[bool, ...]:
+        return tuple(
+            any(formula.is_complex(entry, self.complex_symbols) for row in kernel for entry in row)
+            for kernel in self.kernels
+        )
+
+    @cached_property
+    def weight(self) -> int:
+        entries = (entry for kernel in self.kernels for row in kernel for entry in row)
+        return (3 * self.dim + formula.weight(entries)) * (1 + (self.order or 0) // 2)
+
+
+class PairWriter:
+    def __init__(
+        self,
+        writer: KernelWriter,
+        interaction: Interaction,
+        n_targets: Expression,
+        n_sources: Expression,
+    ) -> None:
+        self.writer, self.interaction, self.dim = writer, interaction, interaction.dim
+        self._target_arrays = self._declare("target", "x", n_targets, interaction.target_data)
+        self._source_arrays = self._declare("source", "y", n_sources, interaction.source_data)
+        #: The value of each symbol that is loaded so far.
+        self.values = parameters.declare(writer, interaction.parameters, interaction.complex_names)
+
+    def _declare(
+        self,
+        side: str,
+        letter: str,
+        count: Expression,
+        data: Data,
+    ) -> list[tuple[p.Variable, str, list[sp.Symbol]]]:
+        points = self.writer.input(f"{side}s", (count, self.dim))
+        arrays = [(points, letter, axes(letter, self.dim))]
+        for k, (name, width) in enumerate(data):
+            stem = parameters.code_name(side, k, name)
+            array = self.writer.input(stem, (count, width), name in self.interaction.complex_names)
+            arrays.append((array, f"{stem}_", components(name, width)))
+        return arrays
+
+    def _load(self, arrays: list[tuple[p.Variable, str, list[sp.Symbol]]], at: Expression) -> None:
+        for array, stem, names in arrays:
+            for k, symbol in enumerate(names):
+                self.values[symbol] = self.writer.fetch(f"{stem}{k}", array, at, k)
+
+    def load_target(self, index: Expression) -> None:
+        self._load(self._target_arrays, index)
+
+    def load_source(self, index: Expression) -> None:
+        self._load(self._source_arrays, index)
+
+    def vector(self, letter: str) -> list[Value]:
+        return [self.values[symbol] for symbol in axes(letter, self.dim)]
+
+    def measure(self, gaps: Iterable[Value] | None = None) -> Value:
+        """Define d, by default as x - y, and return r^2. Comes after all of a pair's loads."""
+        gaps = list(gaps or map(Value.__sub__, self.vector("x"), self.vector("y")))
+        self.values |= zip(axes("d", self.dim), gaps, strict=True)
+        self.values[R_SQUARED] = reduce(Value.__add__, (gap * gap for gap in gaps))
+        return self.values[R_SQUARED]
+
+    def _distance(self) -> sp.Expr:
+        return sp.Abs(axes("d", 1)[0]) if self.dim == 1 else sp.sqrt(R_SQUARED)
+
+    def in_squares(self, expression: sp.Expr) -> sp.Expr:
+        """With r as a root, sympy leaves that root only where it is needed."""
+        return formula.substitute(expression, {R: self._distance()})
+
+    def conditioned(self, entry: sp.Expr) -> sp.Expr:
+        """The entry in a form that keeps its digits, and is not finite where it is dropped."""
+        gaps, names = tuple(axes("d", self.dim)), self.interaction.complex_symbols
+        entry = coincidence.without_false_limit(entry, self.dim)
+        if self.dim == 1:
+            # So that 1/r - d0^2/r^3, which every second derivative has, is exactly zero.
+            powers = (n for n in entry.atoms(sp.Pow) if n.base in gaps and n.exp.is_Integer)
+            even = {
+                n: R ** (n.exp - n.exp % 2) * n.base ** (n.exp % 2) for n in powers if n.exp > 0
+            }
+            entry = formula.substitute(entry, even)
+        return with_series(entry, self.writer.real, R, gaps, names)
+
+    def factored(self, row: Row) -> tuple[sp.Expr, sp.Expr]:
+        """A row as (scale, rest), where the scale holds only numbers and parameters."""
+        # Spreading strengths over a matrix's sums lets its entries share work. Elsewhere it could
+        # only spoil an exact subtraction.
+        total = sp.Add(
+            *(
+                self.in_squares(term) * strength
+                for entry, strength in ((self.conditioned(e), q) for e, q in row)
+                for term in (_radial_terms(entry) if len(row) > 1 else (entry,))
+            )
+        )
+        total, fixed = factor_sums(total), set(map(sp.Symbol, self.interaction.parameters))
+        if self._growth.is_hazard(total):
+            # On its own, the power in (sigma / r)**12 may be out of range.
+            large = (
+                f for f in total.args if f.free_symbols <= fixed and not self._growth.is_moderate(f)
+            )
+            fixed -= {symbol for factor in large for symbol in factor.free_symbols}
+        return split_scale(total, total.free_symbols - fixed)
+
+    @cached_property
+    def _growth(self) -> Growth:
+        interaction = self.interaction
+        data = symbols.data_symbols(interaction.source_data + interaction.target_data)
+        return Growth(
+            {R_SQUARED: 2, **dict.fromkeys(axes("d", self.dim), 1)},
+            {*data, *axes("x", self.dim), *axes("y", self.dim)},
+            set(map(sp.Symbol, interaction.parameters)),
+        )
+
+    def evaluate(self, expressions: Sequence[sp.Expr]) -> list[Value]:
+        """Formulas of the measured pair, with no factor out of range where its product is not."""
+        return lower_in_range(self.writer, expressions, self.values, self._growth, R_SQUARED)
+
+    def terms(self, rows: Sequence[Row]) -> list[tuple[Value, Value]]:
+        """Each row's (scale, term) for the measured pair. The row is their product."""
+        scales, rests = zip(*map(self.factored, rows), strict=True)
+        values = zip(lower(self.writer, scales, self.values), self.evaluate(rests), strict=True)
+        return [
+            (scale, self._repaired(term, row, symbolic))
+            for row, symbolic, (scale, term) in zip(rows, scales, values, strict=True)
+        ]
+
+    def may_be_singular(self, row: Row) -> bool:
+        return any(coincidence.may_be_singular(entry, self.dim) for entry, _ in row)
+
+    def limit(self, entry: sp.Expr, scale: sp.Expr) -> tuple[Value, Value]:
+        """The limit of entry / scale where the points meet, or zero, and 1 if it has one."""
+        zero, at_zero = Value(self.writer, 0.0), coincidence.value_at_zero(entry, self.dim)
+        if at_zero is None:
+            return zero, zero
+        if coincidence.leaves_domain(entry, self.dim, self.interaction.complex_symbols):
+            at_zero = sp.nan
+        value = lower(self.writer, [at_zero / scale], self.values)[0]
+        # A parameter can make a kernel singular, as a softening length of zero does.
+        exists = zero + 1 if at_zero is sp.nan or (at_zero / scale).is_number else _finite(value)
+        return exists.select("!=", 0, value, 0), exists
+
+    def is_regular(self, term: Value) -> Value:
+        """Zero where the points coincide and the term is not finite, else 1."""
+        apart = reduce(lambda a, b: a.select("==", 0, b, a), self.vector("d"))
+        return apart.select("==", 0, _finite(term), 1)
+
+    def repair(self, variable: p.Variable, keep: Value, fallback: Real) -> None:
+        self.writer.assign(variable, if_(keep.re, "!=", 0.0, variable, fallback), roles.Repair())
+
+    def _repaired(self, term: Value, row: Row, scale: sp.Expr) -> Value:
+        if not self.may_be_singular(row):
+            return term
+        writer, keep = self.writer, self.is_regular(term)
+        strengths = lower(writer, [strength for _, strength in row], self.values)
+        limits = (self.limit(entry, scale)[0] for entry, _ in row)
+        limit = reduce(Value.__add__, map(Value.__mul__, limits, strengths))
+
+        def repaired(part: Real, fallback: Real) -> Real:
+            if part == 0:
+                return part
+            variable = writer.variable("term", part)
+            self.repair(variable, keep, fallback)
+            return writer.read(variable)
+
+        return Value(writer, repaired(term.re, limit.re), repaired(term.im, limit.im))
+
+
+def _radial_terms(entry: sp.Expr) -> list[sp.Expr]:
+    """The entry as a sum, with its outermost brackets around powers of r multiplied out."""
+    if entry.is_Add:
+        return [term for part in entry.args for term in _radial_terms(part)]
+    brackets = [factor for factor in sp.Mul.make_args(entry) if factor.is_Add and factor.has(R)]
+    if len(brackets) != 1:
+        return [entry]
+    rest = sp.Mul(*(factor for factor in entry.args if factor != brackets[0]))
+    return [rest * term for term in brackets[0].args]
+
+
+def load_excluded(
+    writer: KernelWriter, exclusion: str, n_targets: Expression, target: Expression
+) -> Expression | None:
+    """The index of the source that this target leaves out."""
+    if exclusion == "same":
+        return writer.load("excluded", writer.size("first_target") + target, INDEX)
+    if exclusion == "listed":
+        array = writer.input("target_to_source", (n_targets,), dtype=INDEX)
+        return writer.load("excluded", array[target], INDEX)
+    return None
+
+
+def unless_excluded(term: Value, excluded: Expression | None, source: Expression) -> Value:
+    if excluded is None:
+        return term
+    # A variable, since a schedule may put the sources in lanes.
+    index = Value(term.tape, term.tape.load("index", source, INDEX))
+    return Value(term.tape, excluded).select("==", index, 0, term)
+
+
+def _finite(value: Value) -> Value:
+    return reduce(
+        Value.__mul__,
+        (part.call("finite") for part in (value.real, value.imag) if not part.is_zero),
+        Value(value.tape, 1.0),
+    )

@@ -1,0 +1,1 @@
+"""Checks of single pairs against mpmath."""

@@ -1,0 +1,1 @@
+"""Which points are near which: cells and boxes."""

@@ -1,0 +1,102 @@
+"""The near-field lists of a tree code."""
+
+from typing import Any
+
+import numpy as np
+
+from kernelgen.errors import InputError
+from kernelgen.execution.call_arrays import Given
+from kernelgen.execution.workspace import to_host
+from kernelgen.interop.eager import eager_methods
+
+
+@eager_methods
+class BoxLists:
+    """For each box in `target_boxes`, the boxes whose sources act on its targets.
+
+    The names are boxtree's. `source_box_starts` has one more entry than `target_boxes`, and with
+    `source_box_lists` forms a CSR list. The arrays are checked and copied once, here.
+    """
+
+    def __init__(
+        self,
+        target_boxes: Any,
+        box_target_starts: Any,
+        box_target_counts_nonchild: Any,
+        box_source_starts: Any,
+        box_source_counts_nonchild: Any,
+        source_box_starts: Any,
+        source_box_lists: Any,
+    ) -> None:
+        boxes = _read(target_boxes, "target_boxes")
+        lists, starts = (
+            _read(source_box_lists, "source_box_lists"),
+            _read(source_box_starts, "source_box_starts"),
+        )
+        if len(starts) != len(boxes) + 1:
+            raise InputError(
+                f"source_box_starts has {len(starts)} entries, and needs {len(boxes) + 1}: one for "
+                "each of target_boxes, and the end"
+            )
+        if (np.diff(starts) < 0).any() or starts[-1] > len(lists):
+            raise InputError(
+                f"source_box_starts must not fall, nor pass the {len(lists)} of source_box_lists"
+            )
+        targets = _ranges(
+            "target", box_target_starts, box_target_counts_nonchild, boxes, "target_boxes"
+        )
+        self._sources = _ranges(
+            "source", box_source_starts, box_source_counts_nonchild, lists, "source_box_lists"
+        )
+        self._sources_before = np.r_[0, np.cumsum(self._sources[:, 1] - self._sources[:, 0])]
+
+        filled = np.flatnonzero(targets[:, 0] < targets[:, 1])
+        filled = filled[np.argsort(targets[filled, 0])]
+        self._boxes = np.column_stack([targets, starts[:-1], starts[1:]])[filled]
+        if (self._boxes[1:, 0] < self._boxes[:-1, 1]).any():
+            raise InputError("two of target_boxes share targets; list each target's box once")
+
+    def _tables(self, n_targets: int, n_sources: int) -> dict[str, np.ndarray]:
+        """The arrays of a `BoxJob`.
+
+        Targets in no listed box get a box with no neighbours, so that their result is written.
+        """
+        for side, ranges, count in (
+            ("target", self._boxes, n_targets),
+            ("source", self._sources, n_sources),
+        ):
+            if ranges[:, 1].max(initial=0) > count:
+                raise InputError(
+                    f"a box's {side}s reach the index {ranges[:, 1].max() - 1}, and there are "
+                    f"{count} {side}s"
+                )
+        first, end = np.r_[0, self._boxes[:, 1]], np.r_[self._boxes[:, 0], n_targets]
+        gaps = np.column_stack([first, end, 0 * end, 0 * end])[first < end]
+        boxes = np.vstack([self._boxes, gaps])
+        return {
+            "boxes": boxes,
+            "neighbours": self._sources,
+            "crowds": boxes[:, 1] - boxes[:, 0],
+            "loads": self._sources_before[boxes[:, 3]] - self._sources_before[boxes[:, 2]],
+        }
+
+
+def _read(value: Any, name: str) -> np.ndarray:
+    Given().index_array(value, name)
+    array = to_host(value, name)
+    if array.size and not 0 <= array.min() <= array.max() < 2**31:
+        worst = array.min() if array.min() < 0 else array.max()
+        raise InputError(f"{name} has {worst}, which is out of range")
+    return np.array(array, np.int64)
+
+
+def _ranges(side: str, starts: Any, counts: Any, boxes: np.ndarray, name: str) -> np.ndarray:
+    starts = _read(starts, f"box_{side}_starts")
+    counts = _read(counts, f"box_{side}_counts_nonchild")
+    if boxes.max(initial=-1) >= min(len(starts), len(counts)):
+        raise InputError(
+            f"{name} has the box {boxes.max()}, but box_{side}_starts has {len(starts)} boxes and "
+            f"box_{side}_counts_nonchild {len(counts)}"
+        )
+    ranges = np.column_stack([starts[boxes], starts[boxes] + counts[boxes]])
+    return np.where(counts[boxes, None] > 0, ranges, 0)

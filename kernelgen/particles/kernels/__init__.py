@@ -1,0 +1,1 @@
+"""Kernels G(x, y) as formulas."""

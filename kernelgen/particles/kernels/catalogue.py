@@ -1,0 +1,143 @@
+"""Ready-made kernels. Signs follow -Laplacian G = delta and its analogues."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import sympy as sp
+
+from kernelgen.errors import InputError
+from kernelgen.interop.eager import eager
+from kernelgen.particles.kernels.kernel import Kernel
+from kernelgen.particles.kernels.symbols import SOURCE_NORMALS, R, axes
+
+__all__ = [
+    "biharmonic",
+    "gaussian",
+    "helmholtz",
+    "kelvin",
+    "laplace",
+    "matern",
+    "plummer",
+    "stokeslet",
+    "stokeslet_pressure",
+    "stresslet",
+    "stresslet_pressure",
+    "yukawa",
+]
+
+_K, _LAM, _MU, _NU, _SIGMA, _LENGTH, _EPS = sp.symbols("k lam mu nu sigma length eps")
+
+
+def _by_dim(dim: int, plane: Any, space: Any) -> Any:
+    if not isinstance(dim, numbers.Integral) or int(dim) not in (2, 3):
+        raise InputError(f"this kernel exists for dim 2 and 3, not {dim!r}")
+    return plane if dim == 2 else space
+
+
+def _sphere(dim: int) -> sp.Expr:
+    """The area of the unit sphere."""
+    return _by_dim(dim, 2 * sp.pi, 4 * sp.pi)
+
+
+def _tensor(dim: int, entry: Callable[[sp.Expr, int], sp.Expr]) -> list[list[sp.Expr]]:
+    """The matrix of entry(d_i d_j, delta_ij)."""
+    _sphere(dim)
+    return [[entry(a * b, int(a == b)) for b in axes("d", dim)] for a in axes("d", dim)]
+
+
+def _along_normal(dim: int) -> sp.Expr:
+    return sp.Matrix(axes("d", dim)).dot(axes(SOURCE_NORMALS, dim))
+
+
+@eager
+def laplace(dim: int) -> Kernel:
+    """-log r / 2 pi in 2D and 1 / 4 pi r in 3D."""
+    return Kernel(_by_dim(dim, -sp.log(R), 1 / R) / _sphere(dim), dim)
+
+
+@eager
+def helmholtz(dim: int) -> Kernel:
+    """(i/4) H0(kr) in 2D and exp(ikr) / 4 pi r in 3D. The parameter `k` may be complex."""
+    plane, space = sp.I / 4 * sp.hankel1(0, _K * R), sp.exp(sp.I * _K * R) / (4 * sp.pi * R)
+    return Kernel(_by_dim(dim, plane, space), dim)
+
+
+@eager
+def yukawa(dim: int) -> Kernel:
+    """K0(lam r) / 2 pi in 2D and exp(-lam r) / 4 pi r in 3D."""
+    return Kernel(_by_dim(dim, sp.besselk(0, _LAM * R), sp.exp(-_LAM * R) / R) / _sphere(dim), dim)
+
+
+@eager
+def biharmonic(dim: int) -> Kernel:
+    """r^2 log r / 8 pi in 2D and -r / 8 pi in 3D, whose bi-Laplacian is delta."""
+    return Kernel(_by_dim(dim, R**2 * sp.log(R), -R) / (8 * sp.pi), dim)
+
+
+@eager
+def stokeslet(dim: int) -> Kernel:
+    """The velocity from a point force in a fluid of viscosity `mu`."""
+    G = laplace(dim).expression
+    entries = _tensor(dim, lambda dd, one: (one * G + dd / (_sphere(dim) * R**dim)) / (2 * _MU))
+    return Kernel(entries, dim)
+
+
+@eager
+def stokeslet_pressure(dim: int) -> Kernel:
+    """The Stokeslet's pressure, a 1 x dim kernel."""
+    return Kernel([[d / (_sphere(dim) * R**dim) for d in axes("d", _by_dim(dim, 2, 3))]], dim)
+
+
+@eager
+def stresslet(dim: int) -> Kernel:
+    """Stokes flow's double layer, which turns a constant density into its negative inside."""
+    entries = _tensor(
+        dim, lambda dd, _: dim * dd * _along_normal(dim) / _sphere(dim) / R ** (dim + 2)
+    )
+    return Kernel(entries, dim, source_data={SOURCE_NORMALS: dim})
+
+
+@eager
+def stresslet_pressure(dim: int) -> Kernel:
+    """The stresslet's pressure in a fluid of viscosity `mu`, a 1 x dim kernel."""
+    scale = 2 * _MU / (_sphere(dim) * R**dim)
+    pairs = zip(axes("d", dim), axes(SOURCE_NORMALS, dim), strict=True)
+    row = [scale * (dim * d * _along_normal(dim) / R**2 - n) for d, n in pairs]
+    return Kernel([row], dim, source_data={SOURCE_NORMALS: dim})
+
+
+@eager
+def kelvin(dim: int) -> Kernel:
+    """The displacement from a point force, for shear modulus `mu` and Poisson's ratio `nu`.
+
+    In 2D it is that of plane strain.
+    """
+    G, scale = laplace(dim).expression, 1 / (4 * _MU * (1 - _NU))
+    entries = _tensor(
+        dim, lambda dd, one: scale * (one * (3 - 4 * _NU) * G + dd / (_sphere(dim) * R**dim))
+    )
+    return Kernel(entries, dim)
+
+
+@eager
+def gaussian(dim: int) -> Kernel:
+    """exp(-r^2 / 2 sigma^2), with the parameter `sigma`."""
+    return Kernel(sp.exp(-(R**2) / (2 * _SIGMA**2)), dim)
+
+
+@eager
+def matern(dim: int, smoothness: float) -> Kernel:
+    """The Matern covariance of smoothness 1/2, 3/2 or 5/2, with the parameter `length`."""
+    try:
+        degree = [0.5, 1.5, 2.5].index(float(smoothness))
+    except (TypeError, ValueError):
+        raise InputError(f"smoothness must be 0.5, 1.5 or 2.5, not {smoothness!r}") from None
+    s = sp.sqrt(2 * degree + 1) * R / _LENGTH
+    return Kernel(sp.Add(*[1, s, s**2 / 3][: degree + 1]) * sp.exp(-s), dim)
+
+
+@eager
+def plummer(dim: int) -> Kernel:
+    """Laplace's kernel with r^2 + eps^2 in the place of r^2."""
+    return laplace(dim).subs(r=sp.sqrt(R**2 + _EPS**2))

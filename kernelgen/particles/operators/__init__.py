@@ -1,0 +1,1 @@
+"""The particle operators, which check a call and plan it."""

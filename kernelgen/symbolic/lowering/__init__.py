@@ -1,0 +1,1 @@
+"""From sympy to real arithmetic on a tape."""

@@ -1,0 +1,212 @@
+"""Record sympy expressions on a tape as real arithmetic.
+
+A NaN in an operand reaches the result, through comparisons too. The schedules rely on that.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import reduce
+
+import sympy as sp
+
+from kernelgen.errors import FormulaError
+from kernelgen.symbolic import vocabulary
+from kernelgen.symbolic.formula import is_complex, names_in
+from kernelgen.symbolic.lowering import elementary
+from kernelgen.symbolic.lowering.bessel import bessel
+from kernelgen.symbolic.lowering.tape import Tape
+from kernelgen.symbolic.lowering.value import Value
+
+_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+LARGEST_PRODUCT_POWER = 64
+
+
+def lower(
+    tape: Tape,
+    expressions: Sequence[sp.Expr],
+    bindings: Mapping[sp.Symbol, Value],
+) -> list[Value]:
+    """Return the value of each expression, given the value of each symbol."""
+    return list(map(Lowering(tape, expressions, bindings).value, expressions))
+
+
+class Lowering:
+    def __init__(
+        self,
+        tape: Tape,
+        expressions: Iterable[sp.Expr],
+        bindings: Mapping[sp.Symbol, Value],
+        exact: bool = False,
+    ) -> None:
+        self.tape = tape
+        self.values: dict[sp.Basic, Value] = dict(bindings)
+        self.complex_names: Set[str] = names_in(s for s, v in bindings.items() if not v.is_real)
+        # Where a jump follows, x / h must be a division: 49 * (1 / 49) is below 1.
+        self.exact = self if exact else Lowering(tape, (), bindings, exact=True)
+
+        nodes = {node for expression in expressions for node in sp.preorder_traversal(expression)}
+        self.popularity = Counter(f for node in nodes if node.is_Mul for f in node.args)
+        self.inverse_roots = {
+            node.base
+            for node in nodes
+            if node.is_Pow
+            and node.exp.is_Rational
+            and node.exp.q == 2
+            and node.exp < 0
+            and node.base.is_nonnegative
+        }
+
+    def value(self, node: sp.Basic) -> Value:
+        if node not in self.values:
+            self.values[node] = self._lower(node)
+        return self.values[node]
+
+    def real(self, node: sp.Basic, purpose: str) -> Value:
+        value = self.value(node)
+        if not value.is_real:
+            raise FormulaError(f"{purpose} needs real values, and {node} is complex")
+        return value
+
+    def _lower(self, node: sp.Basic) -> Value:
+        if node.is_number:
+            return Value.of(self.tape, math.nan if node is sp.nan else complex(node))
+        if node.is_Add:
+            return reduce(Value.__add__, sorted(map(self.value, node.args), key=lambda v: v.depth))
+        if node.is_Mul:
+            return self._product(node.args)
+        if node.is_Pow:
+            return self._power(*node.args)
+        if isinstance(node, sp.Piecewise):
+            result = Value(self.tape, math.nan)
+            for piece, condition in reversed(node.args):
+                result = self.exact.choose(condition, self.value(piece), result)
+            return result
+        if isinstance(node, vocabulary.Switch):
+            size, near, far = map(self.value, node.args)
+            return size.select("<", 1, near, far)
+        if isinstance(node, vocabulary.Polynomial):
+            variable, *coefficients = node.args
+            return elementary.polynomial(list(map(complex, coefficients)), self.value(variable))
+        if type(node) in vocabulary.REWRITTEN:
+            return self.value(vocabulary.REWRITTEN[type(node)](*node.args))
+        if isinstance(node, sp.Min | sp.Max | sp.atan2):
+            name = type(node).__name__
+            operands = [self.real(argument, name) for argument in node.args]
+            return reduce(lambda a, b: a.call(name.lower(), b), operands)
+        if isinstance(node, vocabulary.BESSEL):
+            return bessel(type(node).__name__, int(node.order), self.value(node.argument))
+        return self._function(node, *node.args)
+
+    def _function(self, node: sp.Basic, argument: sp.Expr) -> Value:
+        match node:
+            case sp.exp():
+                return self._exp(argument)
+            case sp.log() if argument.is_Pow and argument.exp == sp.S.Half:
+                return 0.5 * self.value(sp.log(argument.base, evaluate=False))
+            case sp.log() if self._is_complex(argument):
+                return elementary.log(self.value(argument))
+            case sp.re():
+                return self.value(argument).real
+            case sp.im():
+                z = self.value(argument)
+                return z.select("<=", math.inf, 0, math.nan) if z.is_real else z.imag
+            case sp.conjugate():
+                return self.value(argument).conjugate()
+            case sp.Abs():
+                return elementary.magnitude(self.value(argument))
+            case sp.arg():
+                return elementary.phase(self.value(argument))
+            case sp.sign():
+                return elementary.sign(self.exact.value(argument))
+            case sp.floor():
+                return self.exact.value(argument).map(lambda part: self.tape.call("floor", part))
+        return elementary.apply(type(node).__name__, self.value(argument))
+
+    def _is_complex(self, node: sp.Expr) -> bool:
+        return is_complex(node, self.complex_names)
+
+    def _product(self, factors: Sequence[sp.Expr]) -> Value:
+        numbers = sp.Mul(*(factor for factor in factors if factor.is_number))
+        factors = [numbers, *(factor for factor in factors if not factor.is_number)]
+        if self.exact is self:
+            above, below = sp.fraction(sp.Mul(*factors), exact=True)
+            if below != 1:
+                return self._ordered(sp.Mul.make_args(above)) / self.value(below)
+        return self._ordered(factors)
+
+    def _ordered(self, factors: Sequence[sp.Expr]) -> Value:
+        """Multiply what can be hoisted first, then what other products share."""
+
+        def order(factor: sp.Expr) -> tuple[int, int, bool]:
+            value = self.value(factor)
+            return value.depth, -self.popularity[factor], not value.is_real
+
+        return reduce(Value.__mul__, map(self.value, sorted(factors, key=order)))
+
+    def _exp(self, argument: sp.Expr) -> Value:
+        value = self.value(argument)
+        factors = sp.Mul.make_args(argument)
+        hoisted = [factor for factor in factors if self.value(factor).depth < value.depth]
+        if value.is_real and any(f not in (1, -1) for f in hoisted):
+            # The change of base joins a factor that is applied anyway.
+            return self._product([*factors, 1 / sp.log(2)]).call("exp2")
+        return elementary.exp(value)
+
+    def _power(self, base: sp.Expr, exponent: sp.Expr) -> Value:
+        if exponent.is_Float and (2 * float(exponent)).is_integer():
+            exponent = sp.Rational(exponent)
+        if isinstance(base, sp.Abs) and exponent.is_Integer and exponent.is_even:
+            return self.value(base.args[0]).norm_squared() ** (int(exponent) // 2)
+        value, is_complex = self.value(base), self._is_complex(base)
+        if exponent.is_Integer and (is_complex or abs(exponent) <= LARGEST_PRODUCT_POWER):
+            if exponent < 0 and base in self.inverse_roots:
+                return value.call("rsqrt") ** (-2 * int(exponent))
+            return value ** int(exponent)
+        if exponent.is_Rational and exponent.q == 2 and abs(exponent) <= LARGEST_PRODUCT_POWER:
+            return self.raised(value, exponent, is_complex)
+        if base.is_number and base.is_positive:
+            return self._exp(exponent * sp.log(base).evalf(20))
+        if is_complex or self._is_complex(exponent):
+            return elementary.power(value, self.value(exponent))
+        return value.call("pow", self.value(exponent))
+
+    @staticmethod
+    def raised(value: Value, exponent: sp.Rational, is_complex: bool) -> Value:
+        """A whole or half-integer power, by products."""
+        if exponent.is_Integer:
+            return value ** int(exponent)
+        if is_complex:
+            return elementary.sqrt(value) ** int(exponent.p)
+        if exponent < 0:
+            return value.call("rsqrt") ** int(-exponent.p)
+        return value.call("sqrt") * value ** int(exponent.p // 2)
+
+    def choose(self, condition: sp.Basic, then: Value, otherwise: Value) -> Value:
+        """`then if condition else otherwise`, and NaN where a NaN leaves that open."""
+        if condition in (sp.true, sp.false):
+            return then if condition else otherwise
+        if type(condition) in vocabulary.COMPARISONS:
+            return self._compare(condition, then, otherwise, math.nan)
+        truth = self._truth(condition)
+        return truth.select("==", 1, then, truth.select("==", 0, otherwise, math.nan))
+
+    def _compare(self, condition: sp.Basic, then: Value, otherwise: Value, unknown: float) -> Value:
+        comparison = vocabulary.COMPARISONS[type(condition)]
+        if comparison in ("==", "!="):
+            gap = elementary.magnitude(self.value(condition.lhs) - self.value(condition.rhs))
+            equal, unequal = (then, otherwise) if comparison == "==" else (otherwise, then)
+            return gap.select("==", 0, equal, gap.select(">", 0, unequal, unknown))
+        a, b = (self.real(side, "a comparison") for side in condition.args)
+        return a.select(comparison, b, then, a.select(_OPPOSITE[comparison], b, otherwise, unknown))
+
+    def _truth(self, condition: sp.Basic) -> Value:
+        """1, 0, or one half for unknown, so that `False and unknown` is false."""
+        if isinstance(condition, sp.ITE):
+            return self._truth(condition.to_nnf())
+        if isinstance(condition, sp.Not):
+            return 1 - self._truth(condition.args[0])
+        if isinstance(condition, sp.And | sp.Or):
+            keep = "<" if isinstance(condition, sp.And) else ">"
+            return reduce(lambda a, b: a.select(keep, b, a, b), map(self._truth, condition.args))
+        return self._compare(condition, Value(self.tape, 1.0), Value(self.tape, 0.0), 0.5)

@@ -1,0 +1,1 @@
+"""Power series: symbolic ones near a singularity, and those that a kernel computes."""

@@ -1,0 +1,188 @@
+"""Deep zoom, against orbits that mpmath iterates pixel by pixel."""
+
+import mpmath
+import numpy as np
+import pytest
+import sympy as sp
+from support import compile_cuda
+
+import kernelgen as kg
+from kernelgen.fractals.zoom import deep as zoom
+from kernelgen.fractals.zoom.difference import DELTA, SHIFT, difference_of, symbol
+from kernelgen.symbolic.formula import as_formula
+
+mp = mpmath.MPContext()
+mp.dps = 330
+
+
+def square(z, c):
+    return z * z + c
+
+
+def pixels(view):
+    (rows, columns), center = view.shape, mp.mpc(*map(str, view.center))
+    spacing = mp.mpf(str(view.width)) / columns
+    return [
+        center + mp.mpc(j - (columns - 1) / 2, (rows - 1) / 2 - i) * spacing
+        for i, j in np.ndindex(view.shape)
+    ]
+
+
+def escape_time(step, c, z, max_iter, radius=2):
+    for n in range(max_iter):
+        if z.real**2 + z.imag**2 > radius**2:
+            return n
+        z = step(z, c)
+    return max_iter
+
+
+def exact(view, step, max_iter, start=lambda c: 0, radius=2):
+    counts = [escape_time(step, c, start(c), max_iter, radius) for c in pixels(view)]
+    assert len(set(counts)) > 1, "a flat view proves nothing"
+    return np.reshape(counts, view.shape)
+
+
+def view_at(center, width, shape=(4, 5)):
+    return kg.View((str(center.real), str(center.imag)), width, shape)
+
+
+def test_known_counts_beside_i(place):
+    f = kg.EscapeTime("z**2 + c", **place)
+    views = [kg.View(("0", f"1.{1:0{k}}"), f"1e-{k + 5}", (1, 1)) for k in (10, 20, 30, 50)]
+    assert [f(view).item() for view in views] == [31, 56, 81, 136]
+
+
+@pytest.mark.parametrize(
+    ("center", "width"),
+    [
+        (("0", "1"), "1e-290"),
+        # The centre escapes at once, while its neighbours stay.
+        (("-2.000000000000000000000000000001", "0"), "1e-29"),
+        # Here the circle |z_1| = 2 crosses the view.
+        (("1.2", "1.6"), "1e-40"),
+    ],
+)
+def test_views_match_mpmath(center, width, device):
+    view = kg.View(center, width, (3, 6))
+    assert (kg.EscapeTime("z**2 + c", device=device)(view) == exact(view, square, 1000)).all()
+
+
+def test_a_tiny_copy_of_the_set_needs_rebasing(place):
+    def after_40(c, z=0):
+        for _ in range(40):
+            z = z * z + c
+        return z
+
+    nucleus = mp.findroot(after_40, (-2 + mp.mpf("1.2e-23"), -2 + mp.mpf("1.3e-23")))
+    view = view_at(nucleus + mp.mpc("1e-46", "3e-47"), "6e-46", (6, 7))
+    expected = exact(view, square, 600)
+    assert (expected == 600).any()
+    assert (kg.EscapeTime("z**2 + c", **place)(view, 600) == expected).all()
+
+
+def test_a_reference_that_escapes_early(device, monkeypatch):
+    monkeypatch.setattr(zoom, "is_deep", lambda *_: True)
+    f, view = kg.EscapeTime("z**2 + c", device=device), kg.View(("0.26", "0"), "0.0297", (3, 3))
+    assert "reference" in f.source("opencl", view)
+    assert f(view)[1, 0] == 312
+    assert (f(view) == exact(view, square, 1000)).all()
+
+
+def boundary_point(step, inside, outside, start, radius, digits):
+    """Bisect between an orbit that lasts for 150 steps and one that does not."""
+    inside, outside = mp.mpc(inside), mp.mpc(outside)
+    for _ in range(int(3.4 * digits)):
+        middle = (inside + outside) / 2
+        if escape_time(step, middle, start(middle), 150, radius) == 150:
+            inside = middle
+        else:
+            outside = middle
+    return inside
+
+
+POLYNOMIALS = {
+    "conjugate(z)**2 + c": (lambda z, c: z.conjugate() ** 2 + c, "0", 0, -1.2 + 0.4j),
+    "z**p + c": (lambda z, c: z**5 + c, "0", 0, 1 + 0.3j),
+    "c*z*(1 - z)": (lambda z, c: c * z * (1 - z), "1/2", 2, 3.5 + 1j),
+    "z**3 - 3*z/4 + I*c**2": (lambda z, c: z**3 - 3 * z / 4 + 1j * c**2, "c", 0, 1 + 0.4j),
+    "z**2 + im(z)*Abs(z)**2/pi + c": (
+        lambda z, c: z * z + z.imag * (z.real**2 + z.imag**2) / mp.pi + c,
+        "0",
+        0,
+        -1 + 1j,
+    ),
+}
+
+
+@pytest.mark.parametrize("formula", POLYNOMIALS)
+@pytest.mark.slow
+def test_any_polynomial_matches_mpmath(formula, device):
+    step, start, inside, outside = POLYNOMIALS[formula]
+    first = {"0": lambda c: 0, "1/2": lambda c: mp.mpf(0.5), "c": lambda c: c}[start]
+    with mp.workdps(60):
+        view = view_at(boundary_point(step, inside, outside, first, 3, 28), "1e-25")
+        expected = exact(view, step, 200, first, 3)
+    f, parameters = kg.EscapeTime(formula, start, 3, device=device), {"p": 5}
+    assert (f(view, 200, parameters=parameters if "**p" in formula else {}) == expected).all()
+
+
+def test_julia_sets_rebase_at_a_critical_point(device):
+    # After one step the orbits straddle the critical point 1, and the centre's misses it.
+    ks, f = [1j, -2.0], kg.EscapeTime("(z - 1)**2 + 1 + k", "c", 4, device=device)
+    view = view_at(1 + mp.sqrt(-1j) + mp.mpf("1e-40"), "5e-40", (3, 5))
+    counts = f(view, 400, k=ks)
+    assert (counts[0] == exact(view, lambda z, c: (z - 1) ** 2 + 1 + 1j, 400, mp.mpc, 4)).all()
+    assert (counts[1] == 2).all()
+    with pytest.raises(kg.InputError, match="cannot hold"):
+        f(kg.View(1, "1e-200", (3, 5)), 2000, k=ks)
+
+
+def test_smooth_counts_and_distances(device):
+    view, smooth, distance = kg.View(1j, "1e-280", (2, 2)), [], []
+    for c in pixels(view):
+        z = slope = n = 0
+        while abs(z) < 1e40:
+            z, slope, n = z * z + c, 2 * z * slope + 1, n + 1
+        smooth.append(float(n + 1 - mp.log(mp.log(abs(z)), 2)))
+        distance.append(float(2 * abs(z) * mp.log(abs(z)) / abs(slope)))
+    f = kg.EscapeTime("z**2 + c", device=device)
+    assert f(view, output="smooth").ravel() == pytest.approx(smooth, rel=1e-10)
+    assert f(view, output="distance").ravel() == pytest.approx(distance, rel=1e-8, abs=0)
+
+
+def test_float32_zooms_without_doubles(device, tmp_path):
+    f, view = kg.EscapeTime("z**2 + c", device=device, dtype="float32"), kg.View(1j, 1e-9, (4, 4))
+    assert (f(view) == exact(view, square, 1000)).all()
+    f.verify(view, 100)
+    assert ".f64" not in compile_cuda(f.source("cuda", view, device="gpu"), tmp_path)
+
+
+def test_the_difference_of_the_square_is_the_known_one():
+    step = difference_of(as_formula("z**2 + c"), sp.S.Zero).step
+    assert step == (2 * symbol("column", 0) + DELTA) * DELTA + SHIFT
+
+
+@pytest.mark.parametrize(
+    ("formula", "width", "options", "message"),
+    [
+        ("z**2 + c", "1e-291", {}, "1e-290"),
+        ("z**2 + c", "1e-400", {}, "1e-290"),
+        ("z**2 + c", "1e-31", {"dtype": "float32"}, "float64"),
+        ("z**2 + c", "1e-20", {"radius": 1e200}, "radius"),
+        ("(Abs(re(z)) + I*Abs(im(z)))**2 + c", "1e-20", {}, "not a polynomial"),
+        ("z**2.5 + c", "1e-7", {"dtype": "float32"}, "not a polynomial"),
+        ("z**40 + z + c", "1e-20", {}, "degree above 32"),
+        ("(z + conjugate(z) + c + 1)**900", "1e-20", {}, "200 terms"),
+    ],
+)
+def test_a_view_that_would_be_blocky_is_refused(formula, width, options, message):
+    with pytest.raises(kg.KernelgenError, match=message):
+        kg.EscapeTime(formula, **options)(kg.View(1j, width, (8, 8)))
+
+
+def test_the_reference_has_a_limit_and_leaves_mpmath_alone():
+    f, view, before = kg.EscapeTime("z**2 + c"), kg.View(1j, 1e-20, (2, 2)), mpmath.mp.prec
+    with pytest.raises(kg.InputError, match="max_iter"):
+        f(view, 10**8)
+    assert f(view, 0).tolist() == [[0, 0], [0, 0]]
+    assert mpmath.mp.prec == before

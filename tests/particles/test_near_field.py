@@ -1,0 +1,176 @@
+"""Box lists and cutoffs against dense NumPy sums."""
+
+import numpy as np
+import pyopencl.array as cl_array
+import pytest
+from support import assert_close, compile_cuda, coulomb, gaps, particles
+
+import kernelgen as kg
+from kernelgen.execution import launch
+
+LISTS = {
+    "target_boxes": [3, 1, 4],
+    "box_target_starts": [0, 0, 50, 53, 100],
+    "box_target_counts_nonchild": [0, 50, 3, 47, 0],
+    "box_source_starts": [0, 0, 7, 7, 290],
+    "box_source_counts_nonchild": [0, 7, 0, 283, 10],
+    "source_box_starts": [0, 3, 5, 6],
+    "source_box_lists": [4, 2, 3, 1, 4, 3],
+}
+
+
+def test_box_lists(place, dtype, random):
+    x, y, q = particles(random, 110, 300, dtype=dtype)
+    x[60] = y[100]
+    expected = np.zeros(110)
+    expected[53:100] = coulomb(x[53:100], y[7:], q[7:])
+    near = np.r_[0:7, 290:300]
+    expected[:50] = coulomb(x[:50], y[near], q[near])
+    out = np.full(110, np.nan, dtype)
+    assert_close(
+        kg.BoxP2P(kg.laplace(3), **place)(x, y, q, boxes=kg.BoxLists(**LISTS), out=out), expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"target_boxes": [3, 1, 5]}, "has the box 5"),
+        ({"target_boxes": [3, 1, 3]}, "share targets"),
+        ({"source_box_lists": [4, 2, 3, 1, 4, -1]}, "out of range"),
+        ({"source_box_starts": [0, 3, 5, 7]}, "nor pass"),
+        ({"source_box_starts": [0, 5, 3, 6]}, "not fall"),
+        ({"source_box_starts": [0, 3, 5]}, "needs 4"),
+        ({"box_source_counts_nonchild": [0, 7, 0, 283, 11]}, "index 300"),
+        ({"box_target_starts": [0, 0, 50, 70, 0]}, "index 116"),
+    ],
+)
+def test_an_index_out_of_range_is_refused(change, message, random):
+    with pytest.raises(kg.InputError, match=message):
+        kg.BoxP2P(kg.laplace(3))(*particles(random, 110, 300), boxes=kg.BoxLists(**LISTS | change))
+
+
+def dense(x, y, q, cutoff, period=np.inf):
+    d = gaps(x, y)[0]
+    period = np.broadcast_to(period, d.shape[2])
+    for k in np.flatnonzero(np.isfinite(period)):
+        d[..., k] -= period[k] * np.round(d[..., k] / period[k])
+    r = np.linalg.norm(d, axis=2)
+    return np.where(r <= cutoff, np.exp(-r) + d[..., 0], 0) @ q
+
+
+def near_field(dim, *arguments, **options):
+    return kg.NearField(kg.Kernel("exp(-r) + d0", dim), *arguments, **options)
+
+
+def test_a_cutoff(place, random):
+    x, y, q = particles(random, 500, 700)
+    operator = near_field(3, 0.2, **place)
+    assert_close(operator(x - 0.5, y - 0.5, q), dense(x, y, q, 0.2))
+    assert operator(x, y[:0], q[:0]).tolist() == [0] * 500
+    assert operator(x[:0], y, q).shape == (0,)
+    assert_close(operator(x[:1], x[:1], [2.0]), [2])
+    with pytest.raises(kg.InputError, match="NaN"):
+        operator(x, np.r_[y, [[0, np.nan, 0]]], np.r_[q, 1])
+
+
+def test_a_long_sum_with_crowded_cells_goes_in_pieces(place, random, monkeypatch):
+    monkeypatch.setattr(launch, "work_at_once", lambda job, device: 2e7)
+    counts, run = [], launch.run
+    monkeypatch.setattr(launch, "run", lambda *args: (counts.append(1), run(*args)))
+    x, y, q = particles(random, 900, 700)
+    x[:600] *= 0.1
+    out = np.full((900, 2), np.nan)[:, 0]
+    assert_close(near_field(3, 0.4, **place)(x, y, q, out=out), dense(x, y, q, 0.4))
+    assert len(counts) > 5
+
+
+def test_clusters_far_apart_and_pairs_right_at_the_cutoff(device):
+    cube = np.indices((5, 5, 5)).reshape(3, -1).T / 4
+    points = np.r_[cube, cube + 1e14, cube - [0.25 * 1.001 * 2_097_143, 0, 0]].round(2)
+    points = np.round(points * 4) / 4
+    q = np.arange(375.0)
+    assert_close(
+        near_field(3, 0.25, device=device)(points, points, q), dense(points, points, q, 0.25)
+    )
+
+
+@pytest.mark.parametrize(("period", "cutoff"), [((1, None, 0.7), 0.2), ((0.5, None, 1e9), 0.25)])
+def test_periods_by_axis_and_unwrapped_positions(device, period, cutoff, random):
+    x, y, q = particles(random, 300, 400)
+    lengths = np.array([length or np.inf for length in period])
+    x[:, 0] += period[0] * random.integers(-3, 4, 300)
+    assert_close(
+        near_field(3, cutoff, period, device=device)(x, y, q), dense(x, y, q, cutoff, lengths)
+    )
+
+
+@pytest.mark.parametrize("dim", [1, 5])
+def test_other_dimensions_in_float32_without_self(dim, device, random):
+    _, y, q = particles(random, 0, 300, dim, np.float32)
+    result = near_field(dim, 0.4, 1, exclude_self=True, device=device)(y, y, q)
+    assert_close(result, dense(y, y, q, 0.4, 1) - q)
+
+
+@pytest.mark.slow
+def test_device_arrays_and_inspection(queue, random, tmp_path):
+    x, y, q = particles(random, 500, 700)
+    operator = near_field(3, 0.2)
+    assert_close(
+        operator(*(cl_array.to_device(queue, a) for a in (x, y, q))).get(), dense(x, y, q, 0.2)
+    )
+    operator.verify()
+    assert ".entry" in compile_cuda(operator.source("cuda"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "arguments", [(0,), (np.nan,), (np.inf,), (0.6, 1), (0.1, (1, 1)), (0.1, -1)]
+)
+def test_a_bad_cutoff_or_period_is_refused(arguments):
+    with pytest.raises(kg.InputError, match=r"cutoff|period"):
+        near_field(3, *arguments)
+
+
+def over_all_images(x, q, cutoff, periods):
+    """The sum of (1 + d0) / r over every image within the cutoff, for points in one period."""
+    shifts = (np.indices([3] * len(periods)).reshape(len(periods), -1).T - 1) * periods
+    d = gaps(x, x)[0][:, :, None] + shifts
+    r = np.linalg.norm(d, axis=-1)
+    return ((1 + d[..., 0]) / np.where((r > 0) & (r <= cutoff), r, np.inf)).sum(axis=2) @ q
+
+
+@pytest.mark.parametrize("periods", [(2,), (2, 3, 2)])
+def test_images_that_tie_at_half_a_period_both_count(periods, place, dtype, random):
+    lattice = np.indices([2 * n for n in periods]).reshape(len(periods), -1).T / 2
+    x = np.r_[lattice, random.random((40, len(periods))) * periods].astype(dtype)
+    q = random.random(len(x)).astype(dtype)
+    operator = kg.NearField(kg.Kernel("(1 + d0)/r", len(periods)), 1, periods, **place)
+    assert_close(operator(x, x, q), over_all_images(x, q, 1, periods), 100 * np.finfo(dtype).eps)
+
+
+def test_forces_are_equal_and_opposite_within_rounding_of_a_tie(dtype):
+    period = np.float32(0.7)
+    force = kg.NearField(kg.Kernel("d0", 1), 0.35, period)
+    for centre in dtype.type(period) * np.array([0.5, 1.5, 7.5], dtype):
+        for step in range(-3, 4):
+            x = np.array([[0], [centre + step * np.spacing(centre)]], dtype)
+            assert force(x, x).sum() == 0
+    x = np.array([[0], [period / 2]], dtype)
+    assert force(x, x).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("period", [None, 1001.5, 2.0**17, 3 * 2.0**17, 2.0**21])
+def test_float32_cells_lose_no_neighbour_far_from_the_origin(period, device, random):
+    centres = np.array([0, 0.5, -0.5, 0.31, 1.5]) * (period or 2.0**19)
+    x = (centres[:, None] + random.integers(-40, 40, (5, 60)) / 4).reshape(-1, 1).astype("f4")
+    x = x[abs(x[:, 0]) < 2**20.5]
+    q = random.random(len(x)).astype("f4")
+    result = near_field(1, 0.26, period, device=device)(x, x, q)
+    assert_close(result, dense(x, x, q, 0.26, period or np.inf))
+
+
+def test_neighbours_a_few_floats_beyond_half_a_long_period(device):
+    period = np.float32(103746.48)
+    x = (-period / 2 + np.arange(-6, 7) * np.spacing(period / 2)).astype("f4")[:, None]
+    counts = kg.NearField(kg.Kernel("1", 1), 0.0044, period, device=device)(x, x)
+    assert counts.tolist() == [2, *[3] * 11, 2]

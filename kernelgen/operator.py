@@ -12,7 +12,7 @@ from kernelgen import transforms
 from kernelgen.codegen import compiler
 from kernelgen.errors import DeviceError, InputError
 from kernelgen.execution import launch, tuning, verify
-from kernelgen.execution.call_arrays import Given, precision_of
+from kernelgen.execution.call_arrays import CallArrays, precision_of
 from kernelgen.execution.cluster import run_on_cluster
 from kernelgen.execution.cost import Cost, cost_of
 from kernelgen.execution.job import Job
@@ -53,14 +53,14 @@ class Operator(ABC):
         self._schedule = schedule
 
     @abstractmethod
-    def _job(self, given: Given, /, *arguments: Any, **keywords: Any) -> Job:
+    def _job(self, given: CallArrays, /, *arguments: Any, **keywords: Any) -> Job:
         """Check a call's arguments, taking each array through `given`."""
 
     @abstractmethod
     def _example(self) -> Arguments:
         """The arguments of a small call, at sizes that divide by nothing."""
 
-    def _run(self, given: Given, job: Job, client: Any = None) -> list[Any]:
+    def _run(self, given: CallArrays, job: Job, client: Any = None) -> list[Any]:
         if client is not None:
             if given.resident:
                 raise InputError(
@@ -73,8 +73,8 @@ class Operator(ABC):
             with selection.starting(self._device) as device:
                 if device and self._runs_whole(job) and not launch.rows_at_once(job, device):
                     target = launch.target_on(job, device, self._schedule, None)
-                    compiler.tuned_code(job.recipe, target)
-        workspace = Workspace(given, self._device, job.recipe.real)
+                    compiler.tuned_code(job.spec, target)
+        workspace = Workspace(given, self._device, job.spec.real_dtype)
         job.destinations = workspace.results(self._wanted(job))
         return given.hand_over(self._launch(self._completed(job, workspace), workspace))
 
@@ -83,7 +83,7 @@ class Operator(ABC):
         return Repeats(self._device, self._dtype, self._schedule)
 
     def _runs_whole(self, job: Job) -> bool:
-        """Whether `_launch` runs the job's own recipe."""
+        """Whether `_launch` runs the job's own spec."""
         return True
 
     def _wanted(self, job: Job) -> list[Any]:
@@ -120,11 +120,11 @@ class Operator(ABC):
             raise InputError(f"language must be 'opencl' or 'cuda', not {language!r}")
         given, job = self._inspected(arguments, keywords, dtype)
         target = self._target(given, job, bool(arguments), language, device)
-        return compiler.tuned_code(job.recipe, target).source
+        return compiler.tuned_code(job.spec, target).source
 
     def reference_kernel(self, *arguments: Any, dtype: Any = None, **keywords: Any) -> Any:
         """Return the plain, sequential loopy program."""
-        return compiler.reference_program(self._inspected(arguments, keywords, dtype)[1].recipe)
+        return compiler.reference_program(self._inspected(arguments, keywords, dtype)[1].spec)
 
     def tuned_kernel(
         self,
@@ -136,7 +136,7 @@ class Operator(ABC):
         """Return the scheduled loopy program, for OpenCL. It has the reference's arguments."""
         given, job = self._inspected(arguments, keywords, dtype)
         target = self._target(given, job, bool(arguments), "opencl", device)
-        return compiler.tuned_program(job.recipe, target)
+        return compiler.tuned_program(job.spec, target)
 
     def verify(self, *arguments: Any, dtype: Any = None, **keywords: Any) -> None:
         """Run the tuned kernel and the reference, and raise `VerificationError` if they differ.
@@ -144,7 +144,7 @@ class Operator(ABC):
         A particle sum also checks single pairs against mpmath.
         """
         given, job = self._inspected(arguments, keywords, dtype)
-        workspace = Workspace(given, self._device, job.recipe.real)
+        workspace = Workspace(given, self._device, job.spec.real_dtype)
         target = self._target(given, job, bool(arguments), workspace.queue.device.language, None)
         verify.verify(self._completed(job, workspace), workspace, target, is_example=not arguments)
         self._check_independently(job, workspace, target)
@@ -166,7 +166,7 @@ class Operator(ABC):
         and driver, unless they pass `schedule=`.
         """
         given, job = self._inspected(arguments, keywords, dtype)
-        workspace = Workspace(given, self._device, job.recipe.real)
+        workspace = Workspace(given, self._device, job.spec.real_dtype)
         if not arguments:
             large = self._workload(workspace.queue.device.kind)
             job = self._inspected(arguments, keywords, dtype, large)[1]
@@ -181,7 +181,7 @@ class Operator(ABC):
         given, job = self._inspected(arguments, keywords, dtype)
         return self._cost(given, job)
 
-    def _cost(self, given: Given, job: Job) -> Cost:
+    def _cost(self, given: CallArrays, job: Job) -> Cost:
         return cost_of(job, {})
 
     def _inspected(
@@ -190,10 +190,10 @@ class Operator(ABC):
         keywords: dict[str, Any],
         dtype: Any,
         stand_in: Arguments | None = None,
-    ) -> tuple[Given, Job]:
+    ) -> tuple[CallArrays, Job]:
         keywords = dict(keywords)
-        real: np.dtype | None = self._dtype if dtype is None else precision_of(dtype)
-        given = Given(real, keywords.pop("out", None))
+        real_dtype: np.dtype | None = self._dtype if dtype is None else precision_of(dtype)
+        given = CallArrays(real_dtype, keywords.pop("out", None))
         if not arguments:
             arguments, example = stand_in or self._example()
             chosen = {*keywords, *map(str, keywords.get("parameters") or ())}
@@ -207,7 +207,7 @@ class Operator(ABC):
 
     def _target(
         self,
-        given: Given,
+        given: CallArrays,
         job: Job,
         is_call: bool,
         language: str,
@@ -219,7 +219,7 @@ class Operator(ABC):
         if kind is None:
             selection.check_request(request)
             try:
-                device = Workspace(given, request or self._device, job.recipe.real).queue.device
+                device = Workspace(given, request or self._device, job.spec.real_dtype).queue.device
             except DeviceError:
                 wanted = str(request or self._device)
                 kind = "gpu" if language == "cuda" or wanted.startswith(("gpu", "cuda")) else "cpu"

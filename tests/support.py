@@ -11,11 +11,27 @@ import numpy as np
 import pytest
 
 from kernelgen.runtime.native.backend import NativeBackend
+from kernelgen.transforms import Schedule
 
 ROOT = Path(__file__).parent.parent
 #: The device of the tests that run on a CPU, such as "native" or "opencl:1:0".
 CPU = os.environ.get("KERNELGEN_TEST_CPU") or "cpu"
 TOLERANCE = {"float32": 2e-6, "float64": 1e-13}
+
+SCHEDULES = {
+    "plain": Schedule(),
+    "cpu": "cpu",
+    "narrow lanes": Schedule(lanes=2, repeat=3, block=7, unroll=2, speculate=True),
+    "lanes in parts": Schedule(lanes=16, block=16, parts=64),
+    "gpu": "gpu",
+    "long tiles": Schedule(
+        threads=32, repeat=4, block=100, prefetch=True, unroll=4, speculate=True
+    ),
+    "short, transposed tiles in parts": Schedule(
+        threads=64, repeat=2, block=16, prefetch=True, transposed=True, parts=3
+    ),
+    "threads and lanes": Schedule(lanes=4, threads=8, block=8, prefetch=True, speculate=True),
+}
 
 needs_native = pytest.mark.skipif(not NativeBackend.list_devices(), reason="no ziglang")
 

@@ -54,7 +54,7 @@ def _plain_kernel(survey: Survey) -> nest.Kernel:
     types |= {
         kernel.arg_dict[name].dtype for name in kernel.get_written_variables() & {*kernel.arg_dict}
     }
-    _require(len(types) == 1 and (real := types.pop()).numpy_dtype.kind == "f")
+    _require(len(types) == 1 and (real_dtype := types.pop()).numpy_dtype.kind == "f")
 
     fresh, temporaries, instructions = kernel.get_var_name_generator(), {}, []
     nests = [(*parallel, *(n for n in loops if n not in parallel)) for _, loops in survey.ordered]
@@ -63,7 +63,7 @@ def _plain_kernel(survey: Survey) -> nest.Kernel:
 
         def named(expression: Any, insn: nest.Instruction = insn) -> p.Variable:
             variable = p.Variable(fresh("t"))
-            temporaries[variable.name] = lp.TemporaryVariable(variable.name, real, shape=())
+            temporaries[variable.name] = lp.TemporaryVariable(variable.name, real_dtype, shape=())
             step = nest.assignment(variable, expression, insn.within_inames)
             if isinstance(expression, p.Call):
                 step = lp.CallInstruction(
@@ -72,7 +72,7 @@ def _plain_kernel(survey: Survey) -> nest.Kernel:
             instructions.append(step)
             return variable
 
-        value = _Flattener(survey.program, real, named)(insn.expression)
+        value = _Flattener(survey.program, real_dtype, named)(insn.expression)
         is_store = isinstance(insn.assignee, p.Subscript)
         instructions.append(
             nest.assignment(insn.assignee, named(value) if is_store else value, insn.within_inames)
@@ -117,9 +117,9 @@ def _own_domains(survey: Survey, loops: list[str]) -> list[isl.BasicSet]:
 class _Flattener(IdentityMapper):
     """Gives each load and call an instruction, and admits only what can go in SIMD lanes."""
 
-    def __init__(self, program: Any, real: Any, named: Callable[[Any], p.Variable]) -> None:
+    def __init__(self, program: Any, real_dtype: Any, named: Callable[[Any], p.Variable]) -> None:
         super().__init__()
-        self.program, self.real, self.named = program, real, named
+        self.program, self.real_dtype, self.named = program, real_dtype, named
 
     def rec(self, expr: Any) -> Any:
         known = (p.Sum, p.Product, p.Quotient, p.Power, p.Call, p.Subscript, p.Variable)
@@ -131,7 +131,8 @@ class _Flattener(IdentityMapper):
     def map_constant(self, expr: Any) -> Any:
         _require(
             not isinstance(expr, complex)
-            and getattr(expr, "dtype", self.real.numpy_dtype).itemsize <= self.real.itemsize
+            and getattr(expr, "dtype", self.real_dtype.numpy_dtype).itemsize
+            <= self.real_dtype.itemsize
         )
         return expr
 
@@ -139,7 +140,7 @@ class _Flattener(IdentityMapper):
         kernel = self.program.default_entrypoint
         _require(
             expr.name not in kernel.inames
-            and kernel.get_var_descriptor(expr.name).dtype == self.real
+            and kernel.get_var_descriptor(expr.name).dtype == self.real_dtype
         )
         return expr
 
@@ -154,7 +155,9 @@ class _Flattener(IdentityMapper):
     def map_call(self, expr: Any) -> Any:
         _require(isinstance(expr.function, ResolvedFunction))
         function = self.program.callables_table[expr.function.name]
-        _require(function.name in _VECTOR_FUNCTIONS and function.arg_id_to_dtype[-1] == self.real)
+        _require(
+            function.name in _VECTOR_FUNCTIONS and function.arg_id_to_dtype[-1] == self.real_dtype
+        )
         return self.named(p.Call(expr.function, tuple(map(self.rec, expr.parameters))))
 
 

@@ -15,7 +15,7 @@ class Rewriting:
     """The base of a transform that keeps only the loops `outer`, and a kernel's arguments."""
 
     #: The type of new temporaries.
-    real: np.dtype
+    real_dtype: np.dtype
 
     def __init__(self, kernel: nest.Kernel, outer: Sequence[str]) -> None:
         self.kernel, self.fresh = kernel, kernel.get_var_name_generator()
@@ -66,7 +66,7 @@ class Rewriting:
         name = self.fresh(stem)
         options.setdefault("address_space", lp.AddressSpace.PRIVATE)
         self.temporaries[name] = lp.TemporaryVariable(
-            name, dtype or self.real, shape=shape, order="C", **options
+            name, dtype or self.real_dtype, shape=shape, order="C", **options
         )
         return p.Variable(name)
 

@@ -45,9 +45,9 @@ def speculate(kernel: nest.Kernel, terms: str, partials: list[str], divider: boo
 
     fresh = kernel.get_var_name_generator()
     suspect, redo = p.Variable(fresh("suspect")), p.Variable(fresh("redo"))
-    real = np.dtype(f"f{nest.real_bytes(kernel)}")
-    kernel = nest.declared(nest.declared(kernel, suspect.name, real), redo.name, np.int32)
-    zero, one, largest = real.type(0), real.type(1), np.finfo(real).max
+    real_dtype = np.dtype(f"f{nest.real_bytes(kernel)}")
+    kernel = nest.declared(nest.declared(kernel, suspect.name, real_dtype), redo.name, np.int32)
+    zero, one, largest = real_dtype.type(0), real_dtype.type(1), np.finfo(real_dtype).max
     inside = careful[0].within_inames
     per_block = inside - {terms}
     resets = [insn for insn in before if not {*partials}.isdisjoint(insn.assignee_var_names())]
@@ -70,10 +70,10 @@ def speculate(kernel: nest.Kernel, terms: str, partials: list[str], divider: boo
     for variable, highest in limits.items():
         # One addition for each term is the cheapest bound on their largest.
         reach = p.Variable(fresh("reach"))
-        kernel = nest.declared(kernel, reach.name, real)
+        kernel = nest.declared(kernel, reach.name, real_dtype)
         before.append(nest.assignment(reach, zero, per_block))
         quick.append(nest.assignment(reach, reach + variable, inside))
-        is_within = p.Comparison(reach, "<=", real.type(highest))
+        is_within = p.Comparison(reach, "<=", real_dtype.type(highest))
         check.append(nest.assignment(suspect, p.If(is_within, suspect, one), per_block))
     check.append(nest.assignment(redo, suspect, per_block, roles.Vote()))
     again = [

@@ -46,7 +46,7 @@ class _Tiling(Rewriting):
     def __init__(self, kernel: nest.Kernel, schedule: Any) -> None:
         self.schedule, self.parts = schedule, Anatomy.of(kernel)
         super().__init__(kernel, self.parts.outer)
-        self.real = self.temporaries[self.parts.totals[0]].dtype.numpy_dtype
+        self.real_dtype = self.temporaries[self.parts.totals[0]].dtype.numpy_dtype
 
         #: The rows and columns of one thread, and those of a group.
         self.lines = schedule.rows * schedule.passes
@@ -56,7 +56,7 @@ class _Tiling(Rewriting):
         self.threads = schedule.threads * schedule.row_threads
         #: Whether a thread's totals stay in registers from the first term to the last.
         self.direct = schedule.lanes == 1 and schedule.passes == 1
-        held = self.lines * self.entries * len(self.parts.totals) * self.real.itemsize
+        held = self.lines * self.entries * len(self.parts.totals) * self.real_dtype.itemsize
         if self.threads > 1024 or held * self.threads > 8 * _MOST_TOTAL_BYTES:
             raise InputError(f"a group's tile is too large with {schedule}; choose smaller numbers")
         if held > _MOST_TOTAL_BYTES:
@@ -65,11 +65,11 @@ class _Tiling(Rewriting):
         self.packed = [(self.parts.column, self.width)]
         self.packed += [(self.parts.row, self.height)] * schedule.prefetch
         each = sum(len(side.values) * self._padded(n) for side, n in self.packed)
-        self.depth = max(min(schedule.block, PANEL_BYTES // (each * self.real.itemsize)), 1)
+        self.depth = max(min(schedule.block, PANEL_BYTES // (each * self.real_dtype.itemsize)), 1)
 
     def _padded(self, length: int) -> int:
         """Shifts each term's line of a panel to other banks of local memory."""
-        read = _WIDEST_READ // self.real.itemsize
+        read = _WIDEST_READ // self.real_dtype.itemsize
         return length if self.threads == 1 else (-(-length // read) | 1) * read
 
     def _registers(self, stem: str, *shape: int) -> Any:
@@ -123,7 +123,7 @@ class _Tiling(Rewriting):
             self._loop("entry", self.entries, "unr_hint") as entry,
         ):
             for total in self.totals.values():
-                self._assign(total[line, entry], self.real.type(0))
+                self._assign(total[line, entry], self.real_dtype.type(0))
         with self._loop("block", self._length(self.parts.term), step=self.depth) as block:
             self._load_block(self.depth * block)
             if self.direct:
@@ -180,7 +180,7 @@ class _Tiling(Rewriting):
         """Where a thread's entry lies in the panel. It reads several of its own at once."""
         if self.schedule.lanes > 1 or self.schedule.threads == 1:
             return self.entries * thread + entry
-        read = _WIDEST_READ // self.real.itemsize
+        read = _WIDEST_READ // self.real_dtype.itemsize
         if self.entries % read:
             return thread + self.schedule.threads * entry
         return entry // read * (read * self.schedule.threads) + read * thread + entry % read
@@ -262,7 +262,7 @@ class _Tiling(Rewriting):
         sums = {name: self._registers(f"{name}_partial", rows, repeats) for name in self.totals}
         with self._loop("line", rows, "unr_hint") as line, self._vectors("vec") as (repeat, lane):
             for partial in sums.values():
-                self._assign(partial[line, repeat, lane], self.real.type(0))
+                self._assign(partial[line, repeat, lane], self.real_dtype.type(0))
         self._multiply(first_line, sums)
         for name, partial in sums.items():
             totals = self.totals[name]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kernelgen.ir.spec import Recipe
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.linalg.loops import unravel
 from kernelgen.symbolic.lowering.tape import INDEX
@@ -12,14 +12,14 @@ from kernelgen.transforms import roles
 
 
 @dataclass(frozen=True)
-class Gather(Recipe):
+class Gather(KernelSpec):
     """i depth (M_i M_j U(h_j - h_i) + diagonal_i where i = j), for each matrix of a batch.
 
     A beam's key is linear in h, so a difference of keys finds U in the table.
     """
 
     def build(self) -> Any:
-        writer = KernelWriter("gather_exponent", self.real)
+        writer = KernelWriter("gather_exponent", self.real_dtype)
         batch, n, count, centre = map(writer.size, ("batch", "n", "n_entries", "centre"))
         table = writer.input("table", (2 * centre + 1,), is_complex=True)
         keys = writer.input("keys", (batch, n), dtype=INDEX)

@@ -11,7 +11,7 @@ from kernelgen.bloch.beams import Beams, lorentz_factor, wavelength
 from kernelgen.bloch.crystal import Crystal
 from kernelgen.bloch.gather import Gather
 from kernelgen.execution import launch
-from kernelgen.execution.call_arrays import Given, number_type
+from kernelgen.execution.call_arrays import CallArrays, number_type
 from kernelgen.execution.workspace import Workspace
 from kernelgen.linalg.squaring import Exponential, batch_at_once, check_room_for
 from kernelgen.runtime.backend import Array
@@ -27,13 +27,13 @@ class Propagation:
         energy: float,
         thicknesses: np.ndarray,
         absorption: float,
-        real: np.dtype,
+        real_dtype: np.dtype,
         options: tuple[Any, Any],
     ) -> None:
-        self.crystal, self.beams, self.real = crystal, beams, real
+        self.crystal, self.beams, self.real_dtype = crystal, beams, real_dtype
         launch.check_options(*options)
         self.device, self.schedule = options
-        self.number = number_type(real, True)
+        self.number = number_type(real_dtype, True)
         self.shape = len(beams.m), len(thicknesses)
         self.depths = math.pi * wavelength(energy) * thicknesses
         self.strength = lorentz_factor(energy) / math.pi * (1 + 1j * absorption)
@@ -59,7 +59,7 @@ class Propagation:
         self.table[self.centre] = 1j * self.table[self.centre].imag
 
     def _workspace(self) -> Workspace:
-        return Workspace(Given(), self.device, self.real)
+        return Workspace(CallArrays(), self.device, self.real_dtype)
 
     def _differences(self, keys: np.ndarray) -> np.ndarray:
         return np.asarray(self.centre + keys - keys[:, None])
@@ -81,12 +81,12 @@ class Propagation:
                 "centre": self.centre,
                 "table": table,
                 "keys": self.keys[views].astype(np.int32),
-                "m": self.beams.m[views].astype(self.real),
-                "diagonal": self.beams.diagonal[views].astype(self.real),
-                "depths": self.depths[layers].astype(self.real),
+                "m": self.beams.m[views].astype(self.real_dtype),
+                "diagonal": self.beams.diagonal[views].astype(self.real_dtype),
+                "depths": self.depths[layers].astype(self.real_dtype),
                 "result": result,
             }
-            code = launch.code_for(Gather(self.real), device, self.schedule, result.size)
+            code = launch.code_for(Gather(self.real_dtype), device, self.schedule, result.size)
             work.queue.run(code, values)
             yield views, layers, result
 

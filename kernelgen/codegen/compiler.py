@@ -1,4 +1,4 @@
-"""From a recipe to code: build, schedule, bind and emit, behind two caches."""
+"""From a spec to code: build, schedule, bind and emit, behind two caches."""
 
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
@@ -8,8 +8,8 @@ from kernelgen import transforms
 from kernelgen.codegen import records
 from kernelgen.codegen.binding import bind_functions
 from kernelgen.codegen.emit import emit, printed_as_emitted
-from kernelgen.ir.spec import Recipe
-from kernelgen.runtime.backend import Device, building
+from kernelgen.ir.spec import KernelSpec
+from kernelgen.runtime.backend import LOOPY_LOCK, Device
 from kernelgen.runtime.caches import disk
 from kernelgen.runtime.code import Code
 from kernelgen.transforms.defaults import SizeClass, default_schedule
@@ -39,64 +39,64 @@ def describe(device: Device) -> transforms.Device:
 
 
 @lru_cache(maxsize=32)
-def plain_program(recipe: Recipe) -> Any:
-    with building:
-        return recipe.build()
+def plain_program(spec: KernelSpec) -> Any:
+    with LOOPY_LOCK:
+        return spec.build()
 
 
-def reference_program(recipe: Recipe, language: str = "opencl") -> Any:
+def reference_program(spec: KernelSpec, language: str = "opencl") -> Any:
     """The plain kernel with the compiler's own math functions: slow, and easy to trust."""
-    with building:
-        return bind_functions(plain_program(recipe), language, plain=True)
+    with LOOPY_LOCK:
+        return bind_functions(plain_program(spec), language, plain=True)
 
 
-def _with_record(recipe: Recipe, target: Target) -> Target:
+def _with_record(spec: KernelSpec, target: Target) -> Target:
     if target.schedule or not target.hardware:
         return target
-    schedule = records.load(recipe, target.size, target.hardware) if recipe.tuning_key() else None
+    schedule = records.load(spec, target.size, target.hardware) if spec.tuning_key() else None
     return replace(target, schedule=schedule, hardware="")
 
 
-def schedule_for(recipe: Recipe, target: Target) -> transforms.Schedule:
-    target = _with_record(recipe, target)
-    with building:
+def schedule_for(spec: KernelSpec, target: Target) -> transforms.Schedule:
+    target = _with_record(spec, target)
+    with LOOPY_LOCK:
         schedule = target.schedule or default_schedule(
-            plain_program(recipe), target.device, target.size
+            plain_program(spec), target.device, target.size
         )
     return schedule.without_lanes() if target.language == "cuda" else schedule
 
 
-def tuned_program(recipe: Recipe, target: Target) -> Any:
-    with building:
-        scheduled = schedule_for(recipe, target).apply(plain_program(recipe))
+def tuned_program(spec: KernelSpec, target: Target) -> Any:
+    with LOOPY_LOCK:
+        scheduled = schedule_for(spec, target).apply(plain_program(spec))
         return printed_as_emitted(bind_functions(scheduled, target.language))
 
 
-def new_code(recipe: Recipe, target: Target) -> Code:
-    with building:
-        return emit(tuned_program(recipe, target), target.language)
+def new_code(spec: KernelSpec, target: Target) -> Code:
+    with LOOPY_LOCK:
+        return emit(tuned_program(spec, target), target.language)
 
 
 @lru_cache(maxsize=256)
-def tuned_code(recipe: Recipe, target: Target) -> Code:
-    target = _with_record(recipe, target)
-    key = f"{recipe.text()} {target}"
-    with building:
+def tuned_code(spec: KernelSpec, target: Target) -> Code:
+    target = _with_record(spec, target)
+    key = f"{spec.text()} {target}"
+    with LOOPY_LOCK:
         code = disk.load(key)
         if code is None:
-            code = new_code(recipe, target)
+            code = new_code(spec, target)
             disk.store(key, code)
-        return replace(code, with_threads=partial(_with_threads, recipe, target))
+        return replace(code, with_threads=partial(_with_threads, spec, target))
 
 
-def _with_threads(recipe: Recipe, target: Target, most: int) -> Code:
-    schedule = schedule_for(recipe, target)
+def _with_threads(spec: KernelSpec, target: Target, most: int) -> Code:
+    schedule = schedule_for(spec, target)
     threads = min(schedule.threads, most)
     row_threads = min(schedule.row_threads, most // threads)
     smaller = replace(schedule, threads=threads, row_threads=row_threads)
-    return tuned_code(recipe, replace(target, schedule=smaller))
+    return tuned_code(spec, replace(target, schedule=smaller))
 
 
-def reference_code(recipe: Recipe, language: str) -> Code:
-    with building:
-        return emit(reference_program(recipe, language), language)
+def reference_code(spec: KernelSpec, language: str) -> Code:
+    with LOOPY_LOCK:
+        return emit(reference_program(spec, language), language)

@@ -12,7 +12,7 @@ from pathlib import Path
 import platformdirs
 
 from kernelgen.errors import InputError
-from kernelgen.ir.spec import Recipe
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.runtime.caches import disk
 from kernelgen.transforms import Schedule
 from kernelgen.transforms.defaults import SizeClass
@@ -26,17 +26,17 @@ def directory() -> Path:
     return (disk.directory() if moved else platformdirs.user_data_path("kernelgen")) / "tuning"
 
 
-def _subject(recipe: Recipe, size: SizeClass, hardware: str) -> dict[str, str]:
+def _subject(spec: KernelSpec, size: SizeClass, hardware: str) -> dict[str, str]:
     size_class = f"parts={size.parts} plentiful={size.plentiful}"
-    return {"kernel": str(recipe.tuning_key()), "size_class": size_class, "hardware": hardware}
+    return {"kernel": str(spec.tuning_key()), "size_class": size_class, "hardware": hardware}
 
 
 def _path(subject: dict[str, str]) -> Path:
     return directory() / f"{disk.digest(*subject.values())}.json"
 
 
-def load(recipe: Recipe, size: SizeClass, hardware: str) -> Schedule | None:
-    subject = _subject(recipe, size, hardware)
+def load(spec: KernelSpec, size: SizeClass, hardware: str) -> Schedule | None:
+    subject = _subject(spec, size, hardware)
     path = _path(subject)
     try:
         record = json.loads(path.read_bytes())
@@ -50,8 +50,8 @@ def load(recipe: Recipe, size: SizeClass, hardware: str) -> Schedule | None:
         return None
 
 
-def store(recipe: Recipe, size: SizeClass, hardware: str, schedule: Schedule) -> None:
-    subject = _subject(recipe, size, hardware)
+def store(spec: KernelSpec, size: SizeClass, hardware: str, schedule: Schedule) -> None:
+    subject = _subject(spec, size, hardware)
     record = {"version": VERSION, **subject, "schedule": dataclasses.asdict(schedule)}
     try:
         disk.write_whole(_path(subject), json.dumps(record, indent=1) + "\n")

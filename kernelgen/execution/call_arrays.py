@@ -28,11 +28,11 @@ def precision_of(dtype: Any) -> np.dtype:
     return SINGLE if char in "fF" else DOUBLE
 
 
-def number_type(real: np.dtype, is_complex: bool) -> np.dtype:
-    return _COMPLEX[real] if is_complex else real
+def number_type(real_dtype: np.dtype, is_complex: bool) -> np.dtype:
+    return _COMPLEX[real_dtype] if is_complex else real_dtype
 
 
-class Given:
+class CallArrays:
     def __init__(self, dtype: np.dtype | None = None, out: Any = None) -> None:
         self._dtype = dtype
         self._needs_float64 = False
@@ -88,17 +88,17 @@ class Given:
         self._needs_float64 = True
 
     @property
-    def real(self) -> np.dtype:
+    def real_dtype(self) -> np.dtype:
         """The precision that the call computes in. Ask after the last array."""
-        return DOUBLE if self._needs_float64 else self.result_real
+        return DOUBLE if self._needs_float64 else self.result_real_dtype
 
     def result_type(self, computed: np.dtype) -> np.dtype:
         """The type in which the caller gets an output of the kernel."""
         is_widened = self._needs_float64 and computed.kind in "fc"
-        return number_type(self.result_real, computed.kind == "c") if is_widened else computed
+        return number_type(self.result_real_dtype, computed.kind == "c") if is_widened else computed
 
     @property
-    def result_real(self) -> np.dtype:
+    def result_real_dtype(self) -> np.dtype:
         """float32 when every floating-point array is single precision. Ask after the last array."""
         if self._dtype is not None:
             return self._dtype

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import DeviceError, InputError
-from kernelgen.execution.call_arrays import Given
+from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace
 from kernelgen.runtime import optional
@@ -75,6 +75,6 @@ def _run_piece(parcel: _Parcel, shared: dict[str, Any]) -> list[np.ndarray]:
         job, inputs=job.inputs | shared, destinations=[np.empty(*o) for o in operator._wanted(job)]
     )
     results: list[np.ndarray] = operator._launch(
-        job, Workspace(Given(), operator._device, job.recipe.real)
+        job, Workspace(CallArrays(), operator._device, job.spec.real_dtype)
     )
     return results

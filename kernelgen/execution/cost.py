@@ -12,7 +12,7 @@ from pymbolic import evaluate
 from kernelgen.codegen import compiler
 from kernelgen.codegen.binding import bind_functions
 from kernelgen.execution.job import Job, shape_of
-from kernelgen.runtime.backend import building
+from kernelgen.runtime.backend import LOOPY_LOCK
 from kernelgen.transforms import nest, roles
 from kernelgen.transforms.survey import quietly
 
@@ -34,8 +34,8 @@ class Cost:
 def cost_of(job: Job, lengths: Mapping[str, int]) -> Cost:
     """`lengths` has typical values for the loop bounds that the kernel reads from memory."""
     sizes = {**job.scalars, **lengths}
-    with building, quietly(), lp.CacheMode(False):
-        program = compiler.plain_program(job.recipe)
+    with LOOPY_LOCK, quietly(), lp.CacheMode(False):
+        program = compiler.plain_program(job.spec)
         kernel = program.default_entrypoint
         # loopy cannot count in nested domains, so an inner loop gets its length at the middle.
         domains = []

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelgen.ir.spec import Recipe
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.runtime.backend import Array
 
 #: An array, or a tuple of columns to put side by side.
@@ -20,7 +20,7 @@ def shape_of(source: Source) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class Rows:
+class ChunkAxis:
     """How a job falls into independent pieces, along the first axis of all its outputs."""
 
     total: int
@@ -38,7 +38,7 @@ class Rows:
 
 @dataclass
 class Job:
-    recipe: Recipe
+    spec: KernelSpec
     scalars: dict[str, Any]
     #: By the kernel's names: each input with the type that the kernel reads.
     inputs: dict[str, tuple[Source, np.dtype]]
@@ -47,7 +47,7 @@ class Job:
     #: The lengths of the parallel loops together, and of the reduction.
     iterations: int
     terms: int = 1
-    rows: Rows | None = None
+    rows: ChunkAxis | None = None
     #: For each input of indices, the lowest allowed and the number of things that it indexes.
     index_ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
     #: Where the outputs go. Left empty, the launch allocates them.

@@ -10,7 +10,7 @@ from kernelgen.codegen import compiler
 from kernelgen.errors import InputError
 from kernelgen.execution.job import Job, shape_of
 from kernelgen.execution.workspace import MOST_NUMBERS, Workspace
-from kernelgen.ir.spec import Recipe
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.runtime import arrays, selection
 from kernelgen.runtime.backend import Array, Device
 from kernelgen.runtime.code import Code
@@ -34,7 +34,7 @@ def launch(job: Job, workspace: Workspace, choice: Choice = None) -> list[Array]
     check_indices(job, workspace)
     job.destinations = job.destinations or [workspace.empty(*o) for o in job.outputs.values()]
     step = rows_at_once(job, device)
-    code = compiler.tuned_code(job.recipe, target_on(job, device, choice, step))
+    code = compiler.tuned_code(job.spec, target_on(job, device, choice, step))
     if step is None or job.rows is None:
         run(code, job, workspace)
         return job.destinations
@@ -58,10 +58,10 @@ def with_resident_inputs(job: Job, workspace: Workspace, but: Collection[str] = 
 
 
 def code_for(
-    recipe: Recipe, device: Device, choice: Choice, iterations: int, terms: int = 1
+    spec: KernelSpec, device: Device, choice: Choice, iterations: int, terms: int = 1
 ) -> Code:
     """What `queue.run` takes, for a caller that has contiguous arrays of the kernel's own types."""
-    return compiler.tuned_code(recipe, _target_on(device, choice, iterations, terms))
+    return compiler.tuned_code(spec, _target_on(device, choice, iterations, terms))
 
 
 def check_indices(job: Job, workspace: Workspace) -> None:
@@ -98,7 +98,7 @@ def work_at_once(job: Job, device: Device) -> float:
     This is an estimate and no measurement, so that every call cuts alike and gives the same bits.
     """
     described = compiler.describe(device)
-    return 2e9 * described.cores * (described.vector_bytes or 512) / job.recipe.real.itemsize
+    return 2e9 * described.cores * (described.vector_bytes or 512) / job.spec.real_dtype.itemsize
 
 
 def iterations_to_fill(device: Device) -> int:

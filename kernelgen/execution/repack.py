@@ -8,7 +8,7 @@ import pymbolic.primitives as p
 
 from kernelgen.codegen import compiler
 from kernelgen.errors import InputError
-from kernelgen.ir.spec import Recipe
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.runtime.backend import Array, Backend
 from kernelgen.transforms import Schedule, roles
@@ -18,7 +18,7 @@ _WIDE = np.dtype(np.int64)
 
 
 @dataclass(frozen=True)
-class Repack(Recipe):
+class Repack(KernelSpec):
     """Here `real` is the type of the numbers written, which may be an integer type."""
 
     source: np.dtype
@@ -27,7 +27,7 @@ class Repack(Recipe):
     writes_complex: bool
 
     def build(self) -> Any:
-        writer = KernelWriter("repack", self.real)
+        writer = KernelWriter("repack", self.real_dtype)
         source = writer.input("source", (writer.scalar("source_size", _WIDE),), dtype=self.source)
         result = writer.output("result", (writer.scalar("result_size", _WIDE),))
         with writer.loop("entry", writer.size("count"), roles.Parallel()) as rest:
@@ -58,7 +58,7 @@ def _unit(array: Array) -> np.dtype:
 
 
 def repack(queue: Backend, result: Array, source: Array) -> None:
-    recipe = Repack(
+    spec = Repack(
         _unit(result),
         _unit(source),
         source.ndim,
@@ -76,4 +76,4 @@ def repack(queue: Backend, result: Array, source: Array) -> None:
     schedule = Schedule(threads=min(128, device.max_threads))
     target = compiler.Target(device.language, compiler.describe(device), SizeClass(), schedule)
     if source.size:
-        queue.run(compiler.tuned_code(recipe, target), values)
+        queue.run(compiler.tuned_code(spec, target), values)

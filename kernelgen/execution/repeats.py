@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelgen.codegen import compiler
 from kernelgen.execution import launch
-from kernelgen.execution.call_arrays import DOUBLE, Given
+from kernelgen.execution.call_arrays import DOUBLE, CallArrays
 from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace
 from kernelgen.runtime import arrays, selection
@@ -21,7 +21,7 @@ _SMALL = 2**14
 _MOST_KINDS = 32
 
 #: Checks a call's arguments and returns its job, or None if that is more than one launch.
-Planner = Callable[[Given, Mapping[str, Any]], Job | None]
+Planner = Callable[[CallArrays, Mapping[str, Any]], Job | None]
 
 
 def _kind_of(arguments: Mapping[str, Any]) -> Hashable | None:
@@ -60,7 +60,7 @@ class _Launch:
             values[name] = np.empty(shape, dtype)
             results.append(values[name])
         # The code is not kept, since tuning may replace it.
-        self.queue.run(compiler.tuned_code(self.job.recipe, self.target), values)
+        self.queue.run(compiler.tuned_code(self.job.spec, self.target), values)
         return results
 
 
@@ -90,16 +90,16 @@ class Repeats:
 
     def _queue_for(self, job: Job) -> Backend:
         """It changes with a fork, or with KERNELGEN_DEVICE."""
-        return selection.select(self._device, job.recipe.real == DOUBLE)
+        return selection.select(self._device, job.spec.real_dtype == DOUBLE)
 
     def _launch_of(self, arguments: Mapping[str, Any], plan: Planner) -> _Launch | None:
         # Views tell the arguments apart where one array is passed twice.
         views = {k: v.view() for k, v in arguments.items() if isinstance(v, np.ndarray)}
-        given = Given(self._dtype)
+        given = CallArrays(self._dtype)
         job = plan(given, {**arguments, **views})
-        if job is None or not job.iterations or given.real != given.result_real:
+        if job is None or not job.iterations or given.real_dtype != given.result_real_dtype:
             return None
-        workspace = Workspace(given, self._device, job.recipe.real)
+        workspace = Workspace(given, self._device, job.spec.real_dtype)
         device, names = workspace.queue.device, {id(view): name for name, view in views.items()}
         is_direct = all(id(a) in names and workspace.is_ready(a, t) for a, t in job.inputs.values())
         if not is_direct or launch.rows_at_once(job, device):

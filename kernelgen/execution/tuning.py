@@ -7,13 +7,13 @@ from kernelgen.codegen import compiler, records
 from kernelgen.execution import launch, verify
 from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace
-from kernelgen.runtime.backend import building
+from kernelgen.runtime.backend import LOOPY_LOCK
 from kernelgen.transforms import Schedule, nest
 from kernelgen.transforms.search import Report, Run, knobs_for, neighbours, search
 
 
 def tune(job: Job, workspace: Workspace, budget: float, progress: bool) -> Report:
-    queue, recipe = workspace.queue, job.recipe
+    queue, spec = workspace.queue, job.spec
     launch.check_indices(job, workspace)
     rows = launch.rows_at_once(job, queue.device)
     target = launch.target_on(job, queue.device, None, rows)
@@ -25,7 +25,7 @@ def tune(job: Job, workspace: Workspace, budget: float, progress: bool) -> Repor
     timed.destinations = [workspace.scratch(*output) for output in timed.outputs.values()]
 
     def prepare(schedule: Schedule) -> Run:
-        code = compiler.new_code(recipe, replace(target, schedule=schedule))
+        code = compiler.new_code(spec, replace(target, schedule=schedule))
         check(verify.outputs_of(code, sample, workspace))
 
         def run() -> None:
@@ -34,13 +34,13 @@ def tune(job: Job, workspace: Workspace, budget: float, progress: bool) -> Repor
 
         return run
 
-    with building:
-        program = compiler.plain_program(recipe)
+    with LOOPY_LOCK:
+        program = compiler.plain_program(spec)
         knobs = knobs_for(program, target.device, target.language)
         real_bytes = nest.real_bytes(program.default_entrypoint)
     around = partial(neighbours, device=target.device, knobs=knobs, real_bytes=real_bytes)
-    default = compiler.schedule_for(recipe, replace(target, hardware=""))
+    default = compiler.schedule_for(spec, replace(target, hardware=""))
     report = search(default, around, prepare, timed.iterations * timed.terms, budget, progress)
-    records.store(recipe, target.size, target.hardware, report.best)
+    records.store(spec, target.size, target.hardware, report.best)
     compiler.tuned_code.cache_clear()
     return report

@@ -15,7 +15,7 @@ from kernelgen.execution.call_arrays import DOUBLE, number_type
 from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace
 from kernelgen.runtime import selection
-from kernelgen.runtime.backend import building
+from kernelgen.runtime.backend import LOOPY_LOCK
 from kernelgen.runtime.code import Code
 from kernelgen.transforms import verification
 
@@ -43,7 +43,7 @@ def checker(job: Job, workspace: Workspace) -> Callable[[Sequence[np.ndarray]], 
     device = workspace.queue.device
     if job.terms > _LONGEST_SINGLE_SUM and device.has_float64:
         job = _in_double_precision(job, workspace)
-    code = compiler.reference_code(job.recipe, device.language)
+    code = compiler.reference_code(job.spec, device.language)
     expected = outputs_of(code, job, workspace)
     nearby = [outputs_of(code, other, workspace) for other in job.nudged(workspace.fetch)]
     if nearby:
@@ -57,7 +57,7 @@ def _in_double_precision(job: Job, workspace: Workspace) -> Job:
 
     return replace(
         job,
-        recipe=replace(job.recipe, real=DOUBLE),
+        spec=replace(job.spec, real_dtype=DOUBLE),
         inputs={
             name: (workspace.take(source, dtype), wide(dtype))
             for name, (source, dtype) in job.inputs.items()
@@ -96,17 +96,17 @@ def verify(job: Job, workspace: Workspace, target: compiler.Target, is_example: 
     """Compare on the job's own inputs, and for an example on loopy's random ones too."""
     launch.check_indices(job, workspace)
     job, context = sample(job), workspace.queue.loopy_context
-    results = outputs_of(compiler.tuned_code(job.recipe, target), job, workspace)
+    results = outputs_of(compiler.tuned_code(job.spec, target), job, workspace)
     checker(job, workspace)(results)
 
-    reference = compiler.reference_program(job.recipe)
+    reference = compiler.reference_program(job.spec)
     arrays = [a for a in reference.default_entrypoint.args if isinstance(a, lp.ArrayArg)]
     # loopy fills integer arrays with zeros, which would prove nothing, and knows of no chaos.
     is_plain = not (any(a.dtype.is_integral() for a in arrays) or job.nudged(workspace.fetch))
     if is_example and is_plain and context and _loopy_has_a_device():
-        tuned = compiler.tuned_program(job.recipe, target)
+        tuned = compiler.tuned_program(job.spec, target)
         try:
-            with building:
+            with LOOPY_LOCK:
                 verification.auto_test(reference, tuned, context, job.scalars)
         except cl.Error as error:
             raise DeviceError(f"loopy's own test could not run: {error}") from error

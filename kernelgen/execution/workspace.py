@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import DeviceError, InputError
-from kernelgen.execution.call_arrays import DOUBLE, SINGLE, Given, number_type
+from kernelgen.execution.call_arrays import DOUBLE, SINGLE, CallArrays, number_type
 from kernelgen.execution.repack import repack
 from kernelgen.runtime import arrays, selection
 from kernelgen.runtime.backend import Array, Backend
@@ -19,16 +19,16 @@ Shape = tuple[int, ...]
 
 
 class Workspace:
-    def __init__(self, given: Given, request: selection.Request, real: np.dtype) -> None:
-        self._given, self.real = given, real
+    def __init__(self, given: CallArrays, request: selection.Request, real_dtype: np.dtype) -> None:
+        self._given, self.real_dtype = given, real_dtype
         #: Whether results go to host memory.
         self.on_host = not given.resident
         self.queue: Backend = (
             selection.holding(given.resident, request, given.tensor)
             if given.resident
-            else selection.select(request, needs_float64=real == DOUBLE)
+            else selection.select(request, needs_float64=real_dtype == DOUBLE)
         )
-        if real == DOUBLE and not self.queue.device.has_float64:
+        if real_dtype == DOUBLE and not self.queue.device.has_float64:
             raise DeviceError(
                 f"{self.queue.device} has no float64; pass float32 arrays or dtype='float32'"
             )
@@ -111,7 +111,9 @@ class Workspace:
 
     def staged(self, array: Array) -> Array:
         """An input at the call's precision, in the form for many launches."""
-        return self.resident(self.take(array, number_type(self.real, array.dtype.kind == "c")))
+        return self.resident(
+            self.take(array, number_type(self.real_dtype, array.dtype.kind == "c"))
+        )
 
     def writable(self, result: Array) -> Array:
         """The result itself if kernels can write it on the device, or else an array that is."""
@@ -167,7 +169,7 @@ class Workspace:
 
 def to_host(value: Any, name: str) -> np.ndarray:
     """Any array of the caller's, whatever its strides, read on its own queue or stream."""
-    given = Given()
+    given = CallArrays()
     array = given.array(value, name)
     if given.resident:
         return Workspace(given, None, SINGLE).fetch(array)

@@ -10,12 +10,12 @@ import numpy as np
 
 from kernelgen.errors import FormulaError, InputError
 from kernelgen.execution import checks
-from kernelgen.execution.call_arrays import Given, number_type
-from kernelgen.execution.job import Job, Rows, Source
+from kernelgen.execution.call_arrays import CallArrays, number_type
+from kernelgen.execution.job import ChunkAxis, Job, Source
 from kernelgen.execution.workspace import Workspace, to_host
 from kernelgen.fractals import measures
 from kernelgen.fractals.growth import Z
-from kernelgen.fractals.iteration import EscapeRecipe
+from kernelgen.fractals.iteration import EscapeSpec
 from kernelgen.fractals.orbit import LEAP
 from kernelgen.fractals.tiles import TiledJob, launch_tiles
 from kernelgen.fractals.view import Band, Grid, View
@@ -74,7 +74,7 @@ class EscapeTime(Operator):
         `output` may also be "smooth", for a continuous count, or "distance", for an estimate of
         the distance to the set. Parameters that are arrays of length B give B results, stacked.
         """
-        given = Given(self._dtype, out)
+        given = CallArrays(self._dtype, out)
         job = self._job(given, c, max_iter, output=output, parameters=parameters, **values)
         return self._run(given, job, client)[0]
 
@@ -91,7 +91,7 @@ class EscapeTime(Operator):
 
     def _job(
         self,
-        given: Given,
+        given: CallArrays,
         /,
         c: Any,
         max_iter: int = 1000,
@@ -109,13 +109,13 @@ class EscapeTime(Operator):
         band = Band(c, 0, c.shape[0]) if isinstance(c, View) else c
         where = Grid.of(band) if isinstance(band, Band) else c
         where = where if isinstance(where, Grid) else given.array(c, "c")
-        recipe = self._recipe(given.real, numbers, batched, output, isinstance(where, Grid))
-        job = self._plain_job(recipe, where, max_iter, numbers, batched)
+        spec = self._spec(given.real_dtype, numbers, batched, output, isinstance(where, Grid))
+        job = self._plain_job(spec, where, max_iter, numbers, batched)
         if not (isinstance(band, Band) and job.iterations):
             return job
-        view, real = band.view, recipe.real
-        if view.width + max(map(abs, view.center)) > float(np.finfo(real).max):
-            raise InputError(f"the view is beyond the range of {real}; use dtype='float64'")
+        view, real_dtype = band.view, spec.real_dtype
+        if view.width + max(map(abs, view.center)) > float(np.finfo(real_dtype).max):
+            raise InputError(f"the view is beyond the range of {real_dtype}; use dtype='float64'")
         radius = job.scalars["radius"]
         formulas = self._formula, self._start
 
@@ -123,18 +123,20 @@ class EscapeTime(Operator):
             value = numbers[name] if name in numbers else to_host(batched[name], name)[:, None]
             return np.asarray(value, complex)
 
-        contraction = partial(contraction_of, view, *formulas, parameter, real, radius, max_iter)
+        contraction = partial(
+            contraction_of, view, *formulas, parameter, real_dtype, radius, max_iter
+        )
         difference = zoom.difference_for(
-            view, formulas, numbers, real, radius, max_iter, contraction
+            view, formulas, numbers, real_dtype, radius, max_iter, contraction
         )
         if difference is None:
             return job
 
-        recipe = replace(recipe, difference=difference)
-        job = self._plain_job(recipe, where, max_iter, numbers, batched)
+        spec = replace(spec, difference=difference)
+        job = self._plain_job(spec, where, max_iter, numbers, batched)
         scalars = job.scalars
         reach = scalars.get("horizon", radius), scalars.get("n_steps", max_iter)
-        request = Request(difference, (), view.center, view._spacing, radius, *reach, real)
+        request = Request(difference, (), view.center, view._spacing, radius, *reach, real_dtype)
         references = zoom.zoom_of(request, _each_image(numbers, batched))
         job.inputs |= references.inputs
         job.scalars |= references.scalars
@@ -144,21 +146,23 @@ class EscapeTime(Operator):
             job.rows = replace(job.rows, inputs=(*job.rows.inputs, *per_image))
         return job
 
-    def _recipe(
+    def _spec(
         self,
-        real: np.dtype,
+        real_dtype: np.dtype,
         numbers: Mapping[str, complex],
         batched: Mapping[str, Array],
         output: str,
         on_grid: bool,
-    ) -> EscapeRecipe:
-        largest = float(np.finfo(real).max)
+    ) -> EscapeSpec:
+        largest = float(np.finfo(real_dtype).max)
         if self._radius > largest:
-            raise InputError(f"radius {self._radius} is too large for {real}; use dtype='float64'")
+            raise InputError(
+                f"radius {self._radius} is too large for {real_dtype}; use dtype='float64'"
+            )
         complex_names = [name for name, value in numbers.items() if isinstance(value, complex)]
         complex_names += [name for name, array in batched.items() if array.dtype.kind == "c"]
-        return EscapeRecipe(
-            real,
+        return EscapeSpec(
+            real_dtype,
             self._formula,
             self._start,
             tuple(numbers),
@@ -172,55 +176,59 @@ class EscapeTime(Operator):
 
     def _plain_job(
         self,
-        recipe: EscapeRecipe,
+        spec: EscapeSpec,
         where: Grid | Array,
         max_iter: int,
         numbers: Mapping[str, complex],
         batched: Mapping[str, Array],
     ) -> TiledJob:
         """The job, but for a deep zoom's references."""
-        real, shape = recipe.real, tuple(where.shape)
+        real_dtype, shape = spec.real_dtype, tuple(where.shape)
         scalars = {
             "radius": self._radius,
             "max_iter": max_iter,
             "n_leaps": max_iter // LEAP,
             **ir_parameters.scalars(numbers),
         }
-        if recipe.output != "count":
-            scalars["horizon"] = measures.horizon(real, self._radius)
+        if spec.output != "count":
+            scalars["horizon"] = measures.horizon(real_dtype, self._radius)
             scalars["n_steps"] = min(max_iter + measures.SETTLING + 2, MAX_ITER)
         inputs: dict[str, tuple[Source, np.dtype]] = {}
-        work, axes = recipe.step_work(self._weight) * max_iter, []
+        work, axes = spec.step_work(self._weight) * max_iter, []
         if batched:
             scalars["n_images"] = count = next(iter(batched.values())).shape[0]
             # Side by side, so that they reach the device in one copy.
-            any_complex = not recipe.complex_names.isdisjoint(batched)
-            inputs["batch"] = tuple(batched.values()), number_type(real, any_complex)
+            any_complex = not spec.complex_names.isdisjoint(batched)
+            inputs["batch"] = tuple(batched.values()), number_type(real_dtype, any_complex)
             each = work * math.prod(shape)
-            axes.append(Rows(count, "n_images", None, ("batch",), each, LONGEST_AXIS))
+            axes.append(ChunkAxis(count, "n_images", None, ("batch",), each, LONGEST_AXIS))
         if isinstance(where, Grid):
             scalars |= where.scalars()
-            axes.append(Rows(shape[0], "n_rows", "first_row", (), work * shape[1], LONGEST_AXIS))
-            axes.append(Rows(shape[1], "n_columns", "first_column", (), work))
+            axes.append(
+                ChunkAxis(shape[0], "n_rows", "first_row", (), work * shape[1], LONGEST_AXIS)
+            )
+            axes.append(ChunkAxis(shape[1], "n_columns", "first_column", (), work))
         else:
-            inputs["points"] = where, number_type(real, True)
+            inputs["points"] = where, number_type(real_dtype, True)
             scalars["n_points"] = math.prod(shape)
             for k, length in enumerate(shape):
                 each = work * math.prod(shape[k + 1 :])
-                axes.append(Rows(length, "n_points", None, ("points",), each))
+                axes.append(ChunkAxis(length, "n_points", None, ("points",), each))
         shape = (scalars["n_images"], *shape) if batched else shape
         return TiledJob(
-            recipe,
+            spec,
             scalars,
             inputs,
-            {"result": (shape, recipe.result_type)},
+            {"result": (shape, spec.result_type)},
             math.prod(shape),
             rows=axes[0] if axes else None,
             inner=tuple(axes[1:]),
         )
 
 
-def _split(given: Given, values: Mapping[str, Any]) -> tuple[dict[str, complex], dict[str, Array]]:
+def _split(
+    given: CallArrays, values: Mapping[str, Any]
+) -> tuple[dict[str, complex], dict[str, Array]]:
     """The parameters that are one number, and those that are an array with one for each image."""
     numbers, batched = {}, {}
     for name, value in values.items():

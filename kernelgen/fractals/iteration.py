@@ -15,7 +15,7 @@ from kernelgen.fractals.orbit import RADIUS, UNIT, Orbit
 from kernelgen.fractals.zoom.difference import SHIFT, Difference
 from kernelgen.fractals.zoom.perturbed import PerturbedOrbit
 from kernelgen.ir import parameters
-from kernelgen.ir.spec import Recipe, key_of
+from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.symbolic.formula import weight as weight_of
 from kernelgen.symbolic.lowering.tape import INDEX, Expression
@@ -24,7 +24,7 @@ from kernelgen.transforms import roles
 
 
 @dataclass(frozen=True)
-class EscapeRecipe(Recipe):
+class EscapeSpec(KernelSpec):
     formula: sp.Expr
     start: sp.Expr
     #: The parameters with one value, and those with a value for each image.
@@ -41,7 +41,7 @@ class EscapeRecipe(Recipe):
 
     @property
     def result_type(self) -> np.dtype:
-        return INDEX if self.output == "count" else self.real
+        return INDEX if self.output == "count" else self.real_dtype
 
     def step_work(self, weight: int) -> int:
         """Roughly the operations in a step, given those of the formula."""
@@ -53,7 +53,7 @@ class EscapeRecipe(Recipe):
     def tuning_key(self) -> str:
         return key_of(
             "EscapeRecipe",
-            self.real,
+            self.real_dtype,
             self.formula,
             self.start,
             self.parameters,
@@ -66,7 +66,7 @@ class EscapeRecipe(Recipe):
         )
 
     def build(self) -> Any:
-        writer = KernelWriter("escape_time", self.real)
+        writer = KernelWriter("escape_time", self.real_dtype)
         values = parameters.declare(writer, self.parameters, self.complex_names)
         values[RADIUS], values[UNIT] = writer.number("radius", False), Value(writer, 1.0)
         axes = ["image"] * bool(self.batched) + (["row", "column"] if self.on_grid else ["point"])

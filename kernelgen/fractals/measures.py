@@ -20,9 +20,9 @@ SETTLING = 1000
 _HOLOMORPHIC = (*vocabulary.ELEMENTARY, *set(vocabulary.REWRITTEN) - {sp.ceiling, sp.Heaviside})
 
 
-def horizon(real: np.dtype, radius: float) -> float:
+def horizon(real_dtype: np.dtype, radius: float) -> float:
     """Beyond this size, only the formula's highest power matters."""
-    return max(radius, 1e15 if real == np.float64 else 1e7)
+    return max(radius, 1e15 if real_dtype == np.float64 else 1e7)
 
 
 def directions_for(output: str, *formulas: sp.Expr) -> list[sp.Expr]:
@@ -66,7 +66,7 @@ class Escape:
 
     def _follow(self) -> None:
         orbit, writer = self.orbit, self.writer
-        largest = float(np.finfo(writer.real).max)
+        largest = float(np.finfo(writer.real_dtype).max)
         # Half the exponent's range is left for the derivative.
         cap = self.degree.select(">", 1, largest**0.48, largest)
         patience = self.degree.select(">", 1, SETTLING, 0)

@@ -14,7 +14,7 @@ from kernelgen.execution.call_arrays import number_type
 from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace
 from kernelgen.fractals import measures
-from kernelgen.fractals.iteration import EscapeRecipe
+from kernelgen.fractals.iteration import EscapeSpec
 from kernelgen.fractals.orbit import LEAP, Orbit, Variable
 from kernelgen.runtime.backend import Array
 from kernelgen.symbolic.formula import weight
@@ -26,7 +26,7 @@ _WORK_IN_A_ROUND = 2**25
 
 
 @dataclass(frozen=True)
-class RoundRecipe(EscapeRecipe):
+class RoundSpec(EscapeSpec):
     """The orbits go on from `states`, unless `is_first`.
 
     The last round measures them. Any other counts the points of each that are inside, up to
@@ -66,21 +66,21 @@ class RoundRecipe(EscapeRecipe):
         return count
 
 
-def _settings(recipe: EscapeRecipe) -> dict[str, Any]:
-    return {field.name: getattr(recipe, field.name) for field in fields(EscapeRecipe)}
+def _settings(spec: EscapeSpec) -> dict[str, Any]:
+    return {field.name: getattr(spec, field.name) for field in fields(EscapeSpec)}
 
 
 def needs_rounds(job: Job) -> bool:
     """A deep zoom does not, since its steps are limited."""
-    recipe: Any = job.recipe
+    spec: Any = job.spec
     max_iter = job.scalars["max_iter"]
-    is_long = max_iter > 1000 and max_iter > 3 * _steps_in_a_round(recipe)
-    return bool(is_long and job.iterations and not recipe.difference)
+    is_long = max_iter > 1000 and max_iter > 3 * _steps_in_a_round(spec)
+    return bool(is_long and job.iterations and not spec.difference)
 
 
 @lru_cache(maxsize=64)
-def _steps_in_a_round(recipe: EscapeRecipe) -> int:
-    return max(_WORK_IN_A_ROUND // recipe.step_work(4 + weight([recipe.formula])), 1)
+def _steps_in_a_round(spec: EscapeSpec) -> int:
+    return max(_WORK_IN_A_ROUND // spec.step_work(4 + weight([spec.formula])), 1)
 
 
 def launch_in_rounds(job: Job, workspace: Workspace, choice: launch.Choice) -> list[Array]:
@@ -89,13 +89,13 @@ def launch_in_rounds(job: Job, workspace: Workspace, choice: launch.Choice) -> l
     An orbit that escapes in some round stays at that round's start. The last round follows each
     orbit from where it is, and the steps that it took before are added to the result.
     """
-    recipe: Any = job.recipe
-    max_iter, steps = job.scalars["max_iter"], _steps_in_a_round(recipe)
+    spec: Any = job.spec
+    max_iter, steps = job.scalars["max_iter"], _steps_in_a_round(spec)
     if _all_escape(job, workspace, choice, steps):
         return job.destinations
     ((shape, dtype),) = job.outputs.values()
-    width = 1 + len(measures.directions_for(recipe.output, recipe.formula, recipe.start))
-    states = np.zeros((*shape, width), number_type(recipe.real, True))
+    width = 1 + len(measures.directions_for(spec.output, spec.formula, spec.start))
+    states = np.zeros((*shape, width), number_type(spec.real_dtype, True))
     taken, is_running = np.zeros(shape, np.int64), np.ones(shape, bool)
 
     def run(length: int, is_first: bool, is_last: bool) -> list[Array]:
@@ -105,7 +105,7 @@ def launch_in_rounds(job: Job, workspace: Workspace, choice: launch.Choice) -> l
         rows = job.rows and replace(job.rows, inputs=(*job.rows.inputs, "states"))
         piece = replace(
             job,
-            recipe=RoundRecipe(**_settings(recipe), is_last=is_last),
+            spec=RoundSpec(**_settings(spec), is_last=is_last),
             scalars=job.scalars | scalars | {"n_steps": length + measures.SETTLING + 2},
             inputs=job.inputs | {"states": (states, states.dtype)},
             outputs=outputs,
@@ -124,19 +124,19 @@ def launch_in_rounds(job: Job, workspace: Workspace, choice: launch.Choice) -> l
         if not is_running.any():
             break
     (result,) = run(steps + 1, False, is_last=True)
-    result = result if recipe.output == "distance" else (result + taken).astype(dtype)
+    result = result if spec.output == "distance" else (result + taken).astype(dtype)
     workspace.copy(job.destinations[0], result)
     return job.destinations
 
 
 def _all_escape(job: Job, workspace: Workspace, choice: launch.Choice, steps: int) -> bool:
     """Fill the destinations as for so many steps, and say whether more would change nothing."""
-    recipe: Any = job.recipe
+    spec: Any = job.spec
     scalars = {
         "max_iter": steps,
         "n_leaps": steps // LEAP,
         "n_steps": steps + measures.SETTLING + 2,
     }
     (result,) = launch.launch(replace(job, scalars=job.scalars | scalars), workspace, choice)
-    bounded = 0 if recipe.output == "distance" else steps
+    bounded = 0 if spec.output == "distance" else steps
     return not (workspace.fetch(result) == bounded).any()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernelgen.execution import launch
-from kernelgen.execution.job import Job, Rows
+from kernelgen.execution.job import ChunkAxis, Job
 from kernelgen.execution.workspace import Workspace
 from kernelgen.fractals.rounds import launch_in_rounds, needs_rounds
 from kernelgen.runtime.backend import Array
@@ -20,13 +20,16 @@ _NUDGES, _NUDGE = 12, 64
 @dataclass
 class TiledJob(Job):
     #: How one of the job's rows falls into pieces in its turn, and one of those, and so on.
-    inner: tuple[Rows, ...] = ()
+    inner: tuple[ChunkAxis, ...] = ()
 
     def nudged(self, fetch: Callable[[Array], np.ndarray]) -> list[Job]:
         """Orbits near the boundary are chaotic, so there a pixel follows the rounding."""
         turns = np.exp(2j * np.pi * (np.arange(_NUDGES) + 0.3) / _NUDGES)
         steps = (
-            _NUDGE * float(np.finfo(self.recipe.real).eps) * turns * np.resize([1, 0.1], _NUDGES)
+            _NUDGE
+            * float(np.finfo(self.spec.real_dtype).eps)
+            * turns
+            * np.resize([1, 0.1], _NUDGES)
         )
         if "points" in self.inputs:
             points, dtype = fetch(self.inputs["points"][0]), self.inputs["points"][1]

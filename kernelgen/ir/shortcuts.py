@@ -37,7 +37,7 @@ def lower_in_range(
     # With the formulas, so that what they share with a size is written alike, and so only once.
     values = lower(tape, [*expressions, *sizes], bindings)[len(expressions) :]
     for ((_, sign), share), size in zip(shares.items(), values, strict=True):
-        highest = float(np.finfo(tape.real).max) ** (_SHARE * share)
+        highest = float(np.finfo(tape.real_dtype).max) ** (_SHARE * share)
         watched = size if sign > 0 else size.select("<", 1 / highest, 2 * highest, 0)
         tape.variable("size", watched.re, role=roles.Limit(highest))
 

@@ -13,10 +13,10 @@ import sympy as sp
 
 
 @dataclass(frozen=True)
-class Recipe(ABC):
+class KernelSpec(ABC):
     """Subclasses are frozen dataclasses of numbers, text, tuples, dtypes and sympy expressions."""
 
-    real: np.dtype
+    real_dtype: np.dtype
 
     @abstractmethod
     def build(self) -> Any:
@@ -31,7 +31,7 @@ class Recipe(ABC):
         return None
 
     def text(self) -> str:
-        """A text that is the same in every process, and differs between recipes."""
+        """A text that is the same in every process, and differs between specs."""
         return _text(self, _all_fields)
 
 

@@ -18,8 +18,8 @@ from kernelgen.transforms import nest, roles
 class KernelWriter(Tape):
     """A complex array is a real one with a last axis of two, as it lies in memory."""
 
-    def __init__(self, name: str, real: np.dtype) -> None:
-        super().__init__(real)
+    def __init__(self, name: str, real_dtype: np.dtype) -> None:
+        super().__init__(real_dtype)
         self.name = name
         self._arguments: list[Any] = []
         self._sizes: list[str] = []
@@ -31,7 +31,7 @@ class KernelWriter(Tape):
         return self.scalar(name, INDEX)
 
     def scalar(self, name: str, dtype: np.dtype | None = None) -> p.Variable:
-        self._arguments.append(lp.ValueArg(name, self.real if dtype is None else dtype))
+        self._arguments.append(lp.ValueArg(name, self.real_dtype if dtype is None else dtype))
         return self.declare(name)
 
     def number(self, name: str, is_complex: bool) -> Value:
@@ -68,7 +68,7 @@ class KernelWriter(Tape):
         self._arguments.append(
             lp.GlobalArg(
                 name,
-                self.real if dtype is None else dtype,
+                self.real_dtype if dtype is None else dtype,
                 shape=shape + (2,) * is_complex,
                 order="C",
                 is_input=not is_output,
@@ -124,7 +124,7 @@ class KernelWriter(Tape):
         return lp.make_program(kernel).with_entrypoints(self.name)
 
     def _instructions(self, loop: Loop, order: tuple[str, ...]) -> Iterator[tuple[Any, Any]]:
-        typed = _TypedConstants(self.real)
+        typed = _TypedConstants(self.real_dtype)
         for item in loop.body:
             if isinstance(item, Loop):
                 yield from self._instructions(item, (*order, str(item.index)))
@@ -140,14 +140,14 @@ class KernelWriter(Tape):
 class _TypedConstants(IdentityMapper[[]]):
     """Gives every float the kernel's precision, so that float32 code holds no double."""
 
-    def __init__(self, real: np.dtype) -> None:
-        self.real = real
+    def __init__(self, real_dtype: np.dtype) -> None:
+        self.real_dtype = real_dtype
 
     def map_constant(self, expr: Any) -> Any:
         if not isinstance(expr, float):
             return expr
         if np.isnan(expr):
             # add_prefetch cannot walk past pymbolic's own NaN.
-            return p.Sum((self.real.type(np.inf), self.real.type(-np.inf)))
+            return p.Sum((self.real_dtype.type(np.inf), self.real_dtype.type(-np.inf)))
         with np.errstate(over="ignore"):
-            return self.real.type(expr)
+            return self.real_dtype.type(expr)

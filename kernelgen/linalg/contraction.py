@@ -12,11 +12,11 @@ import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.execution import checks
-from kernelgen.execution.call_arrays import Given, number_type
-from kernelgen.execution.job import Job, Rows
+from kernelgen.execution.call_arrays import CallArrays, number_type
+from kernelgen.execution.job import ChunkAxis, Job
 from kernelgen.execution.workspace import MOST_NUMBERS
 from kernelgen.ir import parameters
-from kernelgen.ir.spec import Recipe, key_of
+from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.linalg.loops import Indices, Loops
 from kernelgen.linalg.subscripts import Layout, Subscripts, lay_out
@@ -37,7 +37,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class ContractionRecipe(Recipe):
+class ContractionSpec(KernelSpec):
     """result = alpha * contraction + beta * addend."""
 
     loops: Loops
@@ -51,7 +51,7 @@ class ContractionRecipe(Recipe):
     def tuning_key(self) -> str:
         return key_of(
             "ContractionRecipe",
-            self.real,
+            self.real_dtype,
             self.loops,
             self.operands,
             self.output,
@@ -60,7 +60,7 @@ class ContractionRecipe(Recipe):
         )
 
     def build(self) -> Any:
-        writer = KernelWriter("contract", self.real)
+        writer = KernelWriter("contract", self.real_dtype)
         lengths = self.loops.declare(writer)
         names = [name for name, _ in self.weights]
         weights = parameters.declare(writer, names, {name for name, is_c in self.weights if is_c})
@@ -117,7 +117,7 @@ def _loops_for(layout: Layout, factors: int) -> tuple[Loops, dict[str, int]]:
 
 
 def contraction_job(
-    real: np.dtype,
+    real_dtype: np.dtype,
     layout: Layout,
     arrays: Sequence[Array],
     conjugated: Sequence[bool],
@@ -131,7 +131,7 @@ def contraction_job(
     operands = tuple(map(Operand, layout.operands, kinds, conjugated))
     entries, terms, rows = math.prod(layout.shape), scalars["n_terms"], None
     if layout.cut is not None:
-        rows = Rows(
+        rows = ChunkAxis(
             layout.shape[0],
             loops.count(layout.output[0]),
             None,
@@ -139,10 +139,13 @@ def contraction_job(
             work=entries // layout.shape[0] * max(terms, 1) * len(arrays) * (1 + is_complex),
         )
     return Job(
-        ContractionRecipe(real, loops, operands, layout.output, is_complex, complex_weights),
+        ContractionSpec(real_dtype, loops, operands, layout.output, is_complex, complex_weights),
         scalars | parameters.scalars(weights),
-        {f"operand{n}": (array, number_type(real, kinds[n])) for n, array in enumerate(arrays)},
-        {"result": (layout.shape, number_type(real, is_complex))},
+        {
+            f"operand{n}": (array, number_type(real_dtype, kinds[n]))
+            for n, array in enumerate(arrays)
+        },
+        {"result": (layout.shape, number_type(real_dtype, is_complex))},
         entries,
         terms,
         rows,
@@ -163,17 +166,17 @@ class Contraction(Operator):
         return f"Contraction({self._text!r})"
 
     def __call__(self, /, *operands: Any, out: Any = None) -> Any:
-        given = Given(self._dtype, out)
+        given = CallArrays(self._dtype, out)
         return self._run(given, self._job(given, *operands))[0]
 
-    def _job(self, given: Given, /, *operands: Any, **keywords: Any) -> Job:
+    def _job(self, given: CallArrays, /, *operands: Any, **keywords: Any) -> Job:
         checks.gather((), {}, keywords.pop("parameters", None))
         checks.gather((), keywords, None)
         if len(operands) != len(self._names):
             raise InputError(f"{self!r} takes {len(self._names)} operands, not {len(operands)}")
         arrays = list(map(given.array, operands, self._names))
         layout = lay_out(self._subscripts, tuple(a.shape for a in arrays), self._names)
-        return contraction_job(given.real, layout, arrays, [False] * len(arrays), {})
+        return contraction_job(given.real_dtype, layout, arrays, [False] * len(arrays), {})
 
     def _example(self) -> Arguments:
         letters = sorted({k for term in self._subscripts.operands for k in term})

@@ -6,8 +6,8 @@ import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.execution import checks
-from kernelgen.execution.call_arrays import Given, number_type
-from kernelgen.execution.job import Job, Rows
+from kernelgen.execution.call_arrays import CallArrays, number_type
+from kernelgen.execution.job import ChunkAxis, Job
 from kernelgen.execution.workspace import Workspace
 from kernelgen.interop.eager import eager
 from kernelgen.linalg.squaring import Exponential, batch_at_once, combination
@@ -66,9 +66,9 @@ class Expm(Operator):
 
     @eager
     def _call(self, *, out: Any = None, **inputs: Any) -> Any:
-        given = Given(self._dtype, out)
+        given = CallArrays(self._dtype, out)
         arrays, number = _read(given, inputs)
-        shape, work = arrays[0].shape, Workspace(given, self._device, given.real)
+        shape, work = arrays[0].shape, Workspace(given, self._device, given.real_dtype)
         work.check_room(shape, number, len(arrays) + 1, "the exponential")
         step = batch_at_once(work, shape[-1], number, len(arrays))
         (result,) = work.results([(shape, number)])
@@ -79,23 +79,26 @@ class Expm(Operator):
             work.deliver(result, direct)
         return given.hand_over([result])[0]
 
-    def _job(self, given: Given, /, a: Any, **keywords: Any) -> Job:
+    def _job(self, given: CallArrays, /, a: Any, **keywords: Any) -> Job:
         """One product, for inspection. Random numbers stand for its factors."""
         checks.gather((), keywords, keywords.pop("parameters", None))
         (a,), number = _read(given, {"a": a})
         n = a.shape[-1]
         batch = a.size // max(n * n, 1)
-        recipe, sizes, count = combination(number, n, 1, PRODUCT)
+        spec, sizes, count = combination(number, n, 1, PRODUCT)
         matrix = np.random.default_rng(0).random((n, n * (1 + (number.kind == "c"))))
-        factor = np.broadcast_to(matrix.astype(given.real).view(number), (batch, n, n)), number
+        factor = (
+            np.broadcast_to(matrix.astype(given.real_dtype).view(number), (batch, n, n)),
+            number,
+        )
         return Job(
-            recipe,
+            spec,
             {**sizes, count: sizes[count] * batch, "batch": batch, "first": 0},
             {"left0": factor, "right0": factor, "table": (np.arange(2 * batch), INDEX)},
             {"result0": ((batch, n, n), number)},
             a.size,
             n,
-            Rows(batch, count, None, ("left0", "right0"), 8 * n**3),
+            ChunkAxis(batch, count, None, ("left0", "right0"), 8 * n**3),
         )
 
     def _example(self) -> Arguments:
@@ -105,7 +108,7 @@ class Expm(Operator):
         return (np.zeros((256 if kind == "gpu" else 8, 128, 128)),), {}
 
 
-def _read(given: Given, inputs: dict[str, Any]) -> tuple[list[Array], np.dtype]:
+def _read(given: CallArrays, inputs: dict[str, Any]) -> tuple[list[Array], np.dtype]:
     """The arrays, and the type of the result."""
     arrays = [given.array(value, name) for name, value in inputs.items()]
     shape = arrays[0].shape
@@ -113,4 +116,4 @@ def _read(given: Given, inputs: dict[str, Any]) -> tuple[list[Array], np.dtype]:
         raise InputError(f"a must be a square matrix or a batch of them, and has shape {shape}")
     if arrays[-1].shape != shape:
         raise InputError(f"{[*inputs][-1]} has shape {arrays[-1].shape}, and a has shape {shape}")
-    return arrays, number_type(given.real, any(array.dtype.kind == "c" for array in arrays))
+    return arrays, number_type(given.real_dtype, any(array.dtype.kind == "c" for array in arrays))

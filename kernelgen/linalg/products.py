@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import Given
+from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.checks import as_number
 from kernelgen.execution.job import Job
 from kernelgen.linalg.contraction import contraction_job
@@ -44,12 +44,12 @@ class Gemm(Operator):
 
     def __call__(self, /, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
         """The arguments are those of `gemm`."""
-        given = Given(self._dtype, out)
+        given = CallArrays(self._dtype, out)
         return self._run(given, self._job(given, *arguments, **keywords))[0]
 
     def _job(
         self,
-        given: Given,
+        given: CallArrays,
         /,
         a: Any,
         b: Any,
@@ -83,18 +83,20 @@ class Gemm(Operator):
         if c is None:
             if beta != 0:
                 raise InputError(f"beta is {beta}, which needs a matrix c")
-            return contraction_job(given.real, layout, arrays, conjugated, weights)
+            return contraction_job(given.real_dtype, layout, arrays, conjugated, weights)
         c = given.array(c, "c")
         if c.shape[-2:] != layout.shape[-2:]:
             raise InputError(f"c has shape {c.shape}, and the product has shape {layout.shape}")
         whole = lay_out(Subscripts((*terms, ".ij"), ".ij"), (*shapes, c.shape), ("a", "b", "c"))
         if beta != 0:
             weights["beta"] = beta
-            return contraction_job(given.real, whole, [*arrays, c], [*conjugated, False], weights)
+            return contraction_job(
+                given.real_dtype, whole, [*arrays, c], [*conjugated, False], weights
+            )
         # The result has the shape and type that it has for any other beta.
         is_complex = c.dtype.kind == "c" or isinstance(beta, complex)
         layout = layout if whole.shape == layout.shape else whole.without_last()
-        return contraction_job(given.real, layout, arrays, conjugated, weights, is_complex)
+        return contraction_job(given.real_dtype, layout, arrays, conjugated, weights, is_complex)
 
     def _example(self) -> Arguments:
         random = np.random.default_rng(0)

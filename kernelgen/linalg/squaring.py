@@ -10,7 +10,7 @@ import numpy as np
 from kernelgen.execution import launch
 from kernelgen.execution.call_arrays import DOUBLE, SINGLE
 from kernelgen.execution.workspace import Workspace
-from kernelgen.ir.spec import Recipe
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.linalg.loops import Loops
 from kernelgen.linalg.steps import (
     PRODUCT,
@@ -62,13 +62,11 @@ def batch_at_once(work: Workspace, n: int, number: np.dtype, order: int) -> int:
 def combination(
     number: np.dtype, n: int, products: int, weights: Weights
 ) -> tuple[Combination, dict[str, int], str]:
-    """The recipe, its sizes for one matrix, and the size that grows with the batch."""
+    """The spec, its sizes for one matrix, and the size that grows with the batch."""
     lengths = {"b": 1, "i": n, "j": n, "k": n}
     loops = Loops.choose(("bik", "bkj"), "bij", lengths)
-    recipe = Combination(
-        np.dtype(number.char.lower()), loops, number.kind == "c", products, weights
-    )
-    return recipe, loops.scalars(lengths), loops.count("b")
+    spec = Combination(np.dtype(number.char.lower()), loops, number.kind == "c", products, weights)
+    return spec, loops.scalars(lengths), loops.count("b")
 
 
 class Exponential:
@@ -132,31 +130,31 @@ class Exponential:
         self, listed: range, result: Array, excess: Array, **factors: Array
     ) -> None:
         if listed:
-            recipe = Diagonal(self.work.real, self.number.kind == "c", "earlier" in factors)
+            spec = Diagonal(self.work.real_dtype, self.number.kind == "c", "earlier" in factors)
             values = {"table": self.table, "first": listed.start, "excess": excess, **factors}
-            self._launch(recipe, len(listed) * self.n, result=result, **values)
+            self._launch(spec, len(listed) * self.n, result=result, **values)
 
     def _scale(self, inputs: Jet, scaled: Jet) -> np.ndarray:
         """Halve each matrix until it is small, and return how often."""
-        work, batch, real, n = self.work, self.batch, self.work.real, self.n
-        sums = work.scratch((batch, n), real)
-        recipe = ColumnSums(real, inputs[0].dtype.kind == "c")
-        self._launch(recipe, batch * n, matrices=inputs[0], result=sums)
-        counts, factors = work.scratch((batch,), real), work.scratch((batch, 2), real)
+        work, batch, real_dtype, n = self.work, self.batch, self.work.real_dtype, self.n
+        sums = work.scratch((batch, n), real_dtype)
+        spec = ColumnSums(real_dtype, inputs[0].dtype.kind == "c")
+        self._launch(spec, batch * n, matrices=inputs[0], result=sums)
+        counts, factors = work.scratch((batch,), real_dtype), work.scratch((batch, 2), real_dtype)
         self.table = work.scratch((batch,), INDEX)
         found = {"counts": counts, "factors": factors, "table": self.table}
-        self._launch(Halvings(real, _THRESHOLDS[real]), batch, sums=sums, **found)
+        self._launch(Halvings(real_dtype, _THRESHOLDS[real_dtype]), batch, sums=sums, **found)
         for k, (source, result) in enumerate(zip(inputs, scaled, strict=True)):
             kinds = (source.dtype.kind == "c", self.number.kind == "c")
-            scaling = Scaling(real, *kinds, self.adjoint and k == 0)
+            scaling = Scaling(real_dtype, *kinds, self.adjoint and k == 0)
             self._launch(scaling, batch * n * n, matrices=source, factors=factors, result=result)
         # The one wait. The device has work again before the host plans the squarings.
         return work.fetch(counts).astype(np.int16)
 
-    def _launch(self, recipe: Recipe, entries: int, **arrays: Array) -> None:
+    def _launch(self, spec: KernelSpec, entries: int, **arrays: Array) -> None:
         queue, sizes = self.work.queue, {"batch": self.batch, "n": self.n, "n_entries": entries}
         # No length of a sum is given, or the size of the batch would decide how to split it.
-        queue.run(launch.code_for(recipe, queue.device, self.choice, entries), sizes | arrays)
+        queue.run(launch.code_for(spec, queue.device, self.choice, entries), sizes | arrays)
 
     def _combine(
         self,
@@ -173,7 +171,7 @@ class Exponential:
         for order in range(len(left) if listed else 0):
             if order:
                 weights = tuple((0.0, *row[1:]) for row in weights)
-            recipe, sizes, count = combination(self.number, n, order + 1, weights)
+            spec, sizes, count = combination(self.number, n, order + 1, weights)
             values = {**sizes, "batch": self.batch, "table": self.table, "first": listed.start}
             values[count] *= len(listed)
             values["left0"], values["right0"] = left[0], right[order]
@@ -182,5 +180,5 @@ class Exponential:
                 for k, jet in enumerate(jets):
                     values[f"{name}{k}"] = jet[order]
             queue.run(
-                launch.code_for(recipe, queue.device, self.choice, self.step * n * n, n), values
+                launch.code_for(spec, queue.device, self.choice, self.step * n * n, n), values
             )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelgen.ir.spec import Recipe, key_of
+from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.linalg.loops import Indices, Loops, unravel
 from kernelgen.symbolic.lowering.tape import INDEX
@@ -22,13 +22,13 @@ PRODUCT: Weights = ((0.0, 1.0),)
 
 
 @dataclass(frozen=True)
-class ColumnSums(Recipe):
+class ColumnSums(KernelSpec):
     """The sum of the magnitudes in each column."""
 
     is_complex: bool
 
     def build(self) -> Any:
-        writer = KernelWriter("column_sums", self.real)
+        writer = KernelWriter("column_sums", self.real_dtype)
         batch, n, count = map(writer.size, ("batch", "n", "n_entries"))
         matrices = writer.input("matrices", (batch, n, n), self.is_complex)
         result = writer.output("result", (count,))
@@ -48,7 +48,7 @@ class ColumnSums(Recipe):
 
 
 @dataclass(frozen=True)
-class Halvings(Recipe):
+class Halvings(KernelSpec):
     """The least s that brings each 1-norm times 2^-s to the threshold, and 2^-s itself.
 
     That comes as two factors, since one could be subnormal. `table` gets all matrices in order.
@@ -57,12 +57,12 @@ class Halvings(Recipe):
     threshold: float
 
     def build(self) -> Any:
-        writer = KernelWriter("count_halvings", self.real)
+        writer = KernelWriter("count_halvings", self.real_dtype)
         batch, n = writer.size("batch"), writer.size("n")
         sums = writer.input("sums", (batch, n))
         counts, factors = writer.output("counts", (batch,)), writer.output("factors", (batch, 2))
         table = writer.output("table", (batch,), dtype=INDEX)
-        bound, half = self.threshold * _NORM_SCALE, np.finfo(self.real).maxexp // 2
+        bound, half = self.threshold * _NORM_SCALE, np.finfo(self.real_dtype).maxexp // 2
         with writer.loop("matrix", batch, roles.Parallel()) as matrix:
             largest = writer.variable("largest", 0.0)
             with writer.loop("column", n) as column:
@@ -89,7 +89,7 @@ class Halvings(Recipe):
 
 
 @dataclass(frozen=True)
-class Scaling(Recipe):
+class Scaling(KernelSpec):
     """Each matrix, or its conjugate transpose, times its own two factors."""
 
     reads_complex: bool
@@ -97,7 +97,7 @@ class Scaling(Recipe):
     adjoint: bool
 
     def build(self) -> Any:
-        writer = KernelWriter("scale_matrices", self.real)
+        writer = KernelWriter("scale_matrices", self.real_dtype)
         batch, n, count = map(writer.size, ("batch", "n", "n_entries"))
         matrices = writer.input("matrices", (batch, n, n), self.reads_complex)
         factors = writer.input("factors", (batch, 2))
@@ -114,7 +114,7 @@ class Scaling(Recipe):
 
 
 @dataclass(frozen=True)
-class Diagonal(Recipe):
+class Diagonal(KernelSpec):
     """Compute a product's diagonal again, from and with its `excess` over 1.
 
     A matrix with a few large entries is halved until the rest vanish beside the 1 of its
@@ -129,7 +129,7 @@ class Diagonal(Recipe):
     is_square: bool
 
     def build(self) -> Any:
-        writer, is_complex = KernelWriter("refine_diagonal", self.real), self.is_complex
+        writer, is_complex = KernelWriter("refine_diagonal", self.real_dtype), self.is_complex
         batch, n, count, first = map(writer.size, ("batch", "n", "n_entries", "first"))
         table = writer.input("table", (2 * batch,), dtype=INDEX)
         left, right = (writer.input(name, (batch, n, n), is_complex) for name in ("left", "right"))
@@ -167,7 +167,7 @@ class Diagonal(Recipe):
 
 
 @dataclass(frozen=True)
-class Combination(Recipe):
+class Combination(KernelSpec):
     """Weighted sums of I, of some addends, and of the sum of left[k] right[k].
 
     Only the matrices that `table` lists from `first` on are written.
@@ -181,10 +181,10 @@ class Combination(Recipe):
 
     def tuning_key(self) -> str:
         """That of the plain product, whose schedule serves all."""
-        return key_of("Combination", self.real, self.loops, self.is_complex, 1, PRODUCT)
+        return key_of("Combination", self.real_dtype, self.loops, self.is_complex, 1, PRODUCT)
 
     def build(self) -> Any:
-        writer = KernelWriter("combine", self.real)
+        writer = KernelWriter("combine", self.real_dtype)
         lengths = self.loops.declare(writer)
         batch, first, n = writer.size("batch"), writer.size("first"), lengths["i"]
         table = writer.input("table", (2 * batch,), dtype=INDEX)

@@ -21,7 +21,7 @@ from kernelgen.runtime.libraries.transform import Transform
 Array = Any
 
 #: Held around all use of loopy. Neither isl nor Python's warning filters can serve two threads.
-building = forks.lock()
+LOOPY_LOCK = forks.lock()
 
 
 @dataclass(frozen=True)

@@ -213,7 +213,7 @@ class CudaBackend(Backend):
 
     def fft_takes(self, array: Array, transform: Transform) -> bool:
         # cuFFT takes real rows only where complex numbers could lie.
-        return not array.data.ptr % (2 * transform.real.itemsize)
+        return not array.data.ptr % (2 * transform.real_dtype.itemsize)
 
     def fft(self, transform: Transform, source: Array, result: Array) -> None:
         with (context := self.current()):

@@ -19,12 +19,12 @@ import pyopencl.tools as cl_tools
 from kernelgen.errors import DeviceError
 from kernelgen.runtime import forks
 from kernelgen.runtime.backend import (
+    LOOPY_LOCK,
     Array,
     Backend,
     Device,
     Program,
     build_within_limits,
-    building,
 )
 from kernelgen.runtime.caches import drivers
 from kernelgen.runtime.code import Code, evaluate
@@ -151,7 +151,7 @@ def _compile(context: Any, handle: Any, code: Code) -> list[Any]:
             program = build()
     else:
         # Other drivers print remarks despite -w.
-        with building, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        with LOOPY_LOCK, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             program = build()
     kernels = [cl.Kernel(program, stage.function) for stage in code.stages]
     for kernel, stage in zip(kernels, code.stages, strict=True):

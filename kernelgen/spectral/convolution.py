@@ -9,11 +9,11 @@ import sympy as sp
 
 from kernelgen.errors import InputError
 from kernelgen.execution import checks
-from kernelgen.execution.call_arrays import Given, number_type
+from kernelgen.execution.call_arrays import CallArrays, number_type
 from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace
 from kernelgen.ir import parameters as ir_parameters
-from kernelgen.ir.spec import Recipe, key_of
+from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.operator import Arguments, Operator
 from kernelgen.runtime import arrays
@@ -29,7 +29,7 @@ _FREQUENCY = "x"
 
 
 @dataclass(frozen=True)
-class TransferSum(Recipe):
+class TransferSum(KernelSpec):
     """result[k] = the sum over rows of spectra[row, k] * transfer(x[k], the row's parameters)."""
 
     transfer: sp.Expr
@@ -37,10 +37,10 @@ class TransferSum(Recipe):
     parameters: tuple[tuple[str, bool, bool], ...]
 
     def tuning_key(self) -> str:
-        return key_of("TransferSum", self.real, self.transfer, self.parameters)
+        return key_of("TransferSum", self.real_dtype, self.transfer, self.parameters)
 
     def build(self) -> Any:
-        writer = KernelWriter("transfer_sum", self.real)
+        writer = KernelWriter("transfer_sum", self.real_dtype)
         n_rows, width, n, half = map(writer.size, ("n_rows", "width", "n", "first_negative"))
         step = writer.number("step", False)
         spectra = writer.input("spectra", (n_rows, width), is_complex=True)
@@ -96,13 +96,13 @@ class Convolution(Operator):
         **values: Any,
     ) -> Any:
         """Return one row. x is in cycles per unit of `spacing`, as `numpy.fft.fftfreq` gives it."""
-        given = Given(self._dtype, out)
+        given = CallArrays(self._dtype, out)
         job, source = self._describe(given, rows, spacing, parameters, values)
-        work = Workspace(given, self._device, given.real)
-        shape, number = job.inputs["spectra"][0].shape, number_type(given.real, True)
+        work = Workspace(given, self._device, given.real_dtype)
+        shape, number = job.inputs["spectra"][0].shape, number_type(given.real_dtype, True)
         work.check_room(shape, number, ARRAYS, "the convolution")
         forward = Transform(
-            source.shape[-1], given.real, source.dtype.kind != "c", False, "backward"
+            source.shape[-1], given.real_dtype, source.dtype.kind != "c", False, "backward"
         )
         (result,) = work.results([((forward.n,), forward.sides[0][1])])
 
@@ -117,7 +117,7 @@ class Convolution(Operator):
 
     def _job(
         self,
-        given: Given,
+        given: CallArrays,
         /,
         rows: Any,
         spacing: float = 1.0,
@@ -134,7 +134,7 @@ class Convolution(Operator):
 
     def _describe(
         self,
-        given: Given,
+        given: CallArrays,
         rows: Any,
         spacing: Any,
         parameters: Mapping[Any, Any] | None,
@@ -166,12 +166,14 @@ class Convolution(Operator):
             value = checks.as_number(value, name)
             kinds.append((name, isinstance(value, complex), False))
             scalars |= {code: value.real, f"{code}_re": value.real, f"{code}_im": value.imag}
-        real = given.real
-        inputs = {code: (a, number_type(real, a.dtype.kind == "c")) for code, a in columns.items()}
-        number = number_type(real, True)
+        real_dtype = given.real_dtype
+        inputs = {
+            code: (a, number_type(real_dtype, a.dtype.kind == "c")) for code, a in columns.items()
+        }
+        number = number_type(real_dtype, True)
         inputs["spectra"] = np.broadcast_to(0j, (count, width)), number
-        recipe = TransferSum(real, self._transfer, tuple(kinds))
-        return Job(recipe, scalars, inputs, {"result": ((width,), number)}, width, count), source
+        spec = TransferSum(real_dtype, self._transfer, tuple(kinds))
+        return Job(spec, scalars, inputs, {"result": ((width,), number)}, width, count), source
 
     def _example(self) -> Arguments:
         random = np.random.default_rng(0)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import Given, precision_of
+from kernelgen.execution.call_arrays import CallArrays, precision_of
 from kernelgen.execution.checks import as_count
 from kernelgen.execution.workspace import MOST_NUMBERS, Workspace
 from kernelgen.interop.eager import eager
@@ -66,7 +66,7 @@ class FFTPlan:
 
     def __repr__(self) -> str:
         t = self._forward
-        return f"FFTPlan({t.n}, {t.real.name!r}, real={t.halved}, norm={t.norm!r})"
+        return f"FFTPlan({t.n}, {t.real_dtype.name!r}, real={t.halved}, norm={t.norm!r})"
 
     def __getstate__(self) -> dict[str, Any]:
         device = selection.portable(self._device)
@@ -91,11 +91,11 @@ class FFTPlan:
     @eager
     def _checked_call(self, transform: Transform, value: Any, name: str, out: Any) -> Any:
         (n, reads), (m, writes) = transform.sides
-        given = Given(transform.real, out)
+        given = CallArrays(transform.real_dtype, out)
         source = (given.array if reads.kind == "c" else given.real_array)(value, name)
         if source.shape[-1:] != (n,):
             raise InputError(f"{self!r} takes {name} of length {n}, not of shape {source.shape}")
-        work, shape = Workspace(given, self._device, transform.real), (*source.shape[:-1], m)
+        work, shape = Workspace(given, self._device, transform.real_dtype), (*source.shape[:-1], m)
         if source.size:
             larger, number = (source.shape, reads) if reads.kind == "c" else (shape, writes)
             work.check_room(larger, number, ARRAYS, "the transform")

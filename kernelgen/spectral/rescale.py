@@ -5,7 +5,7 @@ from typing import Any
 
 from kernelgen.execution.launch import code_for
 from kernelgen.interop.eager import eager
-from kernelgen.ir.spec import Recipe
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.runtime.backend import Array, Backend
 from kernelgen.runtime.libraries.transform import Transform
@@ -14,7 +14,7 @@ from kernelgen.transforms import roles
 
 
 @dataclass(frozen=True)
-class Rescale(Recipe):
+class Rescale(KernelSpec):
     """Multiplies complex numbers by a factor: in place, or else half spectra into a copy.
 
     The copy drops the imaginary parts at frequencies 0 and n/2. NumPy ignores those, and the
@@ -24,7 +24,7 @@ class Rescale(Recipe):
     copies: bool
 
     def build(self) -> Any:
-        writer = KernelWriter("rescale", self.real)
+        writer = KernelWriter("rescale", self.real_dtype)
         count, scale = writer.size("count"), writer.number("scale", False)
         result = source = writer.output("result", (count,), is_complex=True)
         if self.copies:
@@ -43,8 +43,8 @@ class Rescale(Recipe):
 
 
 @eager
-def _run(queue: Backend, recipe: Rescale, values: dict[str, Any]) -> None:
-    queue.run(code_for(recipe, queue.device, None, values["count"]), values)
+def _run(queue: Backend, spec: Rescale, values: dict[str, Any]) -> None:
+    queue.run(code_for(spec, queue.device, None, values["count"]), values)
 
 
 def prepared(queue: Backend, transform: Transform, source: Array) -> Array:
@@ -54,7 +54,7 @@ def prepared(queue: Backend, transform: Transform, source: Array) -> Array:
     copy = queue.empty(source.shape, source.dtype)
     sizes = {"count": source.size, "width": source.shape[-1], "n": transform.n}
     values = {"source": source, "result": copy, "scale": transform.scale}
-    _run(queue, Rescale(transform.real, copies=True), sizes | values)
+    _run(queue, Rescale(transform.real_dtype, copies=True), sizes | values)
     return copy
 
 
@@ -62,4 +62,4 @@ def normalise(queue: Backend, transform: Transform, result: Array) -> None:
     """Apply the norm, unless `prepared` has."""
     if transform.scale != 1 and result.dtype.kind == "c":
         values = {"count": result.size, "result": result, "scale": transform.scale}
-        _run(queue, Rescale(transform.real, copies=False), values)
+        _run(queue, Rescale(transform.real_dtype, copies=False), values)

@@ -57,4 +57,4 @@ CASES = {
 @pytest.mark.parametrize("name", KEYS)
 def test_a_tuning_key_is_that_of_version_1(name):
     operator, arguments, keywords = CASES[name]
-    assert operator._inspected(arguments, keywords, None)[1].recipe.tuning_key() == KEYS[name]
+    assert operator._inspected(arguments, keywords, None)[1].spec.tuning_key() == KEYS[name]

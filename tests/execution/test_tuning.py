@@ -78,7 +78,7 @@ print(kg.P2P(kg.laplace(3), device="{name}").source("{language}", x, x, x[:, 0])
 
 
 def test_records_of_version_1_are_still_found(tmp_path):
-    """If this fails, a recipe's text has changed, and stored records need a migration."""
+    """If this fails, a spec's text has changed, and stored records need a migration."""
     shutil.copytree(ROOT / "tests" / "records_v1", tmp_path / "tuning")
     operators = [
         kg.P2P(kg.laplace(3)),
@@ -88,10 +88,8 @@ def test_records_of_version_1_are_still_found(tmp_path):
         kg.Contraction("ij,ej->ei"),
     ]
     for operator in operators:
-        recipe = operator._inspected((), {}, None)[1].recipe
-        assert records.load(recipe, SizeClass(), "a device; a driver") == Schedule(
-            lanes=4, block=32
-        )
+        spec = operator._inspected((), {}, None)[1].spec
+        assert records.load(spec, SizeClass(), "a device; a driver") == Schedule(lanes=4, block=32)
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def short_rounds(monkeypatch):
 
     def shorten():
         steps, run = [], launch.run
-        monkeypatch.setattr(rounds, "_steps_in_a_round", lambda recipe: 101)
+        monkeypatch.setattr(rounds, "_steps_in_a_round", lambda spec: 101)
         monkeypatch.setattr(
             launch, "run", lambda *a: (steps.append(a[1].scalars["max_iter"]), run(*a))
         )

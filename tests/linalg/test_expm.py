@@ -123,9 +123,9 @@ def test_cuda_tensors_stay_tensors(cupy, random):
 
 
 def test_the_sums_of_powers_compile_as_cuda(tmp_path):
-    recipe = squaring.combination(np.dtype(np.complex64), 64, 2, squaring._SUMS)[0]
+    spec = squaring.combination(np.dtype(np.complex64), 64, 2, squaring._SUMS)[0]
     target = launch.target_for("cuda", kg.transforms.Device.typical("gpu"), None, 2**20, 64)
-    assert ".entry" in compile_cuda(compiler.tuned_code(recipe, target).source, tmp_path)
+    assert ".entry" in compile_cuda(compiler.tuned_code(spec, target).source, tmp_path)
 
 
 def test_empty_batches():

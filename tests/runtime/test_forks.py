@@ -43,7 +43,7 @@ def test_a_child_that_asks_for_a_started_driver_is_told_to_spawn():
 @pytest.mark.slow
 def test_a_child_works_whatever_its_parent_was_doing():
     code = """
-from kernelgen.runtime.backend import building
+from kernelgen.runtime.backend import LOOPY_LOCK
 print(is_right("r", "native"), flush=True)
 in_child(lambda: is_right("r", "native") and is_right("2*r", "native", 2))
 
@@ -68,7 +68,7 @@ stop.set()
 for other in others:
     other.join()
 
-threading.Thread(target=lambda: (building.acquire(), time.sleep(1000)), daemon=True).start()
+threading.Thread(target=lambda: (LOOPY_LOCK.acquire(), time.sleep(1000)), daemon=True).start()
 time.sleep(0.1)
 in_child(lambda: is_right("7*r", "native", 7))"""
     assert run_python(START + code) == "True\n" * 8

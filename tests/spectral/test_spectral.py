@@ -182,12 +182,12 @@ def test_too_large_a_job_is_refused_with_its_size():
 def test_cufft_batches_cover_the_rows_and_stay_aligned(n, real, monkeypatch):
     """With stand-ins for the arrays and the plans, so that this needs no GPU."""
 
-    class Rows(SimpleNamespace):
+    class ChunkAxis(SimpleNamespace):
         def __len__(self):
             return self.count
 
         def __getitem__(self, part):
-            return Rows(start=part.start)
+            return ChunkAxis(start=part.start)
 
     def plan(size):
         def fft(source, result, direction):
@@ -206,7 +206,9 @@ def test_cufft_batches_cover_the_rows_and_stay_aligned(n, real, monkeypatch):
     for count, address in itertools.product(range(1, 200), range(2)):
         done = np.zeros(count, int)
         arrays = [
-            Rows(count=count, start=0, ndim=2, dtype=np.dtype("F"), data=SimpleNamespace(ptr=ptr))
+            ChunkAxis(
+                count=count, start=0, ndim=2, dtype=np.dtype("F"), data=SimpleNamespace(ptr=ptr)
+            )
             for ptr in (0, address)
         ]
         cufft.run(Transform(n, np.dtype("f"), real, False, "backward"), *arrays, 0, None)

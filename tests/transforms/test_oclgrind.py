@@ -47,7 +47,7 @@ def test_the_schedules_of_a_sum(tmp_path):
     assert (
         complaints(
             """
-from test_schedules import SCHEDULES
+from support import SCHEDULES
 for schedule in SCHEDULES.values():
     for n, m in [(1, 1), (37, 131)]:
         x, y, q = particles(random, n, m)

@@ -5,26 +5,11 @@ import re
 import loopy as lp
 import numpy as np
 import pytest
-from support import assert_close, compile_cuda, coulomb, gaps, particles
+from support import SCHEDULES, assert_close, compile_cuda, coulomb, gaps, particles
 
 import kernelgen as kg
 from kernelgen.codegen import compiler
 from kernelgen.transforms import Schedule, schedule
-
-SCHEDULES = {
-    "plain": Schedule(),
-    "cpu": "cpu",
-    "narrow lanes": Schedule(lanes=2, repeat=3, block=7, unroll=2, speculate=True),
-    "lanes in parts": Schedule(lanes=16, block=16, parts=64),
-    "gpu": "gpu",
-    "long tiles": Schedule(
-        threads=32, repeat=4, block=100, prefetch=True, unroll=4, speculate=True
-    ),
-    "short, transposed tiles in parts": Schedule(
-        threads=64, repeat=2, block=16, prefetch=True, transposed=True, parts=3
-    ),
-    "threads and lanes": Schedule(lanes=4, threads=8, block=8, prefetch=True, speculate=True),
-}
 
 
 @pytest.mark.parametrize("name", SCHEDULES)

@@ -43,7 +43,7 @@ def _abs(c: Dialect, library: Library) -> str:
 
 @function("finite")
 def _finite(c: Dialect, library: Library) -> str:
-    largest = c.number(float(np.finfo(c.real).max))
+    largest = c.number(float(np.finfo(c.real_dtype).max))
     return f"return {library.use('abs', c)}(x) <= {largest} ? {c.splat(1)} : {c.splat(0)};"
 
 

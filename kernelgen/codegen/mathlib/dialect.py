@@ -18,14 +18,14 @@ QUICK = "quick_"
 @dataclass(frozen=True)
 class Dialect:
     language: str
-    real: np.dtype
+    real_dtype: np.dtype
     width: int = 1
     #: Use only the compiler's own functions, as reference kernels do.
     plain: bool = False
 
     @property
     def double(self) -> bool:
-        return self.real == np.float64
+        return self.real_dtype == np.float64
 
     @property
     def type(self) -> str:
@@ -58,7 +58,7 @@ class Dialect:
 
     def pattern(self, value: float) -> str:
         """The bits of a number, as an integer literal."""
-        bits = np.array(value, self.real).view(f"u{self.real.itemsize}")
+        bits = np.array(value, self.real_dtype).view(f"u{self.real_dtype.itemsize}")
         return f"{int(bits):#x}U" + ("L" if self.double else "")
 
     def to_bits(self, value: str) -> str:
@@ -83,7 +83,7 @@ class Dialect:
 
     def table(self, name: str) -> Any:
         """Coefficients for this precision, from the scripts in tools/."""
-        return _tables()[name][self.real.name]
+        return _tables()[name][self.real_dtype.name]
 
     def horner(self, coefficients: Sequence[float], x: str) -> str:
         """A polynomial in x, the constant coefficient first."""

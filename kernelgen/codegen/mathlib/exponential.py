@@ -13,7 +13,7 @@ def _power_of_two(c: Dialect, unit: float, reduction: str) -> str:
 
     `reduction` defines t, whose low bits hold n plus twice the exponent's bias, and f.
     """
-    info = np.finfo(c.real)
+    info = np.finfo(c.real_dtype)
     lowest, highest = (unit * n for n in (info.minexp - info.nmant - 2, info.maxexp + 1))
     return f"""
         const {c.type} rounder = {c.splat(1.5 * 2.0**info.nmant + 2 * (info.maxexp - 1))};
@@ -63,7 +63,7 @@ def _log_in_parts(c: Dialect) -> str:
 
     log m = 2 atanh s for s = (m - 1) / (m + 1).
     """
-    info = np.finfo(c.real)
+    info = np.finfo(c.real_dtype)
     one, edge, unit = c.pattern(1), c.pattern(math.sqrt(0.5)), 2.0**info.nmant
     return f"""
         {c.bits_type} bits = {c.to_bits("x")} + ({one} - {edge});
@@ -76,7 +76,7 @@ def _log_in_parts(c: Dialect) -> str:
 
 @vector_function("quick_log")
 def _quick_log(c: Dialect, library: Library) -> str:
-    info = np.finfo(c.real)
+    info = np.finfo(c.real_dtype)
     return f"""{_log_in_parts(c)}
         {c.type} result = k * {c.number(math.log(2))} + log_m;
         return (x >= {c.number(info.tiny)}) & (x <= {c.number(info.max)}) ? result : NAN;"""
@@ -86,7 +86,7 @@ def _quick_log(c: Dialect, library: Library) -> str:
 def _log(c: Dialect, library: Library) -> str | None:
     if c.plain or c.width == 1:
         return None
-    tiny = c.number(np.finfo(c.real).tiny)
+    tiny = c.number(np.finfo(c.real_dtype).tiny)
     return f"""
         {c.type} result = {library.use("quick_log", c)}(x < {tiny} ? x * {c.number(2.0**64)} : x);
         result = x < {tiny} ? result - {c.number(64 * math.log(2))} : result;
@@ -106,7 +106,7 @@ def _log1p(c: Dialect, library: Library) -> str:
 @vector_function("pow", "base power")
 def _pow(c: Dialect, library: Library) -> str:
     """As in C. The whole part of power * k comes off exactly, so a huge base costs no digits."""
-    tiny, floor = c.number(np.finfo(c.real).tiny), library.use("floor", c)
+    tiny, floor = c.number(np.finfo(c.real_dtype).tiny), library.use("floor", c)
     zero, one, half = map(c.number, (0, 1, 0.5))
     fraction = f"{library.use('fma', c)}(power, k, rounder - t) + power * log2_m"
     reduction = f"{c.type} t = x + rounder, f = x == given ? {fraction} : x - (t - rounder);"

@@ -45,7 +45,7 @@ def _tanh(c: Dialect, library: Library) -> str:
 
 def _log_of_twice(c: Dialect, library: Library, x: str, moderate: str) -> str:
     """Define log(1 + moderate), which is log(2 x) for an x so large that its square may not fit."""
-    huge = f"{x} > {c.number(1 / math.sqrt(np.finfo(c.real).eps))}"
+    huge = f"{x} > {c.number(1 / math.sqrt(np.finfo(c.real_dtype).eps))}"
     return f"""
         {c.type} result = {library.use("log1p", c)}({huge} ? {x} - {c.number(1)} : {moderate});
         result += {huge} ? {c.splat(math.log(2))} : {c.splat(0)};"""

@@ -38,7 +38,7 @@ def _atan2(c: Dialect, library: Library) -> str | None:
         {divide}
         // Two zeros, or two infinities.
         t = low == high ? (high == {c.number(0)} ? high : {c.splat(1)}) : t;
-        {c.type} t2 = t * t, angle = t * {c.horner(_arctangent(c.real.name), "t2")};
+        {c.type} t2 = t * t, angle = t * {c.horner(_arctangent(c.real_dtype.name), "t2")};
         angle = up > across ? {c.number(math.pi / 2)} - angle : angle;
         angle = ({c.to_bits("y")} & {sign}) != 0 ? {c.number(math.pi)} - angle : angle;
         return {c.from_bits(f"{c.to_bits('angle')} | ({c.to_bits('x')} & {sign})")};"""
@@ -68,7 +68,7 @@ def _hypot(c: Dialect, library: Library) -> str | None:
     """Scaled by a power of two, so that the squares stay in range and nothing more is rounded."""
     if c.plain or c.width == 1:
         return None
-    tiny, magnitude = float(np.finfo(c.real).tiny), library.use("abs", c)
+    tiny, magnitude = float(np.finfo(c.real_dtype).tiny), library.use("abs", c)
     return f"""
         {c.type} size = {magnitude}(x) + {magnitude}(y);
         size = size > {c.number(tiny)} ? size : {c.splat(tiny)};

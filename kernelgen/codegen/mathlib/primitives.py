@@ -18,7 +18,7 @@ def by_intrinsic(
     portable: str,
 ) -> str:
     """The body of `name`: an x86 intrinsic for this type, else two halves, else portable code."""
-    size = c.width * c.real.itemsize
+    size = c.width * c.real_dtype.itemsize
     body = f"return {portable};"
     choice = "#ifdef {}\nreturn {};\n#else\n{}\n#endif"
     if size > 16:

@@ -35,7 +35,7 @@ def _refined(c: Dialect, terms: int, returned: str = "{}") -> str:
 @function("rsqrt")
 def _rsqrt(c: Dialect, library: Library) -> str | None:
     """AVX-512's estimate covers subnormal numbers, and is exact where the correction fails."""
-    if c.plain or c.width * c.real.itemsize < 64:
+    if c.plain or c.width * c.real_dtype.itemsize < 64:
         return None
     return f"""
         #ifdef __AVX512F__
@@ -65,7 +65,7 @@ def _quick_rsqrt(c: Dialect, library: Library) -> str | None:
             #endif"""
     if not c.double:
         # Halving in the exponent's bits spares the multipliers, which set the pace.
-        half = c.from_bits(f"{c.to_bits('y')} - {c.pattern(np.finfo(c.real).tiny)}")
+        half = c.from_bits(f"{c.to_bits('y')} - {c.pattern(np.finfo(c.real_dtype).tiny)}")
         return f"""
             #ifdef __SSE4_1__
             {c.type} y = {library.use("rsqrt_estimate", c)}(x);
@@ -83,7 +83,7 @@ def _quick_rsqrt(c: Dialect, library: Library) -> str | None:
             #else
             return ({c.type}) ({quick}(x.lo), {exact if c.width == 8 else quick}(x.hi));
             #endif"""
-    single = replace(c, real=np.dtype(np.float32))
+    single = replace(c, real_dtype=np.dtype(np.float32))
     return f"""
         #ifdef __SSE4_1__
         {single.type} s = __builtin_convertvector(x, {single.type});

@@ -17,7 +17,7 @@ def _clamp(c: Dialect, name: str, lowest: float, highest: float) -> str:
 @function("exponent", also_returns="shrink")
 def _exponent(c: Dialect, library: Library) -> str:
     """The n for which x / 4^n is from 1/2 to 2, and 2^-n."""
-    info = np.finfo(c.real)
+    info = np.finfo(c.real_dtype)
     unit, offset = 2.0**info.nmant, info.maxexp // 2
     return f"""
         x = {library.use("abs", c)}(x);
@@ -30,7 +30,7 @@ def _exponent(c: Dialect, library: Library) -> str:
 @function("power_of_two", also_returns="second")
 def _power_of_two(c: Dialect, library: Library) -> str:
     """2^x as two factors, each of them a normal number."""
-    info = np.finfo(c.real)
+    info = np.finfo(c.real_dtype)
     rounder = 1.5 * 2.0**info.nmant + 2 * (info.maxexp - 1)
     return f"""{_clamp(c, "x", 2 * info.minexp, 2 * (info.maxexp - 1))}
         {c.bits_type} n = {c.to_bits(f"x + {c.number(rounder)}")}, first = n >> 1 << {info.nmant};

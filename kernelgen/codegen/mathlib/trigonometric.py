@@ -16,7 +16,7 @@ def _limit(c: Dialect) -> str:
 
 def _reduction(c: Dialect, library: Library, quarters: int, pieces: int) -> str:
     """Define r = x - n * quarters * pi / 2, and t, whose low bits hold n."""
-    rounder = c.number(1.5 * 2.0 ** np.finfo(c.real).nmant)
+    rounder = c.number(1.5 * 2.0 ** np.finfo(c.real_dtype).nmant)
     remainder = "x"
     for piece in c.table("half_pi")[:pieces]:
         remainder = f"{library.use('fma', c)}(n, {c.splat(-quarters * piece)}, {remainder})"
@@ -28,7 +28,7 @@ def _reduction(c: Dialect, library: Library, quarters: int, pieces: int) -> str:
 
 @function("quick_sincos", also_returns="cosine")
 def _quick_sincos(c: Dialect, library: Library) -> str:
-    to_sign = 8 * c.real.itemsize - 2
+    to_sign = 8 * c.real_dtype.itemsize - 2
     return f"""{_reduction(c, library, 1, 3)}
         {c.type} r2 = r * r, s = r * {c.horner(c.table("sin"), "r2")};
         {c.type} k = {c.horner(c.table("cos"), "r2")};

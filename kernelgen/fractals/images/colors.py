@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.execution import launch
-from kernelgen.execution.call_arrays import Given
+from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.checks import as_number
 from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace
@@ -43,11 +43,11 @@ def colorize(
     palette, limits = palette_of(cmap), (_limit(vmin, "vmin"), _limit(vmax, "vmax"))
     if limits[0] > limits[1]:
         raise InputError(f"vmin is {vmin}, which is above vmax, {vmax}")
-    given = Given(None, out)
+    given = CallArrays(None, out)
     array = given.real_array(values, "values")
-    workspace = Workspace(given, device, given.real)
+    workspace = Workspace(given, device, given.real_dtype)
     (colors,) = workspace.results([((*array.shape, 3), BYTE)])
-    paint(workspace, given.real, array, colors, palette, limits)
+    paint(workspace, given.real_dtype, array, colors, palette, limits)
     return given.hand_over([colors])[0]
 
 
@@ -83,7 +83,7 @@ def _named_palette(name: str) -> np.ndarray:
 
 def paint(
     workspace: Workspace,
-    real: np.dtype,
+    real_dtype: np.dtype,
     values: Array,
     colors: Array,
     palette: Array,
@@ -93,17 +93,19 @@ def paint(
     """Fill `colors`. If `planar`, they are (images, 3, ...) and each image has its own range."""
     if not values.size:
         return
-    source = INDEX if values.dtype == INDEX else real
+    source = INDEX if values.dtype == INDEX else real_dtype
     workspace.check_fits(values.shape, source, "values")
     values = workspace.resident(workspace.take(values, source))
     n_images = values.shape[0] if planar else 1
     sizes = {"n_images": n_images, "n_pixels": values.size // n_images}
     is_open = any(map(math.isnan, limits))
-    bounds = _bounds(workspace, real, values, n_images) if is_open else np.zeros((n_images, 2))
+    bounds = (
+        _bounds(workspace, real_dtype, values, n_images) if is_open else np.zeros((n_images, 2))
+    )
     job = Job(
-        Shading(real, source, planar),
+        Shading(real_dtype, source, planar),
         {**sizes, "n_shades": palette.shape[0] - 1, "vmin": limits[0], "vmax": limits[1]},
-        {"values": (values, source), "bounds": (bounds, real), "palette": (palette, BYTE)},
+        {"values": (values, source), "bounds": (bounds, real_dtype), "palette": (palette, BYTE)},
         {"colors": (colors.shape, BYTE)},
         values.size,
         destinations=[colors],
@@ -112,17 +114,17 @@ def paint(
     launch.launch(job, workspace, Schedule(threads=min(256, workspace.queue.device.max_threads)))
 
 
-def _bounds(workspace: Workspace, real: np.dtype, values: Array, n_images: int) -> Array:
+def _bounds(workspace: Workspace, real_dtype: np.dtype, values: Array, n_images: int) -> Array:
     while True:
         n_pixels = values.size // n_images
         n_parts = -(-n_pixels // _TURNS)
-        bounds = workspace.scratch((n_images, 2, n_parts), real)
+        bounds = workspace.scratch((n_images, 2, n_parts), real_dtype)
         sizes = {"n_images": n_images, "n_pixels": n_pixels, "n_parts": n_parts}
         job = Job(
-            Extremes(real, values.dtype),
+            Extremes(real_dtype, values.dtype),
             {**sizes, "n_turns": -(-n_pixels // n_parts)},
             {"values": (values, values.dtype)},
-            {"bounds": (bounds.shape, real)},
+            {"bounds": (bounds.shape, real_dtype)},
             n_images * n_parts,
             destinations=[bounds],
         )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import SINGLE, Given
+from kernelgen.execution.call_arrays import SINGLE, CallArrays
 from kernelgen.execution.checks import as_count
 from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace, to_host
@@ -99,13 +99,13 @@ class FractalDataset(Operator):
 
         `polycoeffs` gives a0 to a3 for all the images, in the place of their own.
         """
-        given = Given(self._dtype)
+        given = CallArrays(self._dtype)
         job = self._job(given, seeds, polycoeffs)
         (n_images, *shape), _ = job.outputs["result"]
         wanted = ((n_images, 3, *shape), BYTE) if self._colorize else ((n_images, *shape), INDEX)
         request = self._request()
-        placed = Given(self._dtype, self._tensor_for(request, *wanted))
-        workspace = Workspace(placed, request, job.recipe.real)
+        placed = CallArrays(self._dtype, self._tensor_for(request, *wanted))
+        workspace = Workspace(placed, request, job.spec.real_dtype)
         (result,) = job.destinations = workspace.results([wanted])
         if self._colorize:
             self._paint(job, workspace, result)
@@ -125,7 +125,7 @@ class FractalDataset(Operator):
             workspace.check_fits(*piece.outputs["result"], "the batch")
             piece.destinations = [workspace.scratch(*piece.outputs["result"])]
             (counts,) = self._launch(piece, workspace)
-            colors.paint(workspace, job.recipe.real, counts, images, palette, planar=True)
+            colors.paint(workspace, job.spec.real_dtype, counts, images, palette, planar=True)
 
     def _request(self) -> selection.Request:
         """The device of this batch. To torch, a GPU with no number is the current one."""
@@ -150,7 +150,7 @@ class FractalDataset(Operator):
     def _example(self) -> Arguments:
         return (range(3),), {}
 
-    def _job(self, given: Given, /, seeds: Any, polycoeffs: Any = None, **others: Any) -> Job:
+    def _job(self, given: CallArrays, /, seeds: Any, polycoeffs: Any = None, **others: Any) -> Job:
         if any(others.values()):
             raise InputError(f"a batch takes seeds and polycoeffs, not {', '.join(others)}")
         values = draws.draw(draws.as_seeds(seeds))

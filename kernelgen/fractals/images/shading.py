@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pymbolic.primitives as p
 
-from kernelgen.ir.spec import Recipe
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.symbolic.lowering.tape import INDEX
 from kernelgen.symbolic.lowering.value import Value
@@ -16,7 +16,7 @@ BYTE = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True)
-class Extremes(Recipe):
+class Extremes(KernelSpec):
     """The least and greatest finite value in each of the interleaved parts of each image.
 
     The result is itself a smaller image with the same range.
@@ -25,7 +25,7 @@ class Extremes(Recipe):
     source: np.dtype
 
     def build(self) -> Any:
-        writer = KernelWriter("extremes", self.real)
+        writer = KernelWriter("extremes", self.real_dtype)
         n_images, n_pixels, n_parts = map(writer.size, ("n_images", "n_pixels", "n_parts"))
         values = writer.input("values", (n_images, n_pixels), dtype=self.source)
         bounds = writer.output("bounds", (n_images, 2, n_parts))
@@ -47,7 +47,7 @@ class Extremes(Recipe):
 
 
 @dataclass(frozen=True)
-class Shading(Recipe):
+class Shading(KernelSpec):
     """Each value's row of the palette. The row after the last shade is for what is not finite."""
 
     source: np.dtype
@@ -55,7 +55,7 @@ class Shading(Recipe):
     planar: bool
 
     def build(self) -> Any:
-        writer = KernelWriter("shading", self.real)
+        writer = KernelWriter("shading", self.real_dtype)
         n_images, n_pixels, n_shades = map(writer.size, ("n_images", "n_pixels", "n_shades"))
         values = writer.input("values", (n_images, n_pixels), dtype=self.source)
         bounds = writer.input("bounds", (n_images, 2))

@@ -56,7 +56,7 @@ def contraction_of(
     formula: sp.Expr,
     start: sp.Expr,
     parameter: Callable[[str], Any],
-    real: np.dtype,
+    real_dtype: np.dtype,
     radius: float,
     max_iter: int,
 ) -> Contraction:
@@ -67,7 +67,7 @@ def contraction_of(
     rows, columns = view.shape
     offsets = (_PROBES.real * columns + 1j * _PROBES.imag * rows) * view._spacing
     values = {C: complex(*map(float, view.center)) + offsets, _OF_C: complex(view._spacing)}
-    visible = 0.01 / float(np.finfo(real).eps)
+    visible = 0.01 / float(np.finfo(real_dtype).eps)
     spacing = decisive = np.array(np.inf)
     with np.errstate(all="ignore"):
         z, gap = (_evaluate(each, values, known) + 0j * offsets for each in (start, _rate(start)))

@@ -25,9 +25,9 @@ NARROWEST = {DOUBLE: Decimal("1e-290"), SINGLE: Decimal("1e-30")}
 MOST_STEPS = 10**7
 
 
-def is_deep(view: View, real: np.dtype, radius: float) -> bool:
+def is_deep(view: View, real_dtype: np.dtype, radius: float) -> bool:
     """Whether rounding would show. It grows along an orbit, so this is some way above epsilon."""
-    return view._spacing < float(np.finfo(real).eps) ** 0.8 * _scale(view, radius)
+    return view._spacing < float(np.finfo(real_dtype).eps) ** 0.8 * _scale(view, radius)
 
 
 def _scale(view: View, radius: float) -> float:
@@ -39,7 +39,7 @@ def difference_for(
     view: View,
     formulas: Sequence[sp.Expr],
     numbers: Mapping[str, complex],
-    real: np.dtype,
+    real_dtype: np.dtype,
     radius: float,
     max_iter: int,
     find_contraction: Callable[[], Contraction],
@@ -47,14 +47,17 @@ def difference_for(
     """The difference formula if the view needs one. Raises where the picture would be blocky."""
     if not all(view.shape):
         return None
-    info = np.finfo(real)
-    if not is_deep(view, real, radius) and find_contraction().spacing >= float(info.eps) ** 0.8:
+    info = np.finfo(real_dtype)
+    if (
+        not is_deep(view, real_dtype, radius)
+        and find_contraction().spacing >= float(info.eps) ** 0.8
+    ):
         return None
-    advice = "widen the view" + " or use dtype='float64'" * (real == SINGLE)
-    if view.width < NARROWEST[real]:
+    advice = "widen the view" + " or use dtype='float64'" * (real_dtype == SINGLE)
+    if view.width < NARROWEST[real_dtype]:
         raise InputError(
-            f"the view is {view.width:.3g} wide, and the limit in {real} is "
-            f"{NARROWEST[real]:g}; {advice}"
+            f"the view is {view.width:.3g} wide, and the limit in {real_dtype} is "
+            f"{NARROWEST[real_dtype]:g}; {advice}"
         )
     try:
         if max_iter > MOST_STEPS:
@@ -68,8 +71,8 @@ def difference_for(
             return None
         how = "have orbits that come" if is_resolved else "are"
         raise type(error)(
-            f"pixels {view._spacing:.3g} apart {how} closer than {real} resolves, and deep zoom "
-            f"cannot serve this call: {error}; change that, or {advice}"
+            f"pixels {view._spacing:.3g} apart {how} closer than {real_dtype} resolves, and "
+            f"deep zoom cannot serve this call: {error}; change that, or {advice}"
         ) from None
 
 
@@ -98,14 +101,17 @@ def zoom_of(request: Request, images: Sequence[Mapping[str, Any]]) -> Zoom:
     offsets = np.cumsum([0, *(len(table.rows) for table in tables)])
     rows = tables[0].rows if len(tables) == 1 else np.concatenate([table.rows for table in tables])
     inputs = {
-        "reference": (rows, request.real),
+        "reference": (rows, request.real_dtype),
         "origins": (offsets[:-1], INDEX),
         "starts": (np.array([table.starts for table in tables]), INDEX),
         "periods": (np.array([table.period for table in tables]), INDEX),
-        "jumps": (np.array([table.jump for table in tables]), number_type(request.real, True)),
+        "jumps": (
+            np.array([table.jump for table in tables]),
+            number_type(request.real_dtype, True),
+        ),
     }
     if request.difference.constants:
         constants = np.array([table.constants for table in tables])
-        inputs["constants"] = constants, number_type(request.real, True)
+        inputs["constants"] = constants, number_type(request.real_dtype, True)
     reach = min(table.reach for table in tables)
     return Zoom(inputs, {"n_reference": len(rows), "n_leaps": reach // LEAP})

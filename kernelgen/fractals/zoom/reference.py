@@ -44,7 +44,7 @@ class Request:
     #: No pixel is followed outside this radius, or for more than so many steps.
     horizon: float
     steps: int
-    real: np.dtype
+    real_dtype: np.dtype
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class _Reference:
         if not difference.is_driven:
             self._check_range(orbits[first], constants)
         with np.errstate(over="ignore"):
-            rows = np.concatenate(list(orbits.values())).astype(self.request.real)
+            rows = np.concatenate(list(orbits.values())).astype(self.request.real_dtype)
         # No pixel is inside by this margin, so none reads on from a row that has overflowed.
         rows[~np.isfinite(rows).all(axis=1)] = np.nan
         period, jump = 0, 0j
@@ -227,10 +227,10 @@ class _Reference:
             if not bits > -(10**6):
                 return
             if bits > -10:
-                if lowest >= np.finfo(self.request.real).minexp:
+                if lowest >= np.finfo(self.request.real_dtype).minexp:
                     return
                 raise InputError(
                     f"the orbits of neighbouring pixels come within 1e{int(lowest * 0.30103)} of "
-                    f"each other, which {self.request.real} cannot hold; widen the view"
+                    f"each other, which {self.request.real_dtype} cannot hold; widen the view"
                 )
             lowest = min(lowest, bits)

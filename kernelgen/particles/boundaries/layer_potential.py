@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import DOUBLE, SINGLE, Given
+from kernelgen.execution.call_arrays import DOUBLE, SINGLE, CallArrays
 from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace
 from kernelgen.operator import Arguments, Operator
@@ -51,8 +51,8 @@ class LayerPotential(Operator):
         self._kernel, self._curve, self._radii = kernel, curve, curve._radii()
         super().__init__(device, dtype, schedule)
         self._qbx = {
-            real: QBX(kernel, order, device=device, dtype=real, schedule=schedule)
-            for real in (SINGLE, DOUBLE)
+            real_dtype: QBX(kernel, order, device=device, dtype=real_dtype, schedule=schedule)
+            for real_dtype in (SINGLE, DOUBLE)
         }
         self._fine = curve.upsampled(self._enough(order) if upsampling is None else upsampling)
         self._upsample = _Upsampling(curve, self._fine, device)
@@ -88,11 +88,13 @@ class LayerPotential(Operator):
 
         On the curve it is the limit from the "interior" or "exterior" side, or their "average".
         """
-        given = Given(self._dtype)
+        given = CallArrays(self._dtype)
         self._check_density(given.array(density, "density"))
-        qbx, real = self._qbx[given.real], given.real
-        points, placings, keywords = self._geometry(real, side, targets, {**values}, parameters)
-        strengths = self._upsample(density, real, self._fine.weights / len(placings))
+        qbx, real_dtype = self._qbx[given.real_dtype], given.real_dtype
+        points, placings, keywords = self._geometry(
+            real_dtype, side, targets, {**values}, parameters
+        )
+        strengths = self._upsample(density, real_dtype, self._fine.weights / len(placings))
         first, *others = (
             qbx(
                 points,
@@ -110,7 +112,7 @@ class LayerPotential(Operator):
 
     def _job(
         self,
-        given: Given,
+        given: CallArrays,
         /,
         density: Any,
         side: str = "interior",
@@ -121,13 +123,20 @@ class LayerPotential(Operator):
     ) -> Job:
         """The sum for one side."""
         self._check_density(given.array(density, "density"))
-        points, placings, keywords = self._geometry(given.real, side, targets, values, parameters)
+        points, placings, keywords = self._geometry(
+            given.real_dtype, side, targets, values, parameters
+        )
         strengths = np.zeros(
             (len(self._fine.nodes), *np.shape(density)[1:]), given.inputs[-1][1].dtype
         )
         strengths[...] = np.expand_dims(self._fine.weights, tuple(range(1, strengths.ndim)))
-        return self._qbx[given.real]._job(
-            Given(given.real), points, self._fine.nodes, strengths, centers=placings[0], **keywords
+        return self._qbx[given.real_dtype]._job(
+            CallArrays(given.real_dtype),
+            points,
+            self._fine.nodes,
+            strengths,
+            centers=placings[0],
+            **keywords,
         )
 
     def _example(self) -> Arguments:
@@ -147,17 +156,19 @@ class LayerPotential(Operator):
         **values: Any,
     ) -> Any:
         """Return the map from the density to the potential as a SciPy `LinearOperator`."""
-        real, n = DOUBLE if self._dtype is None else self._dtype, len(self._curve.nodes)
-        points, placings, keywords = self._geometry(real, side, targets, {**values}, parameters)
+        real_dtype, n = DOUBLE if self._dtype is None else self._dtype, len(self._curve.nodes)
+        points, placings, keywords = self._geometry(
+            real_dtype, side, targets, {**values}, parameters
+        )
         parts = [
-            self._qbx[real].as_linear_operator(
+            self._qbx[real_dtype].as_linear_operator(
                 points, self._fine.nodes, centers=centers, **keywords
             )
             for centers in placings
         ]
 
         def apply(weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-            strengths = self._upsample(np.reshape(vectors, (n, -1)), real, weights)
+            strengths = self._upsample(np.reshape(vectors, (n, -1)), real_dtype, weights)
             return np.asarray(
                 sum(part @ strengths.reshape(-1, *vectors.shape[1:]) for part in parts)
             )
@@ -183,7 +194,7 @@ class LayerPotential(Operator):
 
     def _geometry(
         self,
-        real: np.dtype,
+        real_dtype: np.dtype,
         side: str,
         targets: Any,
         values: dict[str, Any],
@@ -196,7 +207,9 @@ class LayerPotential(Operator):
         for name, _ in self._kernel._source_data:
             holder = named if name in named else values
             if name in holder:
-                holder[name] = self._upsample(holder[name], real, np.ones(len(self._fine.nodes)))
+                holder[name] = self._upsample(
+                    holder[name], real_dtype, np.ones(len(self._fine.nodes))
+                )
             elif name == symbols.SOURCE_NORMALS:
                 values[name] = self._fine.normals
         keywords = {**values, "parameters": named}
@@ -231,7 +244,7 @@ class LayerPotential(Operator):
 
 def _on_host(targets: Any) -> tuple[np.ndarray, float]:
     """The targets in float64, and the machine epsilon of the type that they came in."""
-    given = Given()
+    given = CallArrays()
     points = read_vectors(given, targets, "targets", 2)
     if any(array.dtype.kind == "c" for _, array in given.inputs):
         raise InputError("targets are complex; pass real coordinates, of shape (n, 2)")
@@ -256,7 +269,10 @@ class _Upsampling:
             a * b for a, b in zip(*(symbols.components(n, curve.order) for n in "ab"), strict=True)
         )
         kernel = Kernel(product, 2, target_data={"a": curve.order}, source_data={"b": curve.order})
-        self._sums = {real: BoxP2P(kernel, device=device, dtype=real) for real in (SINGLE, DOUBLE)}
+        self._sums = {
+            real_dtype: BoxP2P(kernel, device=device, dtype=real_dtype)
+            for real_dtype in (SINGLE, DOUBLE)
+        }
         panel, one = np.arange(curve.panels), np.ones(curve.panels, int)
         self._boxes = BoxLists(
             panel,
@@ -268,10 +284,10 @@ class _Upsampling:
             panel,
         )
 
-    def __call__(self, values: Any, real: np.dtype, weights: np.ndarray) -> Any:
+    def __call__(self, values: Any, real_dtype: np.dtype, weights: np.ndarray) -> Any:
         values = values if hasattr(values, "shape") else np.asarray(values)
         flat = values.reshape(values.shape[0], -1) if len(values.shape) > 2 else values
-        result = self._sums[real](
+        result = self._sums[real_dtype](
             self._fine.nodes,
             self._curve.nodes,
             flat,

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from kernelgen.ir.spec import Recipe, key_of
+from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.particles.builders.pairs import (
     Interaction,
@@ -27,7 +27,7 @@ Terms = list[tuple[Value, Value]]
 
 
 @dataclass(frozen=True)
-class BoxRecipe(Recipe):
+class BoxSpec(KernelSpec):
     """A box is a range of targets and a range of neighbours. A neighbour is a range of sources."""
 
     interaction: Interaction
@@ -39,11 +39,16 @@ class BoxRecipe(Recipe):
 
     def tuning_key(self) -> str:
         return key_of(
-            "BoxRecipe", self.real, self.interaction, self.strengths, self.exclusion, self.periodic
+            "BoxRecipe",
+            self.real_dtype,
+            self.interaction,
+            self.strengths,
+            self.exclusion,
+            self.periodic,
         )
 
     def build(self) -> Any:
-        writer = KernelWriter("near_field", self.real)
+        writer = KernelWriter("near_field", self.real_dtype)
         n_targets, n_sources, n_boxes, n_neighbours = map(
             writer.size, ("n_targets", "n_sources", "n_boxes", "n_neighbours")
         )
@@ -118,7 +123,7 @@ class BoxRecipe(Recipe):
 
 
 @dataclass(frozen=True)
-class HalfPeriodRecipe(BoxRecipe):
+class HalfPeriodSpec(BoxSpec):
     """For a cutoff of half a period, where two images of a source can tie and both count.
 
     They tie along one axis at most, since half a period along two is beyond the cutoff.

@@ -14,7 +14,7 @@ import sympy as sp
 
 from kernelgen.execution.call_arrays import number_type
 from kernelgen.execution.job import Job
-from kernelgen.ir.spec import Recipe
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.particles.builders.expansion import pair_writer
 from kernelgen.particles.builders.pairs import (
@@ -45,12 +45,12 @@ def _blocks(
 
 
 @dataclass(frozen=True)
-class MatrixRecipe(Recipe):
+class MatrixSpec(KernelSpec):
     interaction: Interaction
     exclusion: str
 
     def build(self) -> Any:
-        writer, kernels = KernelWriter("matrix", self.real), self.interaction.kernels
+        writer, kernels = KernelWriter("matrix", self.real_dtype), self.interaction.kernels
         n_targets, n_sources = writer.size("n_targets"), writer.size("n_sources")
         pairs = pair_writer(writer, self.interaction, n_targets, n_sources)
         results = [
@@ -75,13 +75,13 @@ class MatrixRecipe(Recipe):
 
 
 def matrix_job(call: PairInputs, shapes: Sequence[tuple[int, int]]) -> Job:
-    real = call.given.real
+    real_dtype = call.given.real_dtype
     outputs = {
-        f"result{g}": (shape, number_type(real, call.interaction.is_complex[g]))
+        f"result{g}": (shape, number_type(real_dtype, call.interaction.is_complex[g]))
         for g, shape in enumerate(shapes)
     }
     return call.job(
-        MatrixRecipe(real, call.interaction, call.exclusion),
+        MatrixSpec(real_dtype, call.interaction, call.exclusion),
         outputs,
         call.n_targets * call.n_sources,
         1,
@@ -90,14 +90,14 @@ def matrix_job(call: PairInputs, shapes: Sequence[tuple[int, int]]) -> Job:
 
 
 @dataclass(frozen=True)
-class EntriesRecipe(Recipe):
+class EntriesSpec(KernelSpec):
     """The indices count in the first kernel's blocks. The others have its shape, or are scalar."""
 
     interaction: Interaction
     exclusion: str
 
     def build(self) -> Any:
-        writer, kernels = KernelWriter("entries", self.real), self.interaction.kernels
+        writer, kernels = KernelWriter("entries", self.real_dtype), self.interaction.kernels
         n_targets, n_sources, n = map(writer.size, ("n_targets", "n_sources", "n_entries"))
         pairs = pair_writer(writer, self.interaction, n_targets, n_sources)
         rows, columns = (writer.input(name, (n,), dtype=INDEX) for name in ("rows", "columns"))

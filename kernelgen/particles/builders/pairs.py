@@ -144,7 +144,7 @@ class PairWriter:
                 n: R ** (n.exp - n.exp % 2) * n.base ** (n.exp % 2) for n in powers if n.exp > 0
             }
             entry = formula.substitute(entry, even)
-        return with_series(entry, self.writer.real, R, gaps, names)
+        return with_series(entry, self.writer.real_dtype, R, gaps, names)
 
     def factored(self, row: Row) -> tuple[sp.Expr, sp.Expr]:
         """A row as (scale, rest), where the scale holds only numbers and parameters."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from kernelgen.ir.spec import Recipe, key_of
+from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.particles.builders.expansion import pair_writer
 from kernelgen.particles.builders.extremes import Extremes
@@ -15,7 +15,7 @@ from kernelgen.transforms import roles
 
 
 @dataclass(frozen=True)
-class SumRecipe(Recipe):
+class SumSpec(KernelSpec):
     interaction: Interaction
     strengths: tuple[Strengths, ...]
     #: "none", "same" for the source with the target's index, or "listed" for one from an array.
@@ -28,11 +28,16 @@ class SumRecipe(Recipe):
 
     def tuning_key(self) -> str:
         return key_of(
-            "SumRecipe", self.real, self.interaction, self.strengths, self.exclusion, self.reduction
+            "SumRecipe",
+            self.real_dtype,
+            self.interaction,
+            self.strengths,
+            self.exclusion,
+            self.reduction,
         )
 
     def build(self) -> Any:
-        writer = KernelWriter("p2p" if self.interaction.order is None else "qbx", self.real)
+        writer = KernelWriter("p2p" if self.interaction.order is None else "qbx", self.real_dtype)
         n_targets, n_sources = writer.size("n_targets"), writer.size("n_sources")
         pairs = pair_writer(writer, self.interaction, n_targets, n_sources)
         arguments = pairs, self.strengths, n_targets, n_sources

@@ -17,8 +17,8 @@ _NEAR, _NEARER, _LIMIT_DIGITS = "1e-20", "1e-30", 300
 _EXACT = Arithmetic()
 
 
-def arithmetic_of(real: np.dtype) -> Arithmetic:
-    info = np.finfo(real)
+def arithmetic_of(real_dtype: np.dtype) -> Arithmetic:
+    info = np.finfo(real_dtype)
     return Arithmetic(float(info.eps), float(info.tiny), float(info.max))
 
 

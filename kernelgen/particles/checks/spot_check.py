@@ -16,7 +16,7 @@ from kernelgen.execution import verify
 from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace
 from kernelgen.ir.parameters import code_name
-from kernelgen.particles.builders.sums import SumRecipe
+from kernelgen.particles.builders.sums import SumSpec
 from kernelgen.particles.checks.exact_pairs import ExactPair, arithmetic_of
 from kernelgen.particles.kernels.symbols import components
 from kernelgen.symbolic.exact import UNKNOWN, Estimate
@@ -31,11 +31,11 @@ def check_pairs(job: Job, workspace: Workspace, target: compiler.Target) -> None
     """Run the job's sum for one of its sources, at some of its targets and at awkward ones."""
     if not (job.scalars["n_targets"] and job.scalars["n_sources"]):
         return
-    own: Any = job.recipe
-    is_direct = isinstance(own, SumRecipe)
-    recipe = own if is_direct else SumRecipe(own.real, own.interaction, own.strengths)
-    probe = _probe(replace(job, recipe=recipe), workspace)
-    code, points = compiler.tuned_code(recipe, target), probe.inputs["targets"][0]
+    own: Any = job.spec
+    is_direct = isinstance(own, SumSpec)
+    spec = own if is_direct else SumSpec(own.real_dtype, own.interaction, own.strengths)
+    probe = _probe(replace(job, spec=spec), workspace)
+    code, points = compiler.tuned_code(spec, target), probe.inputs["targets"][0]
     expected = [list(_expected(probe, row)) for row in range(len(points))]
 
     # Alone, the ordinary pairs take the quick path. Among the others they take the careful one.
@@ -44,7 +44,7 @@ def check_pairs(job: Job, workspace: Workspace, target: compiler.Target) -> None
         rows = np.resize(rows, 67)
         places, trial = np.arange(len(rows)), _with_targets(probe, rows)
         if with_specials:
-            info, targets = np.finfo(recipe.real), trial.inputs["targets"][0]
+            info, targets = np.finfo(spec.real_dtype), trial.inputs["targets"][0]
             targets[2::5, 0] = np.resize([np.nan, np.inf, info.max, -np.inf], len(places[2::5]))
             places = np.delete(places, places[2::5])
         outputs = verify.outputs_of(code, trial, workspace)
@@ -59,16 +59,16 @@ def check_pairs(job: Job, workspace: Workspace, target: compiler.Target) -> None
                     )
 
 
-def _per_point(recipe: Any, side: str) -> list[str]:
-    data = getattr(recipe.interaction, f"{side}_data")
+def _per_point(spec: Any, side: str) -> list[str]:
+    data = getattr(spec.interaction, f"{side}_data")
     return [f"{side}s", *(code_name(side, k, name) for k, (name, _) in enumerate(data))]
 
 
 def _probe(job: Job, workspace: Workspace) -> Job:
     """The job of one source, on the host. Its first targets are a sample of the job's own."""
-    recipe: Any = job.recipe
-    of_targets = _per_point(recipe, "target") + ["centers"] * ("centers" in job.inputs)
-    of_sources = _per_point(recipe, "source") + [n for n in job.inputs if n.startswith(_STRENGTHS)]
+    spec: Any = job.spec
+    of_targets = _per_point(spec, "target") + ["centers"] * ("centers" in job.inputs)
+    of_sources = _per_point(spec, "source") + [n for n in job.inputs if n.startswith(_STRENGTHS)]
     chosen = np.linspace(0, job.scalars["n_targets"] - 1, _SAMPLED).astype(int)
     inputs = {}
     for names, rows in ((of_targets, chosen), (of_sources, [job.scalars["n_sources"] // 2])):
@@ -78,8 +78,8 @@ def _probe(job: Job, workspace: Workspace) -> Job:
     # With these, no target leaves the source out.
     scalars = job.scalars | {"n_sources": 1, "first_target": 1}
     inputs["target_to_source"] = np.full(_SAMPLED, -1), np.dtype(np.int32)
-    probe = Job(recipe, scalars, inputs, job.outputs, _SAMPLED)
-    if recipe.interaction.order is not None:
+    probe = Job(spec, scalars, inputs, job.outputs, _SAMPLED)
+    if spec.interaction.order is not None:
         return probe
 
     (source,), sampled = inputs["sources"][0], inputs["targets"][0]
@@ -94,7 +94,7 @@ def _probe(job: Job, workspace: Workspace) -> Job:
 
 
 def _with_targets(job: Job, rows: np.ndarray) -> Job:
-    names = [*_per_point(job.recipe, "target"), "centers", "target_to_source"]
+    names = [*_per_point(job.spec, "target"), "centers", "target_to_source"]
     return replace(
         job,
         scalars=job.scalars | {"n_targets": len(rows)},
@@ -105,15 +105,15 @@ def _with_targets(job: Job, rows: np.ndarray) -> Job:
 
 def _values(job: Job, row: int) -> dict[sp.Symbol, complex]:
     """The parameters and the pair's data, as the kernel gets them."""
-    recipe: Any = job.recipe
-    values, real = {}, recipe.real.type
-    for k, name in enumerate(recipe.interaction.parameters):
+    spec: Any = job.spec
+    values, real_dtype = {}, spec.real_dtype.type
+    for k, name in enumerate(spec.interaction.parameters):
         stem = code_name("p", k, name)
         keys = [stem] if stem in job.scalars else [f"{stem}_re", f"{stem}_im"]
-        parts = [float(real(job.scalars[key])) for key in keys]
+        parts = [float(real_dtype(job.scalars[key])) for key in keys]
         values[sp.Symbol(name)] = complex(*parts) if parts[1:] else parts[0]
     for side, index in (("target", row), ("source", 0)):
-        for k, (name, width) in enumerate(getattr(recipe.interaction, f"{side}_data")):
+        for k, (name, width) in enumerate(getattr(spec.interaction, f"{side}_data")):
             array = job.inputs[code_name(side, k, name)][0]
             values |= zip(components(name, width), array[index].tolist(), strict=True)
     return values
@@ -121,13 +121,13 @@ def _values(job: Job, row: int) -> dict[sp.Symbol, complex]:
 
 def _expected(job: Job, row: int) -> Iterator[Estimate]:
     """Each number of the target's results, in order."""
-    recipe: Any = job.recipe
-    order, target = recipe.interaction.order, job.inputs["targets"][0][row].tolist()
+    spec: Any = job.spec
+    order, target = spec.interaction.order, job.inputs["targets"][0][row].tolist()
     center = target if order is None else job.inputs["centers"][0][row].tolist()
     source = job.inputs["sources"][0][0].tolist()
-    pair = ExactPair(center, source, _values(job, row), arithmetic_of(recipe.real))
+    pair = ExactPair(center, source, _values(job, row), arithmetic_of(spec.real_dtype))
     is_finite = np.isfinite([*target, *center, *source]).all()
-    for kernel, given in zip(recipe.interaction.kernels, recipe.strengths, strict=True):
+    for kernel, given in zip(spec.interaction.kernels, spec.strengths, strict=True):
         shape = len(kernel[0]), given.count
         weights = (
             job.inputs[f"{_STRENGTHS}{given.array}"][0]
@@ -144,7 +144,7 @@ def _expected(job: Job, row: int) -> Iterator[Estimate]:
                 for entry in entries
             ]
             for side in weights.reshape(shape).T.tolist():
-                yield _reduced(recipe.reduction, pair, values, side)
+                yield _reduced(spec.reduction, pair, values, side)
 
 
 def _reduced(

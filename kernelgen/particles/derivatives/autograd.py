@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernelgen.execution.call_arrays import Given
+from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.interop.eager import eager
 from kernelgen.interop.torch_calls import in_forward_mode, map_tensors, one_by_one
 from kernelgen.particles.derivatives.adjoints import Names, adjoint_kernel
@@ -59,7 +59,7 @@ def call_with_derivatives(
     parameters: Any,
 ) -> list[Any]:
     arguments = targets, sources, strengths, each, values, parameters
-    real = _checked_precision(operator, *map_tensors(_stand_in, arguments))
+    real_dtype = _checked_precision(operator, *map_tensors(_stand_in, arguments))
     placed = [tensor.device for tensor in tensors_in(arguments) if tensor.ndim]
     placed = placed or [tensor.device for tensor in tensors_in(arguments)]
     device = next((place for place in placed if place.type == "cuda"), placed[0])
@@ -73,7 +73,7 @@ def call_with_derivatives(
                 parts = [as_tensor(part, key).to(device) for part in value]
                 is_columns = is_columns and not (isinstance(key, int) or key == _LISTED)
                 return torch.stack(parts, dim=int(is_columns))
-        tensor, dtype = _tensor_of(value), getattr(torch, real.name)
+        tensor, dtype = _tensor_of(value), getattr(torch, real_dtype.name)
         if key == _LISTED:
             return tensor.long()
         if "int" in str(tensor.dtype) and not isinstance(key, int):
@@ -101,9 +101,9 @@ def _stand_in(tensor: Any) -> np.ndarray:
 def _checked_precision(
     operator: Any, targets: Any, sources: Any, strengths: Any, each: Any, *keywords: Any
 ) -> np.dtype:
-    given = Given(operator._dtype)
+    given = CallArrays(operator._dtype)
     operator._sum_job(operator._pairs(given, targets, sources, *keywords), strengths, each)
-    return given.result_real
+    return given.result_real_dtype
 
 
 def _tensor_of(value: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import Given
+from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.workspace import to_host
 from kernelgen.interop.eager import eager_methods
 
@@ -82,7 +82,7 @@ class BoxLists:
 
 
 def _read(value: Any, name: str) -> np.ndarray:
-    Given().index_array(value, name)
+    CallArrays().index_array(value, name)
     array = to_host(value, name)
     if array.size and not 0 <= array.min() <= array.max() < 2**31:
         worst = array.min() if array.min() < 0 else array.max()

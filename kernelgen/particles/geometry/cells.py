@@ -20,7 +20,7 @@ from kernelgen.execution.call_arrays import SINGLE
 from kernelgen.execution.job import Job, Source, shape_of
 from kernelgen.execution.launch import launch
 from kernelgen.execution.workspace import Workspace
-from kernelgen.ir.spec import Recipe
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.runtime.backend import Array
 from kernelgen.runtime.libraries.sorting import Runs
@@ -37,13 +37,13 @@ _KEY = np.dtype(np.int64)
 
 
 @dataclass(frozen=True)
-class _Keys(Recipe):
+class _Keys(KernelSpec):
     """The number of each point's cell, or -1 if the point is not finite."""
 
     periodic: tuple[bool, ...]
 
     def build(self) -> Any:
-        writer = KernelWriter("cell_keys", self.real)
+        writer = KernelWriter("cell_keys", self.real_dtype)
         n = writer.size("n_points")
         points = writer.input("points", (n, len(self.periodic)))
         keys = writer.output("keys", (n,), dtype=_KEY)
@@ -91,13 +91,13 @@ def _cell_along(writer: KernelWriter, axis: int, x: Value, is_periodic: bool) ->
 
 
 @dataclass(frozen=True)
-class _Neighbours(Recipe):
+class _Neighbours(KernelSpec):
     """For each target cell and each offset, the sorted sources in the cell that lies there."""
 
     axes: int
 
     def build(self) -> Any:
-        writer = KernelWriter("cell_neighbours", self.real)
+        writer = KernelWriter("cell_neighbours", self.real_dtype)
         n_boxes, n_cells, n_offsets = map(writer.size, ("n_boxes", "n_cells", "n_offsets"))
         counts = [writer.scalar(f"cells{axis}", _KEY) for axis in range(self.axes)]
         target_keys = writer.input("target_keys", (n_boxes,), dtype=_KEY)
@@ -153,19 +153,19 @@ def cell_lists(
     workspace: Workspace,
     targets: Source,
     sources: Source,
-    real: np.dtype,
+    real_dtype: np.dtype,
     cutoff: float,
     periods: Sequence[float],
 ) -> dict[str, Array]:
     """The arrays of a `BoxJob`. `sources` may be None, for the targets again."""
     scalars: dict[str, Any] = {}
     for axis, period in enumerate(periods[:AXES]):
-        division = _division(period, cutoff * _MARGIN, real)
+        division = _division(period, cutoff * _MARGIN, real_dtype)
         scalars |= {f"{name}{axis}": value for name, value in division.items()}
     choices = ([0] if scalars[f"cells{k}"] == 1 else [-1, 0, 1] for k in range(len(periods[:AXES])))
     offsets = np.array(list(itertools.product(*choices)))
 
-    keys = _Keys(real, tuple(period < math.inf for period in periods))
+    keys = _Keys(real_dtype, tuple(period < math.inf for period in periods))
     ours = theirs = _sorted_cells(workspace, targets, keys, scalars, "targets")
     if sources is not None:
         theirs = _sorted_cells(workspace, sources, keys, scalars, "sources")
@@ -190,7 +190,7 @@ def cell_lists(
     return tables | {"target_order": ours.order, "source_order": theirs.order}
 
 
-def _division(period: float, width: float, real: np.dtype) -> dict[str, float]:
+def _division(period: float, width: float, real_dtype: np.dtype) -> dict[str, float]:
     """An axis's `width` of a cell, the `total` in a period, and the `cells` that keys count."""
     if period == math.inf:
         return {"width": width, "cells": _MOST_CELLS}
@@ -202,22 +202,22 @@ def _division(period: float, width: float, real: np.dtype) -> dict[str, float]:
     else:
         # With two cells, the neighbours on either side would be the same one.
         total = cells = int(total) if total >= 3 else 1
-        width = period / total * (1 - 2 * float(np.finfo(real).eps))
+        width = period / total * (1 - 2 * float(np.finfo(real_dtype).eps))
     return {"period": period, "width": width, "total": float(total), "cells": cells}
 
 
 def _sorted_cells(
     workspace: Workspace,
     points: Source,
-    recipe: _Keys,
+    spec: _Keys,
     scalars: dict[str, Any],
     name: str,
 ) -> Runs:
     n = shape_of(points)[0]
     job = Job(
-        recipe,
+        spec,
         {**scalars, "n_points": n},
-        {"points": (points, recipe.real)},
+        {"points": (points, spec.real_dtype)},
         {"keys": ((n,), _KEY)},
         n,
     )

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import Given, number_type
-from kernelgen.execution.job import Job, Rows
+from kernelgen.execution.call_arrays import CallArrays, number_type
+from kernelgen.execution.job import ChunkAxis, Job
 from kernelgen.execution.workspace import Workspace
-from kernelgen.particles.builders.matrices import EntriesRecipe, matrix_job
+from kernelgen.particles.builders.matrices import EntriesSpec, matrix_job
 from kernelgen.particles.operators.base import PairOperator
 from kernelgen.particles.operators.inputs import PairInputs
 from kernelgen.particles.operators.linear_operator import LinearMap, linear_operator
@@ -42,7 +42,7 @@ class AllPairs(PairOperator):
     ) -> Any:
         """Return the dense matrix, whose product with the strengths is the sum."""
         self._check_linear("matrix")
-        given = Given(self._dtype, out)
+        given = CallArrays(self._dtype, out)
         call = self._pairs(given, targets, sources, values, parameters)
         self._before_matrix(call)
         return self._returned(self._run(given, matrix_job(call, self._matrix_shapes(call))))
@@ -74,7 +74,7 @@ class AllPairs(PairOperator):
             raise InputError(
                 "entries needs kernels of one shape, so that the indices have one meaning"
             )
-        given = Given(self._dtype, out)
+        given = CallArrays(self._dtype, out)
         call = self._pairs(given, targets, sources, values, parameters)
         n_rows, n_columns = self._matrix_shapes(call)[0]
         n = call.scalars["n_entries"] = call.add_indices("rows", rows, 0, n_rows).shape[0]
@@ -82,15 +82,15 @@ class AllPairs(PairOperator):
             raise InputError(f"rows has {n} indices, and columns has {len(columns)}; pair them up")
         self._add_guard(call)
         outputs = {
-            f"result{g}": ((n,), number_type(given.real, is_complex))
+            f"result{g}": ((n,), number_type(given.real_dtype, is_complex))
             for g, is_complex in enumerate(call.interaction.is_complex)
         }
         job = call.job(
-            EntriesRecipe(given.real, call.interaction, call.exclusion),
+            EntriesSpec(given.real_dtype, call.interaction, call.exclusion),
             outputs,
             n,
             1,
-            Rows(n, "n_entries", None, ("rows", "columns"), call.interaction.weight),
+            ChunkAxis(n, "n_entries", None, ("rows", "columns"), call.interaction.weight),
         )
         return self._returned(self._run(given, job))
 
@@ -118,7 +118,7 @@ class AllPairs(PairOperator):
     def _as_map(
         self, targets: Any, sources: Any, values: dict[str, Any], parameters: Any
     ) -> LinearMap:
-        given = Given(self._dtype)
+        given = CallArrays(self._dtype)
         call = self._pairs(given, targets, sources, values, parameters)
         return LinearMap(self, call)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelgen.codegen.compiler import Target
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import Given, number_type
+from kernelgen.execution.call_arrays import CallArrays, number_type
 from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace
 from kernelgen.operator import Arguments, Operator
@@ -40,7 +40,7 @@ class PairOperator(Operator):
 
     def _pairs(
         self,
-        given: Given,
+        given: CallArrays,
         targets: Any,
         sources: Any,
         values: dict[str, Any],
@@ -62,7 +62,7 @@ class PairOperator(Operator):
 
     def _job(
         self,
-        given: Given,
+        given: CallArrays,
         /,
         targets: Any,
         sources: Any,
@@ -100,9 +100,12 @@ class PairOperator(Operator):
         strengths: Sequence[Strengths],
         shapes: Sequence[tuple[int, ...]],
     ) -> dict[str, Any]:
-        real, complex_kernels = call.given.real, call.interaction.is_complex
+        real_dtype, complex_kernels = call.given.real_dtype, call.interaction.is_complex
         return {
-            f"result{g}": (shapes[g], number_type(real, given.is_complex or complex_kernels[g]))
+            f"result{g}": (
+                shapes[g],
+                number_type(real_dtype, given.is_complex or complex_kernels[g]),
+            )
             for g, given in enumerate(strengths)
         }
 
@@ -110,14 +113,14 @@ class PairOperator(Operator):
         return tuple(results) if self._is_list else results[0]
 
     def _runs_whole(self, job: Job) -> bool:
-        strengths: Sequence[Strengths] = getattr(job.recipe, "strengths", ())
+        strengths: Sequence[Strengths] = getattr(job.spec, "strengths", ())
         return all(0 < given.count <= SIDES_AT_ONCE for given in strengths)
 
     def _launch(self, job: Job, workspace: Workspace) -> list[Array]:
         if self._runs_whole(job):
             return self._launch_pass(job, workspace)
-        recipe: Any = job.recipe
-        most = max(given.count for given in recipe.strengths)
+        spec: Any = job.spec
+        most = max(given.count for given in spec.strengths)
         for start in range(0, most, SIDES_AT_ONCE):
             self._launch_pass(_some_sides(job, start), workspace)
         return job.destinations
@@ -133,11 +136,11 @@ def _ramp(shape: tuple[int, ...]) -> Any:
 
 def _some_sides(job: Job, start: int) -> Job:
     """The job of the right-hand sides from `start` on, for the kernels that have so many."""
-    recipe: Any = job.recipe
-    kept = [g for g, given in enumerate(recipe.strengths) if given.count > start]
+    spec: Any = job.spec
+    kept = [g for g, given in enumerate(spec.strengths) if given.count > start]
     inputs, destinations, strengths = dict(job.inputs), [], []
     for g in kept:
-        given, result = recipe.strengths[g], job.destinations[g]
+        given, result = spec.strengths[g], job.destinations[g]
         count = min(given.count - start, SIDES_AT_ONCE)
         if count < given.count:
             array, dtype = job.inputs[f"strengths{given.array}"]
@@ -145,7 +148,7 @@ def _some_sides(job: Job, start: int) -> Job:
             result = result[..., start : start + count]
         destinations.append(result)
         strengths.append(replace(given, count=count))
-    kernels = tuple(recipe.interaction.kernels[g] for g in kept)
+    kernels = tuple(spec.interaction.kernels[g] for g in kept)
     types = [dtype for _, dtype in job.outputs.values()]
     return replace(
         job,
@@ -155,9 +158,9 @@ def _some_sides(job: Job, start: int) -> Job:
             f"result{k}": (result.shape, types[g])
             for k, (g, result) in enumerate(zip(kept, destinations, strict=True))
         },
-        recipe=replace(
-            recipe,
+        spec=replace(
+            spec,
             strengths=tuple(strengths),
-            interaction=replace(recipe.interaction, kernels=kernels),
+            interaction=replace(spec.interaction, kernels=kernels),
         ),
     )

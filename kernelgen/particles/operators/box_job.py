@@ -26,7 +26,7 @@ class BoxJob(Job):
 
     @staticmethod
     def of(job: Job, crowds: Array, loads: Array, **tables: Array) -> "BoxJob":
-        """The job with the index arrays that `BoxRecipe` reads."""
+        """The job with the index arrays that `BoxSpec` reads."""
         counts = {f"n_{name}": tables[name].shape[0] for name in ("boxes", "neighbours")}
         inputs = job.inputs | {name: (table, INDEX) for name, table in tables.items()}
         job = replace(job, scalars=job.scalars | counts, inputs=inputs)
@@ -35,8 +35,8 @@ class BoxJob(Job):
 
 def launch_boxes(job: BoxJob, workspace: Workspace, choice: launch.Choice) -> list[Array]:
     """Fill the job's destinations."""
-    recipe: Any = job.recipe
-    weight = pair_weight(recipe.interaction, recipe.strengths)
+    spec: Any = job.spec
+    weight = pair_weight(spec.interaction, spec.strengths)
     # Half, since the lanes of a small box are partly empty.
     most_pairs = launch.work_at_once(job, workspace.queue.device) / (2 * weight)
     if _suits_one_launch(job, workspace, most_pairs):

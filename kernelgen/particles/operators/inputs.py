@@ -11,10 +11,10 @@ import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.execution import checks
-from kernelgen.execution.call_arrays import Given, number_type
-from kernelgen.execution.job import Job, Rows, Source, shape_of
+from kernelgen.execution.call_arrays import CallArrays, number_type
+from kernelgen.execution.job import ChunkAxis, Job, Source, shape_of
 from kernelgen.ir import parameters as ir_parameters
-from kernelgen.ir.spec import Recipe
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.particles.builders.pairs import Interaction
 from kernelgen.particles.builders.totals import Strengths
 from kernelgen.particles.kernels.kernel import Kernel, merged_data
@@ -50,7 +50,7 @@ def _is_complex(source: Source) -> bool:
     return any(map(_is_complex, source)) if isinstance(source, tuple) else source.dtype.kind == "c"
 
 
-def read_vectors(given: Given, value: Any, name: str, width: int) -> Source:
+def read_vectors(given: CallArrays, value: Any, name: str, width: int) -> Source:
     """An (n, width) array, or a tuple of `width` columns."""
     is_boxed = isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype == object
     if is_boxed or (isinstance(value, tuple) and value and all(map(arrays.is_array, value))):
@@ -84,7 +84,7 @@ class PairInputs:
 
     def __init__(
         self,
-        given: Given,
+        given: CallArrays,
         interaction: Interaction,
         targets: Any,
         sources: Any,
@@ -217,26 +217,26 @@ class PairInputs:
 
     def job(
         self,
-        recipe: Recipe,
+        spec: KernelSpec,
         outputs: dict[str, Any],
         iterations: int,
         terms: int,
-        rows: Rows | None,
+        rows: ChunkAxis | None,
     ) -> Job:
-        inputs = self.typed_inputs(recipe.real)
-        return Job(
-            recipe, self.scalars, inputs, outputs, iterations, terms, rows, self.index_ranges
-        )
+        inputs = self.typed_inputs(spec.real_dtype)
+        return Job(spec, self.scalars, inputs, outputs, iterations, terms, rows, self.index_ranges)
 
-    def typed_inputs(self, real: np.dtype) -> dict[str, tuple[Source, np.dtype]]:
+    def typed_inputs(self, real_dtype: np.dtype) -> dict[str, tuple[Source, np.dtype]]:
         floats = {
-            name: (source, number_type(real, _is_complex(source)))
+            name: (source, number_type(real_dtype, _is_complex(source)))
             for name, source in self.floats.items()
         }
         return floats | {name: (indices, INDEX) for name, indices in self.indices.items()}
 
-    def target_rows(self, work: float, limit: int = 2**30) -> Rows:
-        return Rows(self.n_targets, "n_targets", "first_target", (*self.per_target,), work, limit)
+    def target_rows(self, work: float, limit: int = 2**30) -> ChunkAxis:
+        return ChunkAxis(
+            self.n_targets, "n_targets", "first_target", (*self.per_target,), work, limit
+        )
 
 
 def example_call(

@@ -16,7 +16,7 @@ import numpy as np
 import sympy as sp
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import SINGLE, Given
+from kernelgen.execution.call_arrays import SINGLE, CallArrays
 from kernelgen.execution.job import Source
 from kernelgen.execution.workspace import Workspace
 from kernelgen.particles.builders.pairs import Interaction
@@ -52,14 +52,14 @@ def may_round(value: Any) -> bool:
     return bool(value.dtype.kind in "iu" and value.dtype.itemsize > 2)
 
 
-def keep_points_exact(given: Given, points: Source, name: str) -> None:
+def keep_points_exact(given: CallArrays, points: Source, name: str) -> None:
     for column in points if isinstance(points, tuple) else (points,):
         if may_round(column):
             _make_room(given, _on_host(given, column), name)
 
 
 def kept_exact(
-    given: Given, interaction: Interaction, values: Mapping[str, Source | complex]
+    given: CallArrays, interaction: Interaction, values: Mapping[str, Source | complex]
 ) -> dict[str, Any]:
     """Replacements for some of the call's per-point data and parameters."""
     replacements: dict[str, Any] = {}
@@ -78,7 +78,7 @@ def kept_exact(
     return replacements
 
 
-def _on_host(given: Given, value: Any) -> np.ndarray:
+def _on_host(given: CallArrays, value: Any) -> np.ndarray:
     if isinstance(value, tuple):
         return np.column_stack([_on_host(given, column) for column in value])
     if isinstance(value, np.ndarray) or not arrays.is_array(value):
@@ -90,7 +90,7 @@ def _size(integers: np.ndarray) -> int:
     return max(-int(integers.min(initial=0)), int(integers.max(initial=0)))
 
 
-def _make_room(given: Given, integers: np.ndarray, name: str) -> None:
+def _make_room(given: CallArrays, integers: np.ndarray, name: str) -> None:
     size = _size(integers)
     if size >= _IN_SINGLE:
         given.compute_in_float64()

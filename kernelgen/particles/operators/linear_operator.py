@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelgen.execution.call_arrays import Given, number_type
+from kernelgen.execution.call_arrays import CallArrays, number_type
 from kernelgen.execution.job import shape_of
 from kernelgen.execution.workspace import Workspace
 from kernelgen.particles.builders.matrices import matrix_job
@@ -24,15 +24,15 @@ class LinearMap:
     """A call that lacks only its strengths. It has its own copy of the points, on the device."""
 
     def __init__(self, operator: Any, call: PairInputs) -> None:
-        self._operator, self._call, self._real = operator, call, call.given.real
-        self._workspace = workspace = Workspace(call.given, operator._device, self._real)
+        self._operator, self._call, self._real_dtype = operator, call, call.given.real_dtype
+        self._workspace = workspace = Workspace(call.given, operator._device, self._real_dtype)
         (self.shape,) = operator._matrix_shapes(call)
-        self._result_real = call.given.result_real
-        self.dtype = number_type(self._result_real, call.interaction.is_complex[0])
+        self._result_real_dtype = call.given.result_real_dtype
+        self.dtype = number_type(self._result_real_dtype, call.interaction.is_complex[0])
         for name, limits in call.index_ranges.items():
             workspace.check_indices(call.indices[name], name, *limits)
         call.index_ranges = {}
-        for name, (source, dtype) in call.typed_inputs(self._real).items():
+        for name, (source, dtype) in call.typed_inputs(self._real_dtype).items():
             kept = workspace.scratch(shape_of(source), dtype)
             workspace.copy(kept, workspace.take(source, dtype))
             (call.floats if name in call.floats else call.indices)[name] = kept
@@ -42,14 +42,16 @@ class LinearMap:
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
         """The product with one vector or with the columns of a matrix."""
         call = copy.copy(self._call)
-        call.given, call.floats = Given(self._real), dict(call.floats)
+        call.given, call.floats = CallArrays(self._real_dtype), dict(call.floats)
         vectors = np.asarray(vectors)
         sides = () if vectors.shape[1:] in ((), (1,)) else vectors.shape[1:]
         strengths = vectors.reshape(call.n_sources, *self._operator._kernels[0].shape[1:], *sides)
         job = self._operator._sum_job(call, strengths)
         job.destinations = [np.empty(*output) for output in job.outputs.values()]
         result: np.ndarray = self._operator._launch(job, self._workspace)[0]
-        result = result.astype(number_type(self._result_real, result.dtype.kind == "c"), copy=False)
+        result = result.astype(
+            number_type(self._result_real_dtype, result.dtype.kind == "c"), copy=False
+        )
         return result.reshape(self.shape[0], *vectors.shape[1:])
 
     def transposed(self, vectors: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from kernelgen.execution import launch
 from kernelgen.execution.job import Job, Source, shape_of
 from kernelgen.execution.workspace import Workspace
-from kernelgen.particles.builders.sums import SumRecipe
+from kernelgen.particles.builders.sums import SumSpec
 from kernelgen.runtime.backend import Array
 
 _MERGES = {"sum": np.add, "min": np.minimum, "max": np.maximum}
@@ -17,17 +17,17 @@ _FEW = 2**16
 
 
 def may_be_cut(job: Job) -> bool:
-    recipe = job.recipe
-    return job.terms > _FEW and isinstance(recipe, SumRecipe) and recipe.reduction in _MERGES
+    spec = job.spec
+    return job.terms > _FEW and isinstance(spec, SumSpec) and spec.reduction in _MERGES
 
 
 def sources_at_once(job: Job, workspace: Workspace) -> int | None:
     """The sources that a device full of targets takes in under a second, or None if all do."""
     if not may_be_cut(job):
         return None
-    recipe: Any = job.recipe
+    spec: Any = job.spec
     device = workspace.queue.device
-    work = recipe.weight * launch.iterations_to_fill(device)
+    work = spec.weight * launch.iterations_to_fill(device)
     count = max(int(launch.work_at_once(job, device) / work), _FEW)
     return count if job.terms > 2 * count and job.iterations else None
 
@@ -36,7 +36,7 @@ def launch_by_sources(
     job: Job, workspace: Workspace, choice: launch.Choice, count: int
 ) -> list[Array]:
     """Fill the job's destinations from the results for `count` sources at a time."""
-    recipe: Any = job.recipe
+    spec: Any = job.spec
     assert job.rows
     launch.check_indices(job, workspace)
     for name, (source, dtype) in job.inputs.items():
@@ -49,7 +49,7 @@ def launch_by_sources(
             part.astype(np.result_type(part, float))
             for part in launch.launch(piece, workspace, choice)
         ]
-        totals = list(map(_MERGES[recipe.reduction], totals, parts)) if totals else parts
+        totals = list(map(_MERGES[spec.reduction], totals, parts)) if totals else parts
     job.destinations = job.destinations or [workspace.empty(*o) for o in job.outputs.values()]
     for destination, total in zip(job.destinations, totals, strict=True):
         workspace.copy(destination, total)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import Given
+from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.checks import as_number
 from kernelgen.execution.cost import Cost, cost_of
 from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace
 from kernelgen.operator import Arguments
-from kernelgen.particles.builders.boxes import BoxRecipe, HalfPeriodRecipe
+from kernelgen.particles.builders.boxes import BoxSpec, HalfPeriodSpec
 from kernelgen.particles.geometry.box_lists import BoxLists
 from kernelgen.particles.geometry.cells import cell_lists
 from kernelgen.particles.kernels.kernel import Kernel
@@ -27,23 +27,23 @@ _ROUNDING = 1e-6
 
 
 class _OverBoxes(PairOperator):
-    _recipe: type[BoxRecipe] = BoxRecipe
+    _spec: type[BoxSpec] = BoxSpec
     _periodic: tuple[bool, ...] | None = None
 
     def _sum_job(self, call: PairInputs, strengths: Any, strengths_each: Any = None) -> Job:
         kinds, shapes = call.add_strengths(self._kernels, strengths, strengths_each)
-        recipe = self._recipe(
-            call.given.real, call.interaction, kinds, call.exclusion, self._periodic
+        spec = self._spec(
+            call.given.real_dtype, call.interaction, kinds, call.exclusion, self._periodic
         )
-        return call.job(recipe, self._outputs(call, kinds, shapes), call.n_targets, 1, None)
+        return call.job(spec, self._outputs(call, kinds, shapes), call.n_targets, 1, None)
 
     def _launch_pass(self, job: Job, workspace: Workspace) -> list[Array]:
         assert isinstance(job, BoxJob)
         return launch_boxes(job, workspace, self._schedule)
 
-    def _cost(self, given: Given, job: Job) -> Cost:
+    def _cost(self, given: CallArrays, job: Job) -> Cost:
         """As if each target met the mean number of sources."""
-        workspace = Workspace(given, self._device, job.recipe.real)
+        workspace = Workspace(given, self._device, job.spec.real_dtype)
         job, n_targets = self._completed(job, workspace), job.scalars["n_targets"]
         assert isinstance(job, BoxJob)
         pairs = workspace.fetch(job.crowds).astype(float) @ workspace.fetch(job.loads)
@@ -81,11 +81,13 @@ class BoxP2P(_OverBoxes):
         **keywords: Any,
     ) -> Any:
         """The other keywords are those of `P2P`."""
-        given = Given(self._dtype, out)
+        given = CallArrays(self._dtype, out)
         job = self._job(given, targets, sources, strengths, boxes=boxes, **keywords)
         return self._returned(self._run(given, job))
 
-    def _job(self, given: Given, /, *arguments: Any, boxes: Any = None, **keywords: Any) -> Job:
+    def _job(
+        self, given: CallArrays, /, *arguments: Any, boxes: Any = None, **keywords: Any
+    ) -> Job:
         if not isinstance(boxes, BoxLists):
             raise InputError(f"boxes= must be a kernelgen.BoxLists, not {type(boxes).__name__}")
         job = super()._job(given, *arguments, **keywords)
@@ -141,7 +143,7 @@ class NearField(_OverBoxes):
             raise InputError(f"cutoff must be from 1e-150 to 1e150, not {cutoff!r}; P2P has none")
         share = self._cutoff / (min(self._periods) / 2)
         if share >= 1 - _ROUNDING:
-            self._recipe = HalfPeriodRecipe
+            self._spec = HalfPeriodSpec
         if share > 1 + _ROUNDING:
             raise InputError(
                 f"the cutoff {cutoff} is more than half the period {min(self._periods)}, "
@@ -159,12 +161,12 @@ class NearField(_OverBoxes):
         **keywords: Any,
     ) -> Any:
         """The other keywords are those of `P2P`."""
-        given = Given(self._dtype, out)
+        given = CallArrays(self._dtype, out)
         return self._returned(
             self._run(given, self._job(given, targets, sources, strengths, **keywords))
         )
 
-    def _job(self, given: Given, /, *arguments: Any, **keywords: Any) -> Job:
+    def _job(self, given: CallArrays, /, *arguments: Any, **keywords: Any) -> Job:
         job = super()._job(given, *arguments, **keywords)
         job.scalars |= {
             "cutoff": self._cutoff,
@@ -173,7 +175,7 @@ class NearField(_OverBoxes):
         return job
 
     def _completed(self, job: Job, workspace: Workspace) -> Job:
-        n_targets, (targets, real), (sources, _) = (
+        n_targets, (targets, real_dtype), (sources, _) = (
             job.scalars["n_targets"],
             job.inputs["targets"],
             job.inputs["sources"],
@@ -189,7 +191,7 @@ class NearField(_OverBoxes):
                 source_order=np.zeros(0, int),
             )
         others = None if sources is targets else sources
-        tables = cell_lists(workspace, targets, others, real, self._cutoff, self._periods)
+        tables = cell_lists(workspace, targets, others, real_dtype, self._cutoff, self._periods)
         return BoxJob.of(job, **tables)
 
     def _example_of(self, n_targets: int, n_sources: int) -> Arguments:

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import Given
+from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.job import Job
 from kernelgen.operator import Arguments
 from kernelgen.particles.builders.extremes import REDUCTIONS, WIDE_INDEX
-from kernelgen.particles.builders.sums import SumRecipe
+from kernelgen.particles.builders.sums import SumSpec
 from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.particles.operators.all_pairs import AllPairs
 from kernelgen.particles.operators.inputs import PairInputs
@@ -67,13 +67,13 @@ class P2P(AllPairs):
             named = {"targets": targets, "sources": sources, "strengths": strengths, **values}
             if results := self._repeats.run(named, self._single_job):
                 return self._returned(results)
-        given = Given(self._dtype, out)
+        given = CallArrays(self._dtype, out)
         call = self._pairs(given, targets, sources, values, parameters)
         return self._returned(
             self._run(given, self._sum_job(call, strengths, strengths_each), client)
         )
 
-    def _single_job(self, given: Given, arguments: Mapping[str, Any]) -> Job | None:
+    def _single_job(self, given: CallArrays, arguments: Mapping[str, Any]) -> Job | None:
         job = self._job(given, **arguments)
         return job if self._runs_whole(job) and not may_be_cut(job) else None
 
@@ -95,11 +95,11 @@ class P2P(AllPairs):
                 )
             if self._reduction.startswith("arg"):
                 outputs = {name: (shape, WIDE_INDEX) for name, (shape, _) in outputs.items()}
-        recipe = SumRecipe(
-            call.given.real, call.interaction, kinds, call.exclusion, self._reduction
+        spec = SumSpec(
+            call.given.real_dtype, call.interaction, kinds, call.exclusion, self._reduction
         )
-        rows = call.target_rows(recipe.weight * call.n_sources)
-        return call.job(recipe, outputs, call.n_targets, call.n_sources, rows)
+        rows = call.target_rows(spec.weight * call.n_sources)
+        return call.job(spec, outputs, call.n_targets, call.n_sources, rows)
 
     def _example_of(self, n_targets: int, n_sources: int) -> Arguments:
         arguments, keywords = super()._example_of(n_targets, n_sources)

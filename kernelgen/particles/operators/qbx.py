@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import Given
+from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.checks import as_count
 from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace
 from kernelgen.operator import Arguments
 from kernelgen.particles.builders.expansion import CLOSEST, INTRUSION, may_diverge
 from kernelgen.particles.builders.pairs import Interaction
-from kernelgen.particles.builders.sums import SumRecipe
+from kernelgen.particles.builders.sums import SumSpec
 from kernelgen.particles.builders.totals import Strengths
 from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.particles.operators.all_pairs import AllPairs
@@ -35,8 +35,8 @@ def _guarded(interaction: Interaction) -> Interaction:
 
 
 def _is_guarded(job: Job) -> bool:
-    recipe: Any = job.recipe
-    return recipe.interaction.kernels[-1] == _GUARD
+    spec: Any = job.spec
+    return spec.interaction.kernels[-1] == _GUARD
 
 
 class QBX(AllPairs):
@@ -72,7 +72,7 @@ class QBX(AllPairs):
         **values: Any,
     ) -> Any:
         """Return the sum at each target. The strengths include the quadrature weights."""
-        given = Given(self._dtype, out)
+        given = CallArrays(self._dtype, out)
         call = self._pairs(given, targets, sources, {**values, "centers": centers}, parameters)
         return self._returned(
             self._run(given, self._sum_job(call, strengths, strengths_each), client)
@@ -80,7 +80,7 @@ class QBX(AllPairs):
 
     def _pairs(
         self,
-        given: Given,
+        given: CallArrays,
         targets: Any,
         sources: Any,
         values: dict[str, Any],
@@ -107,13 +107,13 @@ class QBX(AllPairs):
         kinds: tuple[Strengths, ...],
         shapes: Sequence[tuple[int, ...]],
     ) -> Job:
-        recipe = SumRecipe(call.given.real, call.interaction, kinds)
+        spec = SumSpec(call.given.real_dtype, call.interaction, kinds)
         return call.job(
-            recipe,
+            spec,
             self._outputs(call, kinds, shapes),
             call.n_targets,
             call.n_sources,
-            call.target_rows(recipe.weight * call.n_sources),
+            call.target_rows(spec.weight * call.n_sources),
         )
 
     def _add_guard(self, call: PairInputs) -> bool:
@@ -127,7 +127,7 @@ class QBX(AllPairs):
         if self._add_guard(call):
             call.interaction = replace(call.interaction, kernels=(_GUARD,), order=0)
             job = self._summing(call, (_UNWEIGHTED,), [(call.n_targets,)])
-            self._launch(job, Workspace(call.given, self._device, job.recipe.real))
+            self._launch(job, Workspace(call.given, self._device, job.spec.real_dtype))
 
     def _wanted(self, job: Job) -> list[Any]:
         return list(job.outputs.values())[: len(self._kernels)]

@@ -13,7 +13,7 @@ _THREADED = 2**15
 @dataclass(frozen=True)
 class Transform:
     n: int
-    real: np.dtype
+    real_dtype: np.dtype
     #: Whether the rows are real, so that only half of each spectrum is kept.
     halved: bool
     inverse: bool
@@ -22,8 +22,8 @@ class Transform:
     @cached_property
     def sides(self) -> tuple[tuple[int, np.dtype], ...]:
         """The length and type of a row that goes in, and of one that comes out."""
-        number = np.result_type(self.real, np.complex64)
-        rows = self.n, self.real if self.halved else number
+        number = np.result_type(self.real_dtype, np.complex64)
+        rows = self.n, self.real_dtype if self.halved else number
         spectra = self.n // 2 + 1 if self.halved else self.n, number
         return (spectra, rows) if self.inverse else (rows, spectra)
 

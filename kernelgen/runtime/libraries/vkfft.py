@@ -50,7 +50,7 @@ class _Batch:
             raise DeviceError(
                 f"VkFFT has no transform of length {transform.n} on {queue.device}: {failure}"
             ) from None
-        if not error <= _TOLERANCES[transform.real.itemsize]:
+        if not error <= _TOLERANCES[transform.real_dtype.itemsize]:
             raise DeviceError(
                 f"VkFFT's transform of length {transform.n} on {queue.device} errs by {error:.2g}; "
                 "use another length or device"

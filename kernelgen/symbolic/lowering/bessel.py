@@ -77,7 +77,7 @@ def _continued(z: Value, upper_edge: bool) -> Pair:
     """
     # Just off its cut, -iz stays on the side from which the fourth quadrant comes.
     # Zero itself is the pole, and stays.
-    nudge = z.imag.select("<", 0, float(np.finfo(z.tape.real).tiny), 0)
+    nudge = z.imag.select("<", 0, float(np.finfo(z.tape.real_dtype).tiny), 0)
     across = z.real.select("==", 0, nudge, z.real)
     (k0, k1), (m0, m1) = (_complex_k(s * (z.imag - 1j * across)) for s in (1, -1))
     is_third = z.real.select("<", 0, z.imag.select("<" if upper_edge else "<=", 0, 1, 0), 0)
@@ -99,7 +99,9 @@ def _j(order: int, z: Value) -> Value:
         below = 2 * n - z * ratio
         if n <= reach:
             # Right at a zero of J[n - 1], two ratios would be infinity and zero.
-            below = below.norm_squared().select("==", 0, float(np.finfo(z.tape.real).eps), below)
+            below = below.norm_squared().select(
+                "==", 0, float(np.finfo(z.tape.real_dtype).eps), below
+            )
         ratio = z / below
         product = product * ratio if 2 <= n <= order else product
     # Whichever of J0 and J1 is not near a zero.

@@ -119,7 +119,7 @@ def polynomial(coefficients: Sequence[complex], z: Value) -> Value:
 
 def _erfc_right(z: Value) -> Value:
     """erfc for Re z >= 0, by Weideman's rational series for the Faddeeva function."""
-    terms = 40 if z.tape.real == np.float64 else 18
+    terms = 40 if z.tape.real_dtype == np.float64 else 18
     length = math.sqrt(terms / math.sqrt(2))
     angles = np.arange(-2 * terms + 1, 2 * terms) * np.pi / (2 * terms)
     t = length * np.tan(angles / 2)

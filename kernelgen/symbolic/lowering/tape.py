@@ -71,8 +71,8 @@ class Loop:
 class Tape:
     """Records a program whose floating-point values all have type `real`."""
 
-    def __init__(self, real: np.dtype) -> None:
-        self.real = real
+    def __init__(self, real_dtype: np.dtype) -> None:
+        self.real_dtype = real_dtype
         self.root = Loop()
         #: The type and shape of every temporary.
         self.temporaries: dict[str, tuple[np.dtype, tuple[int, ...]]] = {}
@@ -217,7 +217,7 @@ class Tape:
         shape: tuple[int, ...] = (),
     ) -> p.Variable:
         variable = self._new_name(name, depth)
-        self.temporaries[variable.name] = (self.real if dtype is None else dtype, shape)
+        self.temporaries[variable.name] = (self.real_dtype if dtype is None else dtype, shape)
         return variable
 
     def _new_name(self, stem: str, depth: int) -> p.Variable:

@@ -96,7 +96,7 @@ class _Place:
 @lru_cache(maxsize=1024)
 def with_series(
     expression: sp.Expr,
-    real: np.dtype,
+    real_dtype: np.dtype,
     distance: sp.Symbol,
     gaps: tuple[sp.Symbol, ...],
     complex_names: frozenset[str],
@@ -105,7 +105,7 @@ def with_series(
     result = expression
     for place in itertools.islice(_places(expression, distance, gaps), _MOST_PLACES):
         names = complex_names | ({_T.name} if is_complex(place.small, complex_names) else set())
-        result = _Rewriter(place, float(np.finfo(real).eps), names).rewritten(result)
+        result = _Rewriter(place, float(np.finfo(real_dtype).eps), names).rewritten(result)
     return result
 
 

@@ -39,7 +39,7 @@ from kernelgen.runtime.selection import devices
 from kernelgen.runtime.selection import opencl_queue as _opencl_queue
 from kernelgen.spectral import Convolution, FFTPlan
 
-transforms.running.default_queue = _opencl_queue
+transforms.public.default_queue = _opencl_queue
 
 __all__ = [
     "P2P",

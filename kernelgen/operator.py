@@ -21,7 +21,7 @@ from kernelgen.execution.workspace import Workspace
 from kernelgen.interop.eager import eager_methods
 from kernelgen.runtime import selection
 from kernelgen.runtime.backend import Array
-from kernelgen.transforms.search import Report
+from kernelgen.transforms.tuning.search import Report
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

@@ -2,8 +2,10 @@
 
 import ast
 import configparser
+import inspect
 import re
 
+import loopy
 from support import ROOT, run_python
 
 import kernelgen as kg
@@ -41,6 +43,20 @@ def test_each_part_imports_only_from_below():
                 assert LEVEL[other] < LEVEL[part] + may_be_level, f"{path} imports {other}"
 
 
+def test_one_file_reaches_into_loopy():
+    def reaches_in(node):
+        if isinstance(node, ast.Import):
+            return any(alias.name.startswith("loopy.") for alias in node.names)
+        if isinstance(node, ast.ImportFrom):
+            return node.module.split(".")[0] == "loopy"
+        is_loopys = isinstance(node, ast.Attribute) and ast.unparse(node.value) in ("lp", "loopy")
+        return is_loopys and inspect.ismodule(getattr(loopy, node.attr))
+
+    paths = [*(ROOT / "kernelgen").rglob("*.py"), *PARTS["transforms"].rglob("*.py")]
+    found = {p.name for p in paths if any(map(reaches_in, ast.walk(ast.parse(p.read_text()))))}
+    assert found == {"loopy_compat.py"}
+
+
 def test_the_math_library_stands_alone():
     for path in (PARTS["codegen"] / "mathlib").glob("*.py"):
         assert set(re.findall(r"kernelgen\.(?!codegen\.mathlib)(\w+)", path.read_text())) <= {
@@ -54,10 +70,11 @@ def test_every_package_has_a_layer_and_is_shipped():
     found = {path.parent.name for path in (ROOT / "kernelgen").glob("*/__init__.py")}
     assert found <= LEVEL.keys()
     packages = {
-        ".".join(path.parent.relative_to(ROOT).parts)
-        for path in (ROOT / "kernelgen").rglob("__init__.py")
+        ".".join(["kernelgen", *path.parent.relative_to(base).parts])
+        for base, folder in ((ROOT / "kernelgen", "."), (ROOT, "transforms"))
+        for path in (base / folder).rglob("__init__.py")
     }
-    assert set(setup["options"]["packages"].split()) == {*packages, "kernelgen.transforms"}
+    assert set(setup["options"]["packages"].split()) == packages
 
 
 def test_the_manual_lists_every_public_name():

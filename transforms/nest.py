@@ -6,15 +6,17 @@ from typing import Any
 import islpy as isl
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.kernel.array import VectorArrayDimTag
-from loopy.symbolic import SubstitutionMapper, aff_from_expr, get_dependencies
 from pymbolic.mapper.substitutor import make_subst_func
 from pytools.tag import Tag
 
 from kernelgen.transforms import roles
-
-Kernel = Any
-Instruction = Any
+from kernelgen.transforms.loopy_compat import (
+    SubstitutionMapper,
+    VectorArrayDimTag,
+    aff_from_expr,
+    get_dependencies,
+    simplify_via_aff,
+)
 
 
 class DefinedFunction(lp.ScalarCallable):
@@ -24,21 +26,21 @@ class DefinedFunction(lp.ScalarCallable):
         return self, clbl_inf_ctx
 
 
-def loops_with(kernel: Kernel, role: type[Tag]) -> list[str]:
+def loops_with(kernel: lp.LoopKernel, role: type[Tag]) -> list[str]:
     """The loops that have a role, outermost first."""
     found = [name for name, iname in kernel.inames.items() if iname.tags_of_type(role)]
     return outermost_first(kernel, found)
 
 
-def outermost_first(kernel: Kernel, inames: Iterable[str]) -> list[str]:
+def outermost_first(kernel: lp.LoopKernel, inames: Iterable[str]) -> list[str]:
     return sorted(inames, key=kernel.get_home_domain_index)
 
 
-def has_role(instruction: Instruction, role: type[Tag]) -> bool:
+def has_role(instruction: lp.InstructionBase, role: type[Tag]) -> bool:
     return any(isinstance(tag, role) for tag in instruction.tags)
 
 
-def real_bytes(kernel: Kernel) -> int:
+def real_bytes(kernel: lp.LoopKernel) -> int:
     """The size of the widest floating-point temporary."""
     types = (temporary.dtype for temporary in kernel.temporary_variables.values())
     return max((dtype.itemsize for dtype in types if not dtype.is_integral()), default=4)
@@ -50,11 +52,11 @@ def lanes_of(array: Any) -> int:
     return next((int(array.shape[k]) for k, tag in tags if isinstance(tag, VectorArrayDimTag)), 1)
 
 
-def written(instructions: Iterable[Instruction]) -> list[str]:
+def written(instructions: Iterable[lp.InstructionBase]) -> list[str]:
     return list(dict.fromkeys(name for insn in instructions for name in insn.assignee_var_names()))
 
 
-def around(kernel: Kernel, iname: str) -> tuple[list[Instruction], ...]:
+def around(kernel: lp.LoopKernel, iname: str) -> tuple[list[lp.InstructionBase], ...]:
     """The instructions before a loop, in it, and after it."""
     inside = [k for k, insn in enumerate(kernel.instructions) if iname in insn.within_inames]
     start, stop = inside[0], inside[-1] + 1
@@ -64,7 +66,9 @@ def around(kernel: Kernel, iname: str) -> tuple[list[Instruction], ...]:
     )
 
 
-def in_order(kernel: Kernel, instructions: Sequence[Instruction], **changes: Any) -> Kernel:
+def in_order(
+    kernel: lp.LoopKernel, instructions: Sequence[lp.InstructionBase], **changes: Any
+) -> lp.LoopKernel:
     """The kernel with these instructions, each depending on the one before."""
     chained = [
         insn.copy(
@@ -77,19 +81,25 @@ def in_order(kernel: Kernel, instructions: Sequence[Instruction], **changes: Any
     return kernel.copy(instructions=chained, **changes)
 
 
-def assignment(assignee: Any, expression: Any, inames: Iterable[str], *tags: Tag) -> Instruction:
+def assignment(
+    assignee: Any, expression: Any, inames: Iterable[str], *tags: Tag
+) -> lp.InstructionBase:
     return lp.Assignment(
         assignee, expression, id="new", within_inames=frozenset(inames), tags=frozenset(tags)
     )
 
 
-def substitution(replacements: Mapping[str, Any]) -> Callable[[Instruction], Instruction]:
+def substitution(
+    replacements: Mapping[str, Any],
+) -> Callable[[lp.InstructionBase], lp.InstructionBase]:
     """Return a function that replaces variables in an instruction, where they are written too."""
     mapper = SubstitutionMapper(make_subst_func(replacements))
     return lambda insn: insn.with_transformed_expressions(mapper)
 
 
-def without_unused(instructions: Sequence[Instruction], keep: Iterable[str]) -> list[Instruction]:
+def without_unused(
+    instructions: Sequence[lp.InstructionBase], keep: Iterable[str]
+) -> list[lp.InstructionBase]:
     """Drop the instructions that the variables in `keep` do not depend on."""
     needed, before = set(keep), -1
     while len(needed) != before:
@@ -100,7 +110,9 @@ def without_unused(instructions: Sequence[Instruction], keep: Iterable[str]) -> 
     return [insn for insn in instructions if not needed.isdisjoint(insn.assignee_var_names())]
 
 
-def without_role(instructions: Sequence[Instruction], role: type[Tag]) -> list[Instruction]:
+def without_role(
+    instructions: Sequence[lp.InstructionBase], role: type[Tag]
+) -> list[lp.InstructionBase]:
     """Drop the instructions that have a role, and those that only they depend on."""
     kept = [insn for insn in instructions if not has_role(insn, role)]
     if len(kept) == len(instructions):
@@ -116,20 +128,20 @@ def without_role(instructions: Sequence[Instruction], role: type[Tag]) -> list[I
     return without_unused(kept, results)
 
 
-def fold_terms(body: Iterable[Instruction]) -> dict[str, str]:
+def fold_terms(body: Iterable[lp.InstructionBase]) -> dict[str, str]:
     """Each variable of a fold's state, with the variable that holds a term's value for it."""
     folds = (tag for insn in body for tag in insn.tags if isinstance(tag, roles.Fold))
     return dict(pair for fold in folds for pair in fold.terms)
 
 
-def fold_steps(body: Sequence[Instruction]) -> list[Instruction]:
+def fold_steps(body: Sequence[lp.InstructionBase]) -> list[lp.InstructionBase]:
     """The instructions that merge a term into the state, without those that make the term."""
     terms = fold_terms(body)
     others = [insn for insn in body if {*terms.values()}.isdisjoint(insn.assignee_var_names())]
     return without_unused(others, terms)
 
 
-def with_temporaries_like(kernel: Kernel, originals: Mapping[str, str]) -> Kernel:
+def with_temporaries_like(kernel: lp.LoopKernel, originals: Mapping[str, str]) -> lp.LoopKernel:
     """Add a temporary for each key, of the same type as the one that it maps to."""
     temporaries = kernel.temporary_variables
     added = {new: temporaries[old].copy(name=new) for new, old in originals.items()}
@@ -150,7 +162,7 @@ def interval(iname: str, lower: Any, upper: Any, stride: int = 1) -> isl.BasicSe
     return domain
 
 
-def bounds(kernel: Kernel, iname: str) -> tuple[Any, Any]:
+def bounds(kernel: lp.LoopKernel, iname: str) -> tuple[Any, Any]:
     """The `lower` and `upper` of a loop `lower <= iname < upper` with a domain of its own."""
     domain = kernel.domains[kernel.get_home_domain_index(iname)]
     lower = upper = None
@@ -166,23 +178,27 @@ def bounds(kernel: Kernel, iname: str) -> tuple[Any, Any]:
         if constraint.is_equality() and sign:
             return -sign * rest, -sign * rest + 1
         if sign == 1:
-            lower = lp.symbolic.simplify_via_aff(-rest)
+            lower = simplify_via_aff(-rest)
         elif sign == -1:
-            upper = lp.symbolic.simplify_via_aff(rest + 1)
+            upper = simplify_via_aff(rest + 1)
     return lower, upper
 
 
-def with_domains(kernel: Kernel, iname: str, domains: Sequence[isl.BasicSet]) -> list[isl.BasicSet]:
+def with_domains(
+    kernel: lp.LoopKernel, iname: str, domains: Sequence[isl.BasicSet]
+) -> list[isl.BasicSet]:
     """The kernel's domains, with `domains` in the place of the one of `iname`."""
     home = kernel.get_home_domain_index(iname)
     return [*kernel.domains[:home], *domains, *kernel.domains[home + 1 :]]
 
 
-def tagged(kernel: Kernel, tags: Mapping[str, Any]) -> Kernel:
+def tagged(kernel: lp.LoopKernel, tags: Mapping[str, Any]) -> lp.LoopKernel:
     return lp.tag_inames(kernel, dict(tags)) if tags else kernel
 
 
-def with_priorities(kernel: Kernel, iname: str, new: Sequence[str]) -> frozenset[tuple[str, ...]]:
+def with_priorities(
+    kernel: lp.LoopKernel, iname: str, new: Sequence[str]
+) -> frozenset[tuple[str, ...]]:
     """The kernel's nesting orders, with the loops `new` in the place of `iname`."""
     orders = (
         tuple(name for old in order for name in (new if old == iname else (old,)))
@@ -191,13 +207,13 @@ def with_priorities(kernel: Kernel, iname: str, new: Sequence[str]) -> frozenset
     return frozenset(order for order in orders if len(order) > 1)
 
 
-def declared(kernel: Kernel, name: str, dtype: Any) -> Kernel:
+def declared(kernel: lp.LoopKernel, name: str, dtype: Any) -> lp.LoopKernel:
     """The kernel with one more private scalar."""
     temporary = lp.TemporaryVariable(name, dtype, shape=(), address_space=lp.AddressSpace.PRIVATE)
     return kernel.copy(temporary_variables={**kernel.temporary_variables, name: temporary})
 
 
-def pruned(kernel: Kernel) -> Kernel:
+def pruned(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """The kernel without the loops and temporaries that no instruction uses."""
     loops = {name for insn in kernel.instructions for name in insn.within_inames}
     used = set(written(kernel.instructions))

@@ -1,25 +1,34 @@
 """Optimise, verify and tune a loopy kernel that a user wrote."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from kernelgen.transforms import nest, preparation, running
-from kernelgen.transforms.adoption import as_plain
-from kernelgen.transforms.defaults import SizeClass, default_schedule
+import loopy as lp
+import pyopencl as cl
+
+from kernelgen.transforms import nest
+from kernelgen.transforms.analysis.loops import LoopAnalysis, check_program
 from kernelgen.transforms.device import Device
-from kernelgen.transforms.running import Arguments
+from kernelgen.transforms.loopy_compat import ignoring_loopy_warnings
+from kernelgen.transforms.passes import lower_indexof
+from kernelgen.transforms.passes.canonicalize import canonicalize
 from kernelgen.transforms.schedule import Schedule
-from kernelgen.transforms.search import Run, knobs_for, neighbours, search
-from kernelgen.transforms.survey import Survey, check_program, quietly
-from kernelgen.transforms.verification import check_agreement
+from kernelgen.transforms.tuning.arguments import Arguments
+from kernelgen.transforms.tuning.defaults import SizeClass, default_schedule
+from kernelgen.transforms.tuning.search import Run, knobs_for, neighbours, search
+from kernelgen.transforms.tuning.verification import check_agreement
+
+#: Where `verify` runs if it is given no queue. Choosing a device is the runtime's job, which lies
+#: outside this package, so `kernelgen/__init__.py` supplies this.
+default_queue: Callable[[], cl.CommandQueue]
 
 
-def _plan(program: Any, device: Device) -> tuple[Schedule, list[str], int]:
+def _plan(program: lp.TranslationUnit, device: Device) -> tuple[Schedule, list[str], int]:
     """The default schedule, the fields worth changing, and the size of a number."""
     check_program(program)
-    with quietly():
-        plain = as_plain(Survey.of(preparation.prepare(program)))
+    with ignoring_loopy_warnings():
+        plain = canonicalize(LoopAnalysis.of(lower_indexof.prepare(program)))
     if plain is not None:
         schedule = default_schedule(plain, device, SizeClass())
         return schedule, knobs_for(plain, device), nest.real_bytes(plain.default_entrypoint)
@@ -28,7 +37,7 @@ def _plan(program: Any, device: Device) -> tuple[Schedule, list[str], int]:
     return Schedule(threads=min(128, device.max_threads)), ["threads"], 8
 
 
-def optimize(program: Any, device: Any) -> Any:
+def optimize(program: lp.TranslationUnit, device: Any) -> Any:
     """Return the program scheduled for "cpu", "gpu", a pyopencl device or a `Device`.
 
     A loop runs in parallel only if it is tagged `Parallel`, or if isl proves that its iterations
@@ -38,8 +47,8 @@ def optimize(program: Any, device: Any) -> Any:
 
 
 def verify(
-    program: Any,
-    tuned: Any,
+    program: lp.TranslationUnit,
+    tuned: lp.TranslationUnit,
     parameters: Mapping[str, Any] | None = None,
     *,
     queue: Any = None,
@@ -48,14 +57,15 @@ def verify(
 
     `parameters` gives the scalars, and the arrays that random floats cannot stand in for.
     """
-    arguments = Arguments(program, queue or running.default_queue(), parameters or {})
+    queue = queue or default_queue()  # noqa: F821
+    arguments = Arguments(program, queue, parameters or {})
     check_agreement(
         arguments.outputs(arguments.runner(tuned)), arguments.outputs(arguments.runner(program))
     )
 
 
 def tune(
-    program: Any,
+    program: lp.TranslationUnit,
     queue: Any,
     parameters: Mapping[str, Any] | None = None,
     *,

@@ -90,7 +90,7 @@ class Exit(Tag):
 
 
 @tag_dataclass
-class Stacked(Tag):
+class Jammed(Tag):
     """On a loop: it takes a few iterations of an outer parallel loop, inside the innermost one."""
 
 

@@ -9,20 +9,26 @@ import loopy as lp
 
 from kernelgen.errors import InputError
 from kernelgen.transforms import nest, roles
-from kernelgen.transforms.adoption import as_plain
-from kernelgen.transforms.blocks import compensate, split_into_blocks
-from kernelgen.transforms.exits import exit_early
-from kernelgen.transforms.lanes import spread, without_global_sync
-from kernelgen.transforms.mapping import map_to_grid
-from kernelgen.transforms.parts import concatenate, deal_blocks, may_split, split_in_stages
-from kernelgen.transforms.prefetch import prefetch_tiles
-from kernelgen.transforms.preparation import prepare
-from kernelgen.transforms.speculate import speculate, without_shortcuts
-from kernelgen.transforms.stacking import column_work, stack_rows
-from kernelgen.transforms.stages import stage_calls
-from kernelgen.transforms.survey import Survey, check_program, quietly
-from kernelgen.transforms.tiles import tile
-from kernelgen.transforms.wide import call_by_halves, use_whole_registers
+from kernelgen.transforms.analysis.loops import LoopAnalysis, check_program
+from kernelgen.transforms.loopy_compat import ignoring_loopy_warnings
+from kernelgen.transforms.passes.blocked_sum import compensate, split_into_blocks
+from kernelgen.transforms.passes.canonicalize import canonicalize
+from kernelgen.transforms.passes.early_exit import exit_early
+from kernelgen.transforms.passes.fission import fission_at_call
+from kernelgen.transforms.passes.grid import map_to_grid
+from kernelgen.transforms.passes.lower_indexof import prepare
+from kernelgen.transforms.passes.prefetch import prefetch_tiles
+from kernelgen.transforms.passes.speculate import speculate, without_shortcuts
+from kernelgen.transforms.passes.split_reduction import (
+    concatenate,
+    distribute_blocks,
+    may_split,
+    split_reduction,
+)
+from kernelgen.transforms.passes.tile import tile
+from kernelgen.transforms.passes.unroll_and_jam import row_invariants, unroll_and_jam
+from kernelgen.transforms.passes.vectorize import vectorize, without_global_sync
+from kernelgen.transforms.passes.wide_vectors import call_by_halves, use_whole_registers
 
 _LIMITS = {"threads": 1024, "repeat": 16, "block": 4096, "unroll": 128, "parts": 4096}
 _LIMITS |= {"rows": 16, "row_threads": 1024, "passes": 256}
@@ -80,7 +86,7 @@ class Schedule:
         if self.lanes not in (1, 2, 4, 8, 16):
             raise InputError(f"a schedule's lanes is 1, 2, 4, 8 or 16, not {self.lanes}")
 
-    def apply(self, program: Any) -> Any:
+    def apply(self, program: lp.TranslationUnit) -> Any:
         """Return the loopy program, scheduled. Its arguments stay as they are."""
         check_program(program)
         if not program.default_entrypoint.tags_of_type(roles.Plain):
@@ -88,33 +94,33 @@ class Schedule:
         kernel = program.default_entrypoint.without_tags(roles.Plain())
         return program.with_kernel(use_whole_registers(without_global_sync(self._lay_out(kernel))))
 
-    def _lay_out(self, kernel: nest.Kernel) -> nest.Kernel:
+    def _lay_out(self, kernel: lp.LoopKernel) -> lp.LoopKernel:
         if nest.loops_with(kernel, roles.Tiled):
             return tile(kernel, self)
         if self.parts == 1 or not may_split(kernel):
             return self._apply(kernel)
-        partial, merge, part, scratch = split_in_stages(kernel, self.parts, self.block)
+        partial, merge, part, scratch = split_reduction(kernel, self.parts, self.block)
         merging = Schedule(
             lanes=self.lanes, threads=self.threads, block=_MERGE_BLOCK, unroll=self.unroll
         )
         return concatenate(self._apply(partial, part), merging._apply(merge), scratch)
 
-    def _apply_to_any(self, program: Any) -> Any:
-        with quietly():
+    def _apply_to_any(self, program: lp.TranslationUnit) -> Any:
+        with ignoring_loopy_warnings():
             program = prepare(program)
-            survey = Survey.of(program)
-            plain = as_plain(survey)
+            analysis = LoopAnalysis.of(program)
+            plain = canonicalize(analysis)
             if plain is None:
-                return map_to_grid(program, survey, self.threads, self.lanes * self.repeat)
+                return map_to_grid(program, analysis, self.threads, self.lanes * self.repeat)
             is_cuda = isinstance(program.target, lp.CudaTarget)
             # A second stage would repeat stores that a user's kernel makes before its sum.
             schedule = replace(self.without_lanes() if is_cuda else self, parts=1)
             return call_by_halves(schedule.apply(plain))
 
-    def _apply(self, kernel: nest.Kernel, part: str | None = None) -> nest.Kernel:
+    def _apply(self, kernel: lp.LoopKernel, part: str | None = None) -> lp.LoopKernel:
         parallel = ([part] if part else []) + nest.loops_with(kernel, roles.Parallel)
-        if self.rows > 1 and column_work(kernel):
-            kernel, parallel = stack_rows(kernel, self.rows)
+        if self.rows > 1 and row_invariants(kernel):
+            kernel, parallel = unroll_and_jam(kernel, self.rows)
         hints = dict.fromkeys(nest.loops_with(kernel, roles.Unrolled), "unr_hint")
         for reduction in nest.loops_with(kernel, roles.Reduction)[-1:]:
             kernel, blocks, terms = split_into_blocks(kernel, reduction, self.block)
@@ -124,14 +130,14 @@ class Schedule:
             if self.speculate:
                 kernel = speculate(kernel, terms, partials, self.divider)
             if self.staged and self.speculate:
-                kernel = stage_calls(kernel, terms, self.block)
+                kernel = fission_at_call(kernel, terms, self.block)
             if part:
-                kernel = deal_blocks(kernel, blocks, part, self.parts)
+                kernel = distribute_blocks(kernel, blocks, part, self.parts)
             if self.unroll > 1:
                 hints[terms] = f"unr_hint.{self.unroll}"
         kernel = exit_early(without_shortcuts(kernel))
         if parallel:
-            kernel = spread(kernel, parallel, self.threads, self.repeat, self.lanes)
+            kernel = vectorize(kernel, parallel, self.threads, self.repeat, self.lanes)
         return nest.tagged(kernel, hints)
 
     def without_lanes(self) -> Schedule:

@@ -12,8 +12,8 @@ from kernelgen.ir.spec import KernelSpec
 from kernelgen.runtime.backend import LOOPY_LOCK, Device
 from kernelgen.runtime.caches import disk
 from kernelgen.runtime.code import Code
-from kernelgen.transforms.defaults import SizeClass, default_schedule
 from kernelgen.transforms.device import usable_bytes
+from kernelgen.transforms.tuning.defaults import SizeClass, default_schedule
 
 
 @dataclass(frozen=True)

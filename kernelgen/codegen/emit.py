@@ -7,16 +7,19 @@ from typing import Any
 import cgen
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.schedule import CallKernel, get_insn_ids_for_block_at
-from loopy.schedule.tools import get_subkernel_arg_info
-from loopy.target import DummyHostASTBuilder
-from loopy.target.c.codegen.expression import CExpressionToCodeMapper
-from loopy.target.cuda import CUDACASTBuilder
-from loopy.target.opencl import OpenCLCASTBuilder
 from pymbolic.mapper.stringifier import PREC_PRODUCT, PREC_SUM
 
 from kernelgen.runtime.code import Argument, Code, Count, Stage
 from kernelgen.transforms import nest
+from kernelgen.transforms.loopy_compat import (
+    CallKernel,
+    CExpressionToCodeMapper,
+    CUDACASTBuilder,
+    DummyHostASTBuilder,
+    OpenCLCASTBuilder,
+    get_insn_ids_for_block_at,
+    get_subkernel_arg_info,
+)
 
 
 def printed_as_emitted(program: Any) -> Any:
@@ -39,7 +42,7 @@ def emit(program: Any, language: str) -> Code:
         enforce_array_accesses_within_bounds="no_check",
     )
     with lp.CacheMode(False), warnings.catch_warnings():
-        warnings.simplefilter("ignore", lp.diagnostic.LoopyWarning)
+        warnings.simplefilter("ignore", lp.LoopyWarning)
         warnings.filterwarnings("ignore", category=DeprecationWarning, module="loopy")
         warnings.filterwarnings("error", message=".*vectorize_failed")
         program = lp.linearize(lp.preprocess_kernel(program))

@@ -15,7 +15,7 @@ from kernelgen.errors import InputError
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.runtime.caches import disk
 from kernelgen.transforms import Schedule
-from kernelgen.transforms.defaults import SizeClass
+from kernelgen.transforms.tuning.defaults import SizeClass
 
 VERSION = 1
 

@@ -14,7 +14,7 @@ from kernelgen.codegen.binding import bind_functions
 from kernelgen.execution.job import Job, shape_of
 from kernelgen.runtime.backend import LOOPY_LOCK
 from kernelgen.transforms import nest, roles
-from kernelgen.transforms.survey import quietly
+from kernelgen.transforms.loopy_compat import ignoring_loopy_warnings
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Cost:
 def cost_of(job: Job, lengths: Mapping[str, int]) -> Cost:
     """`lengths` has typical values for the loop bounds that the kernel reads from memory."""
     sizes = {**job.scalars, **lengths}
-    with LOOPY_LOCK, quietly(), lp.CacheMode(False):
+    with LOOPY_LOCK, ignoring_loopy_warnings(), lp.CacheMode(False):
         program = compiler.plain_program(job.spec)
         kernel = program.default_entrypoint
         # loopy cannot count in nested domains, so an inner loop gets its length at the middle.

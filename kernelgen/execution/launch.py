@@ -14,7 +14,7 @@ from kernelgen.ir.spec import KernelSpec
 from kernelgen.runtime import arrays, selection
 from kernelgen.runtime.backend import Array, Device
 from kernelgen.runtime.code import Code
-from kernelgen.transforms.defaults import SizeClass
+from kernelgen.transforms.tuning.defaults import SizeClass
 
 #: A schedule, the kind of device whose default is wanted, or None for this device's default.
 Choice = transforms.Schedule | str | None

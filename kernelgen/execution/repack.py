@@ -12,7 +12,7 @@ from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.runtime.backend import Array, Backend
 from kernelgen.transforms import Schedule, roles
-from kernelgen.transforms.defaults import SizeClass
+from kernelgen.transforms.tuning.defaults import SizeClass
 
 _WIDE = np.dtype(np.int64)
 

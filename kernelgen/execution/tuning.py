@@ -9,7 +9,7 @@ from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace
 from kernelgen.runtime.backend import LOOPY_LOCK
 from kernelgen.transforms import Schedule, nest
-from kernelgen.transforms.search import Report, Run, knobs_for, neighbours, search
+from kernelgen.transforms.tuning.search import Report, Run, knobs_for, neighbours, search
 
 
 def tune(job: Job, workspace: Workspace, budget: float, progress: bool) -> Report:

@@ -17,7 +17,7 @@ from kernelgen.execution.workspace import Workspace
 from kernelgen.runtime import selection
 from kernelgen.runtime.backend import LOOPY_LOCK
 from kernelgen.runtime.code import Code
-from kernelgen.transforms import verification
+from kernelgen.transforms.tuning import verification
 
 # The reference runs on one thread, so it gets only as many rows as take about a second.
 _REFERENCE_WORK = 2e8

@@ -13,6 +13,7 @@ from kernelgen.symbolic.lowering.tape import INDEX, Expression, Loop, Tape
 from kernelgen.symbolic.lowering.tidy import tidy
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import nest, roles
+from kernelgen.transforms.loopy_compat import Iname
 
 
 class KernelWriter(Tape):
@@ -109,10 +110,7 @@ class KernelWriter(Tape):
                 )
                 for name, (dtype, shape) in self.temporaries.items()
             },
-            inames={
-                loop.index: lp.kernel.data.Iname(loop.index, frozenset(loop.roles))
-                for loop in loops
-            },
+            inames={loop.index: Iname(loop.index, frozenset(loop.roles)) for loop in loops},
             substitutions={},
             options=lp.Options(),
             target=lp.PyOpenCLTarget(),

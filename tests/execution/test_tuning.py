@@ -17,8 +17,8 @@ from kernelgen.cli.main import main
 from kernelgen.codegen import compiler, records
 from kernelgen.runtime.backend import Backend
 from kernelgen.transforms import Device, Schedule
-from kernelgen.transforms.defaults import SizeClass
-from kernelgen.transforms.search import neighbours, search
+from kernelgen.transforms.tuning.defaults import SizeClass
+from kernelgen.transforms.tuning.search import neighbours, search
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ from kernelgen.codegen.mathlib import dialect
 from kernelgen.execution import verify
 from kernelgen.fractals import measures
 from kernelgen.particles.kernels import coincidence
-from kernelgen.transforms import verification
+from kernelgen.transforms.tuning import verification
 
 
 @pytest.fixture

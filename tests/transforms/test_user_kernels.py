@@ -9,7 +9,7 @@ from support import code, compile_cuda, make, typed
 
 import kernelgen as kg
 from kernelgen import transforms
-from kernelgen.transforms.survey import Survey
+from kernelgen.transforms.analysis.loops import LoopAnalysis
 
 
 def optimized(program, kind, queue, **parameters):
@@ -50,7 +50,7 @@ LINE, SQUARE = "{[i]: 0 <= i < n}", "{[i, j]: 0 <= i, j < n}"
     ],
 )
 def test_only_independent_loops_run_in_parallel(domain, instructions, parallel):
-    assert "".join(Survey.of(typed(domain, instructions)).parallel) == parallel
+    assert "".join(LoopAnalysis.of(typed(domain, instructions)).parallel) == parallel
 
 
 def test_a_prefix_sum_stays_sequential_and_right(kind, queue):
@@ -119,7 +119,7 @@ def test_threads_follow_the_smallest_stride_of_a_permuted_layout(queue):
         "{[i, j, k]: 0 <= i < n and 0 <= j < m and 0 <= k < p}", "out[i, j, k] = exp(a[i, j, k])"
     )
     program = lp.tag_array_axes(program, "out", "N1, N0, N2")
-    assert Survey.of(program).parallel == ["k", "i", "j"]
+    assert LoopAnalysis.of(program).parallel == ["k", "i", "j"]
     optimized(program, "gpu", queue, n=3, m=131, p=5)
 
 

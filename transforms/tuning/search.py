@@ -6,16 +6,16 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
 
+import loopy as lp
 from tqdm import tqdm
 
 from kernelgen.errors import InputError, VerificationError
 from kernelgen.transforms import nest, roles
 from kernelgen.transforms.device import Device
-from kernelgen.transforms.parts import may_split
+from kernelgen.transforms.passes.split_reduction import may_split
+from kernelgen.transforms.passes.unroll_and_jam import row_invariants
 from kernelgen.transforms.schedule import Schedule
-from kernelgen.transforms.stacking import column_work
 
 #: A schedule must be this much faster to win, since a smaller gain may be noise.
 _MARGIN = 1.03
@@ -159,7 +159,7 @@ def _time(runs: Sequence[Run], rounds: int = 3) -> list[float]:
     return best
 
 
-def knobs_for(program: Any, device: Device, language: str = "opencl") -> list[str]:
+def knobs_for(program: lp.TranslationUnit, device: Device, language: str = "opencl") -> list[str]:
     """The fields of a schedule that change this plain program's code, the likeliest first."""
     kernel = program.default_entrypoint
     on_cpu = device.kind == "cpu" and language == "opencl"
@@ -167,7 +167,7 @@ def knobs_for(program: Any, device: Device, language: str = "opencl") -> list[st
     if nest.loops_with(kernel, roles.Tiled):
         return [*knobs, "rows", "passes" if on_cpu else "row_threads", "block", "unroll"]
     if not nest.loops_with(kernel, roles.Reduction):
-        return knobs + ["threads"] * on_cpu + ["rows"] * bool(column_work(kernel))
+        return knobs + ["threads"] * on_cpu + ["rows"] * bool(row_invariants(kernel))
     knobs += ["unroll", "staged" if on_cpu else "prefetch", "block", "speculate"]
     knobs += ["divider" if on_cpu else "transposed"]
     return knobs + ["parts"] * may_split(kernel)

@@ -6,7 +6,9 @@ import pymbolic.primitives as p
 from kernelgen.transforms import nest, roles
 
 
-def split_into_blocks(kernel: nest.Kernel, loop: str, size: int) -> tuple[nest.Kernel, str, str]:
+def split_into_blocks(
+    kernel: lp.LoopKernel, loop: str, size: int
+) -> tuple[lp.LoopKernel, str, str]:
     """Also returns the two new loops.
 
     for j   ->   for j_block:  for j_term:  j = size*j_block + j_term
@@ -16,7 +18,7 @@ def split_into_blocks(kernel: nest.Kernel, loop: str, size: int) -> tuple[nest.K
     return lp.split_iname(kernel, loop, size, outer_iname=block, inner_iname=term), block, term
 
 
-def compensate(kernel: nest.Kernel, terms: str) -> tuple[nest.Kernel, list[str]]:
+def compensate(kernel: lp.LoopKernel, terms: str) -> tuple[lp.LoopKernel, list[str]]:
     """Add each block up apart, and the blocks by Kahan's method. Also returns the partial sums.
 
     A fold likewise keeps a partial state, which then is a term for the whole.

@@ -1,13 +1,15 @@
 """The schedule that a kernel with `Tiled` loops gets when nobody has tuned it."""
 
+import loopy as lp
+
 from kernelgen.transforms import nest
+from kernelgen.transforms.analysis.products import ProductAnalysis, most_iterations
 from kernelgen.transforms.device import Device
-from kernelgen.transforms.panels import Anatomy, most_iterations
 from kernelgen.transforms.schedule import Schedule
 
 
-def tiled_schedule(kernel: nest.Kernel, device: Device) -> Schedule:
-    parts = Anatomy.of(kernel)
+def tiled_schedule(kernel: lp.LoopKernel, device: Device) -> Schedule:
+    parts = ProductAnalysis.of(kernel)
     lengths = [most_iterations(kernel, n) for n in (parts.row.loop, parts.column.loop, parts.term)]
     choose = _for_cpu if device.kind == "cpu" else _for_gpu
     return choose(device, nest.real_bytes(kernel), len(parts.totals), *lengths)

@@ -4,9 +4,10 @@ import loopy as lp
 import pymbolic.primitives as p
 
 from kernelgen.transforms import nest
+from kernelgen.transforms.loopy_compat import with_ids
 
 
-def stage_calls(kernel: nest.Kernel, terms: str, length: int) -> nest.Kernel:
+def fission_at_call(kernel: lp.LoopKernel, terms: str, length: int) -> lp.LoopKernel:
     """Compute the first call's arguments for a whole block, before the rest of the loop.
 
     for j                              for j_ahead:  s[j] = dx*dx + dy*dy
@@ -63,6 +64,6 @@ def stage_calls(kernel: nest.Kernel, terms: str, length: int) -> nest.Kernel:
     return lp.duplicate_inames(
         kernel,
         terms,
-        within=lp.match.Or(tuple(lp.match.Id(insn.id) for insn in copies)),
+        within=with_ids(insn.id for insn in copies),
         new_inames=[fresh(f"{terms}_ahead")],
     )

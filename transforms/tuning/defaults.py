@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-from loopy.symbolic import UncachedWalkMapper
 
 from kernelgen.transforms import nest, roles
+from kernelgen.transforms.analysis.uniformity import varying_temporaries
 from kernelgen.transforms.device import Device
-from kernelgen.transforms.lanes import varying_temporaries
-from kernelgen.transforms.prefetch import shared_arrays
+from kernelgen.transforms.loopy_compat import UncachedWalkMapper
+from kernelgen.transforms.passes.prefetch import shared_arrays
+from kernelgen.transforms.passes.unroll_and_jam import row_invariants
 from kernelgen.transforms.schedule import Schedule
-from kernelgen.transforms.stacking import column_work
-from kernelgen.transforms.tile_defaults import tiled_schedule
+from kernelgen.transforms.tuning.tile_defaults import tiled_schedule
 
 # The sum of 128 equal float32 terms errs by 1e-6, and that of 256 by more than 2e-6.
 _BLOCK = 128
@@ -42,8 +41,8 @@ class SizeClass:
     def of(device: Device, iterations: int, terms: int) -> SizeClass:
         """The class of `iterations` parallel iterations that each reduce `terms` terms."""
         if device.kind == "cpu":
-            starved = iterations < 32 * device.cores and terms >= 2**16
-            return SizeClass(parts=64 if starved else 1)
+            leaves_cores_idle = iterations < 32 * device.cores and terms >= 2**16
+            return SizeClass(parts=64 if leaves_cores_idle else 1)
         # Several waves of groups, so that the last and partly empty one matters little.
         wanted, parts = 16384 * device.cores, 1
         while iterations * parts < wanted and 4 * parts * _BLOCK <= terms and parts < 1024:
@@ -77,7 +76,7 @@ class Traits:
     has_long_calls: bool
 
     @staticmethod
-    def of(program: Any) -> Traits:
+    def of(program: lp.TranslationUnit) -> Traits:
         kernel = program.default_entrypoint
         parallel, reductions = (
             nest.loops_with(kernel, r) for r in (roles.Parallel, roles.Reduction)
@@ -112,7 +111,7 @@ class Traits:
             shared_bytes=shared,
             gathers=gathers,
             is_lone_loop=len(kernel.inames) == 1,
-            is_table=bool(column_work(kernel)),
+            is_table=bool(row_invariants(kernel)),
             is_flat=len({insn.within_inames for insn in body}) == 1,
             has_long_calls=any(
                 isinstance(insn, lp.CallInstruction) and insn.expression.function.name != "rsqrt"
@@ -130,7 +129,7 @@ class _OperationCounter(UncachedWalkMapper):
         return not isinstance(expr, p.Subscript)
 
 
-def default_schedule(program: Any, device: Device, size: SizeClass) -> Schedule:
+def default_schedule(program: lp.TranslationUnit, device: Device, size: SizeClass) -> Schedule:
     if nest.loops_with(program.default_entrypoint, roles.Tiled):
         return tiled_schedule(program.default_entrypoint, device)
     traits = Traits.of(program)
@@ -143,8 +142,8 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
     per_register = max(device.vector_bytes // traits.real_bytes, 1)
     # Many sums are chains enough, and would not fit in the 16 registers that come before AVX-512.
     has_many_sums = traits.registers > 5 and traits.is_flat
-    crowded = has_many_sums and device.vector_bytes < 64
-    width = (4 if traits.exits else 1 if crowded else 2) * per_register
+    may_spill = has_many_sums and device.vector_bytes < 64
+    width = (4 if traits.exits else 1 if may_spill else 2) * per_register
     if traits.gathers and 3 * traits.gathers >= traits.weight:
         # Each lane loads on its own, so more lanes would only lengthen the build.
         width = min(width, 4)
@@ -162,9 +161,9 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
         rows=8 if traits.is_table else 1,
         unroll=2 if traits.reduces and traits.weight <= _LIGHTEST else 1,
         speculate=traits.reduces and traits.weight <= _HEAVIEST_SPECULATION,
-        staged=traits.reduces and is_light and waits and not crowded,
+        staged=traits.reduces and is_light and waits and not may_spill,
         # Without AVX-512 a float64 estimate takes many multiplications, which several sums lack.
-        divider=traits.real_bytes == 8 and crowded,
+        divider=traits.real_bytes == 8 and may_spill,
     )
 
 

@@ -7,7 +7,7 @@ import pymbolic.primitives as p
 from kernelgen.transforms import nest, roles
 
 
-def exit_early(kernel: nest.Kernel) -> nest.Kernel:
+def exit_early(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """
     for step                  for step
         flag = ...     ->         flag = ...

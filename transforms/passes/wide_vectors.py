@@ -4,9 +4,9 @@ from typing import Any
 
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.symbolic import ResolvedFunction, UncachedWalkMapper
 
 from kernelgen.transforms import nest
+from kernelgen.transforms.loopy_compat import ResolvedFunction, UncachedWalkMapper
 
 _SAFE_BYTES = 32
 
@@ -32,14 +32,14 @@ def _is_wide(variable: Any) -> bool:
     return lanes > 1 and (variable.dtype is None or lanes * variable.dtype.itemsize > _SAFE_BYTES)
 
 
-def use_whole_registers(kernel: nest.Kernel) -> nest.Kernel:
+def use_whole_registers(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """Unless told, LLVM cuts each vector in two for some AVX-512 processors, and then spills."""
     if not any(map(_is_wide, kernel.temporary_variables.values())):
         return kernel
     return kernel.copy(preambles=(*kernel.preambles, ("40_kernelgen", _WHOLE_REGISTERS)))
 
 
-def may_call_with_wide_vectors(program: Any) -> bool:
+def may_call_with_wide_vectors(program: lp.TranslationUnit) -> bool:
     """For a kernel whose arrays have `vec` axes of the user's choice."""
     kernel = program.default_entrypoint
     arrays = [a for a in kernel.args if isinstance(a, lp.ArrayArg)]
@@ -59,7 +59,7 @@ class _CallFinder(UncachedWalkMapper):
         return True
 
 
-def call_by_halves(program: Any) -> Any:
+def call_by_halves(program: lp.TranslationUnit) -> Any:
     """For a scheduled kernel in which each call has one argument and an instruction of its own.
 
     t = exp(x)   ->   t = (float16) (exp(x.lo), exp(x.hi))

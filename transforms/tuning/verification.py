@@ -6,9 +6,9 @@ from typing import Any
 
 import loopy as lp
 import numpy as np
-from loopy.diagnostic import AutomaticTestFailure, LoopyWarning
 
 from kernelgen.errors import VerificationError
+from kernelgen.transforms.loopy_compat import AutomaticTestFailure
 
 #: Two kernels each have their own rounding errors, and the reference sums in one accumulator.
 TOLERANCES = {"float32": 2e-5, "float64": 1e-12}
@@ -38,18 +38,23 @@ def check_agreement(results: Sequence[np.ndarray], expected: Sequence[np.ndarray
             raise VerificationError(f"the tuned kernel disagrees with its reference: {how}")
 
 
-def without_remarks(program: Any) -> Any:
+def without_remarks(program: lp.TranslationUnit) -> Any:
     """A compiler would remark on each loop that it cannot unroll."""
     options = program.default_entrypoint.options.build_options or []
     given = options.split() if isinstance(options, str) else options
     return lp.set_options(program, build_options=[*given, "-w"])
 
 
-def auto_test(reference: Any, tuned: Any, context: Any, parameters: Mapping[str, Any]) -> None:
+def auto_test(
+    reference: lp.TranslationUnit,
+    tuned: lp.TranslationUnit,
+    context: Any,
+    parameters: Mapping[str, Any],
+) -> None:
     """`loopy.auto_test_vs_ref`, at the precision's tolerance where loopy's own is 1e-3."""
     names = reference.default_entrypoint.arg_dict
     try:
-        with warnings.catch_warnings(action="ignore", category=LoopyWarning):
+        with warnings.catch_warnings(action="ignore", category=lp.LoopyWarning):
             lp.auto_test_vs_ref(
                 reference,
                 context,

@@ -4,13 +4,12 @@ from typing import Any
 
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.kernel.array import FixedStrideArrayDimTag
-from loopy.symbolic import IdentityMapper
 
-from kernelgen.transforms import nest
+from kernelgen.transforms.analysis.loops import calls_indexof
+from kernelgen.transforms.loopy_compat import FixedStrideArrayDimTag, IdentityMapper
 
 
-def prepare(program: Any) -> Any:
+def prepare(program: lp.TranslationUnit) -> Any:
     """
     out[i, j] = indexof(a[i, j])   ->   out[i, j] = n*i + j
 
@@ -25,14 +24,7 @@ def prepare(program: Any) -> Any:
     return program
 
 
-def calls_indexof(kernel: nest.Kernel) -> bool:
-    finder = _IndexOf(kernel)
-    for insn in kernel.instructions:
-        insn.with_transformed_expressions(finder)
-    return finder.found
-
-
-def _with_plain_indices(kernel: nest.Kernel) -> nest.Kernel:
+def _with_plain_indices(kernel: lp.LoopKernel) -> lp.LoopKernel:
     expanded = lp.expand_subst(kernel)
     if not calls_indexof(expanded):
         return kernel
@@ -48,15 +40,14 @@ def _with_plain_indices(kernel: nest.Kernel) -> nest.Kernel:
 class _IndexOf(IdentityMapper):
     """Writes the index out, for an array whose strides are known."""
 
-    def __init__(self, kernel: nest.Kernel) -> None:
+    def __init__(self, kernel: lp.LoopKernel) -> None:
         super().__init__()
-        self.kernel, self.found = kernel, False
+        self.kernel = kernel
 
     def map_call(self, expr: Any) -> Any:
         call: Any = super().map_call(expr)
         if call.function.name not in ("indexof", "indexof_vec"):
             return call
-        self.found = True
         if len(call.parameters) != 1 or not isinstance(entry := call.parameters[0], p.Subscript):
             return call
         array = self.kernel.get_var_descriptor(entry.aggregate.name)

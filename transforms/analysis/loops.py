@@ -2,37 +2,35 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.kernel.array import FixedStrideArrayDimTag, SeparateArrayArrayDimTag, VectorArrayDimTag
-from loopy.kernel.data import HardwareConcurrentTag, InameImplementationTag
-from loopy.schedule import EnterLoop, LeaveLoop, RunInstruction, get_one_linearized_kernel
-from loopy.symbolic import simplify_using_aff
 from pymbolic import evaluate
+from pymbolic.typing import Expression
 
 from kernelgen.errors import InputError
 from kernelgen.transforms import nest, roles
-from kernelgen.transforms.independence import can_be_outermost, indices_of, is_independent
-from kernelgen.transforms.preparation import calls_indexof
+from kernelgen.transforms.analysis.independence import can_be_outermost, indices_of, is_independent
+from kernelgen.transforms.loopy_compat import (
+    EnterLoop,
+    FixedStrideArrayDimTag,
+    HardwareConcurrentTag,
+    IdentityMapper,
+    InameImplementationTag,
+    LeaveLoop,
+    RunInstruction,
+    SeparateArrayArrayDimTag,
+    VectorArrayDimTag,
+    get_one_linearized_kernel,
+    simplify_using_aff,
+)
 
 _LARGE = 1000
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", lp.diagnostic.LoopyWarning)
-        warnings.filterwarnings("ignore", category=DeprecationWarning, module="loopy")
-        yield
-
-
-def check_program(program: Any) -> None:
+def check_program(program: lp.TranslationUnit) -> None:
     if not isinstance(program, lp.TranslationUnit) or len(program.entrypoints) != 1:
         raise InputError(
             f"expected a loopy program with one entry point, as loopy.make_kernel returns, "
@@ -41,12 +39,12 @@ def check_program(program: Any) -> None:
 
 
 @dataclass(frozen=True)
-class Survey:
+class LoopAnalysis:
     #: The program, with its types inferred if they can be, and its reductions as loops.
-    program: Any
+    program: lp.TranslationUnit
     is_typed: bool
     #: The instructions in their order of execution, each with its loops from the outermost in.
-    ordered: list[tuple[nest.Instruction, tuple[str, ...]]]
+    ordered: list[tuple[lp.InstructionBase, tuple[str, ...]]]
     #: The loops that may run in parallel. The one with the smallest stride in the output is last.
     parallel: list[str]
     #: These and the other loops whose iterations are independent.
@@ -55,11 +53,11 @@ class Survey:
     along_axes: dict[str, type]
 
     @property
-    def kernel(self) -> nest.Kernel:
+    def kernel(self) -> lp.LoopKernel:
         return self.program.default_entrypoint
 
     @staticmethod
-    def of(program: Any) -> Survey:
+    def of(program: lp.TranslationUnit) -> LoopAnalysis:
         check_program(program)
         kernel = program.default_entrypoint
         along_axes = dict(loops_along_special_axes(kernel))
@@ -72,7 +70,7 @@ class Survey:
             or calls_indexof(kernel)
             or sum(isinstance(c, lp.CallableKernel) for c in program.callables_table.values()) > 1
         ):
-            return Survey(program, False, [], [], [], along_axes)
+            return LoopAnalysis(program, False, [], [], [], along_axes)
 
         program = lp.expand_subst(program)
         is_typed = all(
@@ -108,7 +106,7 @@ class Survey:
             and not kernel.iname_tags_of_type(name, InameImplementationTag)
         ]
         parallel.sort(key=lambda loop: -_output_stride(kernel, loop))
-        return Survey(program, is_typed, ordered, parallel, independent, along_axes)
+        return LoopAnalysis(program, is_typed, ordered, parallel, independent, along_axes)
 
     def length(self, loop: str) -> int | None:
         """The most iterations of a loop, if that is a constant."""
@@ -119,7 +117,22 @@ class Survey:
         return max(int(aff.get_constant_val().to_python()) for aff in pieces)
 
 
-def loops_along_special_axes(kernel: nest.Kernel) -> Iterator[tuple[str, type]]:
+def calls_indexof(kernel: lp.LoopKernel) -> bool:
+    finder = _IndexOfFinder()
+    for insn in kernel.instructions:
+        insn.with_transformed_expressions(finder)
+    return finder.found
+
+
+class _IndexOfFinder(IdentityMapper):
+    found = False
+
+    def map_call(self, expr: p.Call) -> Expression:
+        self.found |= expr.function.name in ("indexof", "indexof_vec")
+        return super().map_call(expr)
+
+
+def loops_along_special_axes(kernel: lp.LoopKernel) -> Iterator[tuple[str, type]]:
     for array in (*kernel.args, *kernel.temporary_variables.values()):
         for axis, tag in enumerate(getattr(array, "dim_tags", None) or ()):
             if isinstance(tag, SeparateArrayArrayDimTag | VectorArrayDimTag):
@@ -133,7 +146,9 @@ def loops_along_special_axes(kernel: nest.Kernel) -> Iterator[tuple[str, type]]:
                             yield loop, type(tag)
 
 
-def _in_order_of_execution(program: Any) -> Iterator[tuple[nest.Instruction, tuple[str, ...]]]:
+def _in_order_of_execution(
+    program: lp.TranslationUnit,
+) -> Iterator[tuple[lp.InstructionBase, tuple[str, ...]]]:
     kernel = program.default_entrypoint
     private = {
         name: t.copy(address_space=lp.AddressSpace.PRIVATE) if t.address_space is lp.auto else t
@@ -154,7 +169,7 @@ def _in_order_of_execution(program: Any) -> Iterator[tuple[nest.Instruction, tup
     yield from ((i, ()) for i in kernel.instructions if isinstance(i, lp.BarrierInstruction))
 
 
-def _output_stride(kernel: nest.Kernel, loop: str) -> float:
+def _output_stride(kernel: lp.LoopKernel, loop: str) -> float:
     """The step in the last output for one iteration, with every size taken as large."""
     for insn in reversed(kernel.instructions):
         for place in insn.assignees:

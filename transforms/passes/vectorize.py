@@ -12,23 +12,28 @@ from typing import Any
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-from loopy.kernel.data import LocalInameTag
-from loopy.symbolic import DependencyMapper, IdentityMapper
 
 from kernelgen.errors import InputError
 from kernelgen.transforms import nest, roles
-from kernelgen.transforms.twins import from_twin, may_have_twin, to_twin, twin_of
+from kernelgen.transforms.analysis.uniformity import varying_temporaries
+from kernelgen.transforms.loopy_compat import DependencyMapper, IdentityMapper, LocalInameTag
+from kernelgen.transforms.passes.lane_buffers import (
+    from_buffer,
+    lane_buffer,
+    may_have_buffer,
+    to_buffer,
+)
 
 _SHORT_RUN = 4
 
 
-def spread(
-    kernel: nest.Kernel,
+def vectorize(
+    kernel: lp.LoopKernel,
     parallel: Sequence[str],
     threads: int,
     repeat: int,
     lanes: int,
-) -> nest.Kernel:
+) -> lp.LoopKernel:
     """Give the innermost parallel loop to threads and lanes, and the others to groups.
 
     for i                   for i_group (g.0), i_thread (l.0)
@@ -38,10 +43,10 @@ def spread(
 
     What does not depend on i runs once for all of a thread's lanes.
     """
-    return _Spreading(kernel, parallel, threads, repeat, lanes).result()
+    return _Vectorizer(kernel, parallel, threads, repeat, lanes).result()
 
 
-def without_global_sync(kernel: nest.Kernel) -> nest.Kernel:
+def without_global_sync(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """Tell loopy that no two threads meet in an output, which the `Parallel` role has promised."""
     outputs = kernel.arg_dict.keys() & kernel.get_written_variables()
     users = {i.id for i in kernel.instructions if not outputs.isdisjoint(i.dependency_names())}
@@ -54,18 +59,7 @@ def without_global_sync(kernel: nest.Kernel) -> nest.Kernel:
     )
 
 
-def varying_temporaries(kernel: nest.Kernel, loop: str) -> set[str]:
-    """The private variables whose value depends on a loop's index."""
-    varying, before = {loop}, 0
-    while len(varying) != before:
-        before = len(varying)
-        for insn in kernel.instructions:
-            if not (nest.has_role(insn, roles.Vote) or varying.isdisjoint(insn.dependency_names())):
-                varying |= kernel.temporary_variables.keys() & insn.assignee_var_names()
-    return varying - {loop}
-
-
-def _read_before_written(run: Sequence[nest.Instruction]) -> set[str]:
+def _read_before_written(run: Sequence[lp.InstructionBase]) -> set[str]:
     names: set[str] = set()
     for insn in reversed(run):
         names -= {a.name for a in insn.assignees if isinstance(a, p.Variable)}
@@ -73,10 +67,10 @@ def _read_before_written(run: Sequence[nest.Instruction]) -> set[str]:
     return names
 
 
-class _Spreading:
+class _Vectorizer:
     def __init__(
         self,
-        kernel: nest.Kernel,
+        kernel: lp.LoopKernel,
         parallel: Sequence[str],
         threads: int,
         repeat: int,
@@ -110,7 +104,7 @@ class _Spreading:
         sized = nest.get_dependencies((self.lower, self.upper)) <= kernel.arg_dict.keys()
         self.is_pointwise = kernel.all_inames() == {
             *parallel,
-            *nest.loops_with(kernel, roles.Stacked),
+            *nest.loops_with(kernel, roles.Jammed),
         }
         # So does a lone thread with little to do, which would else spend its time starting groups.
         sized &= not (self.is_pointwise and threads == 1 and len(parallel) > 1)
@@ -123,7 +117,7 @@ class _Spreading:
         self.thread = self._new_loop("thread", threads, "l.0")
         self.lane = self._new_loop("lane", lanes, "vec")
         #: By the name of its vector.
-        self.twins: dict[str, Any] = {}
+        self.buffers: dict[str, Any] = {}
 
     def _new_loop(self, suffix: str, length: int, tag: str | None) -> str | None:
         if length == 1:
@@ -133,7 +127,7 @@ class _Spreading:
         self.tags.update({name: tag} if tag else {})
         return name
 
-    def _kind(self, insn: nest.Instruction) -> str:
+    def _kind(self, insn: lp.InstructionBase) -> str:
         names = insn.dependency_names()
         if nest.has_role(insn, roles.Vote):
             return "vote"
@@ -142,7 +136,7 @@ class _Spreading:
         by_lane = {self.loop, *self.arrays, *self.indices}
         return "each" if self.lane and not names.isdisjoint(by_lane) else "vector"
 
-    def result(self) -> nest.Kernel:
+    def result(self) -> lp.LoopKernel:
         runs = [
             (kind, list(run))
             for (kind, _), run in groupby(
@@ -175,7 +169,7 @@ class _Spreading:
                 name: self._widened(temporary) if name in self.varying else temporary
                 for name, temporary in self.kernel.temporary_variables.items()
             }
-            | {twin.name: twin for twin in self.twins.values()},
+            | {buffer.name: buffer for buffer in self.buffers.values()},
             loop_priority=frozenset(self.priorities),
         )
         kernel = nest.tagged(kernel, self.tags)
@@ -185,8 +179,8 @@ class _Spreading:
         return kernel
 
     def _place(
-        self, kind: str, run: list[nest.Instruction], padded: bool
-    ) -> list[nest.Instruction]:
+        self, kind: str, run: list[lp.InstructionBase], padded: bool
+    ) -> list[lp.InstructionBase]:
         inames = {self.group if name == self.loop else name for name in run[0].within_inames}
         sequential = inames - {*self.grid}
         inames |= {*self.grid}
@@ -199,7 +193,7 @@ class _Spreading:
             return [insn.copy(within_inames=frozenset(inames)) for insn in run]
 
         repeat = self._new_loop("repeat", self.repeat, "unr_hint")
-        lane, twins = (
+        lane, buffers = (
             self._each(run, bool(sequential), padded) if kind == "each" else (self.lane, {})
         )
         inner = tuple(filter(None, (repeat, lane)))
@@ -228,7 +222,7 @@ class _Spreading:
         for insn in run:
             stores = not self.kernel.arg_dict.keys().isdisjoint(insn.assignee_var_names())
             at = p.If(inside, index, self.upper - 1) if padded and not stores else index
-            insn = insn.with_transformed_expressions(_Indexer(self, at, repeat, lane, twins))
+            insn = insn.with_transformed_expressions(_Indexer(self, at, repeat, lane, buffers))
             placed.append(
                 insn.copy(
                     within_inames=frozenset(inames | {*inner}),
@@ -236,41 +230,41 @@ class _Spreading:
                 )
             )
 
-        def copies(make: Any, names: set[str]) -> list[nest.Instruction]:
+        def copies(make: Any, names: set[str]) -> list[lp.InstructionBase]:
             return [
-                make(twin, name, repeat if name in self.repeated else None).copy(
+                make(buffer, name, repeat if name in self.repeated else None).copy(
                     within_inames=frozenset(inames | {*inner} - {lane}),
                     predicates=run[0].predicates,
                 )
-                for name, twin in twins.items()
+                for name, buffer in buffers.items()
                 if name in names
             ]
 
         kept = self.carried & {*nest.written(run)}
-        return [*copies(to_twin, _read_before_written(run)), *placed, *copies(from_twin, kept)]
+        return [*copies(to_buffer, _read_before_written(run)), *placed, *copies(from_buffer, kept)]
 
     def _each(
-        self, run: list[nest.Instruction], is_looped: bool, padded: bool
+        self, run: list[lp.InstructionBase], is_looped: bool, padded: bool
     ) -> tuple[str | None, dict[str, Any]]:
-        """A loop that takes the lanes one by one, and the twins of the vectors that it touches."""
+        """A loop that takes the lanes one by one, and the buffers of the vectors in it."""
         temporaries = self.kernel.temporary_variables
         names = {name for insn in run for name in insn.dependency_names()}
         vectors = sorted(names & (self.varying - self.indices))
         # Only if they are written out does the compiler join neighbouring loads and stores.
-        if not (padded and all(may_have_twin(temporaries[name]) for name in vectors)):
+        if not (padded and all(may_have_buffer(temporaries[name]) for name in vectors)):
             return self._new_loop("each", self.lanes, "unr"), {}
         for name in vectors:
-            if name not in self.twins:
+            if name not in self.buffers:
                 vector = self._widened(temporaries[name])
-                self.twins[name] = twin_of(vector, self.fresh(f"{name}_lanes"))
+                self.buffers[name] = lane_buffer(vector, self.fresh(f"{name}_lanes"))
         # Unrolling pays in an inner loop, and costs little for a few instructions.
         unrolls = not self.is_pointwise and (is_looped or len(run) * self.repeat <= _SHORT_RUN)
         # Across a rolled loop in a branch, PoCL 7 gives all threads the last one's private arrays.
         unrolls |= self.threads > 1
         lane = self._new_loop("each", self.lanes, "unr_hint" if unrolls else None)
-        return lane, {name: self.twins[name] for name in vectors}
+        return lane, {name: self.buffers[name] for name in vectors}
 
-    def _vote(self, insn: nest.Instruction) -> nest.Instruction:
+    def _vote(self, insn: lp.InstructionBase) -> lp.InstructionBase:
         flag = insn.expression.name
         copies = [f"{flag}[{k}]" for k in range(self.repeat)] if flag in self.repeated else [flag]
         outcome, lines = " | ".join(f"({copy} != 0)" for copy in copies), []
@@ -309,31 +303,31 @@ class _Indexer(IdentityMapper):
 
     def __init__(
         self,
-        spreading: _Spreading,
+        vectorizer: _Vectorizer,
         index: Any,
         repeat: str | None,
         lane: str | None,
-        twins: dict[str, Any],
+        buffers: dict[str, Any],
     ) -> None:
         super().__init__()
-        self.twins = twins
-        self.spreading, self.index, self.repeat, self.lane = spreading, index, repeat, lane
+        self.buffers = buffers
+        self.vectorizer, self.index, self.repeat, self.lane = vectorizer, index, repeat, lane
 
     def _indexed(self, variable: p.Variable, indices: tuple[Any, ...]) -> Any:
-        if variable.name in self.twins:
-            return p.Variable(self.twins[variable.name].name)[(p.Variable(self.lane),)]
-        if variable.name in self.spreading.varying:
-            repeat = self.repeat if variable.name in self.spreading.repeated else None
+        if variable.name in self.buffers:
+            return p.Variable(self.buffers[variable.name].name)[(p.Variable(self.lane),)]
+        if variable.name in self.vectorizer.varying:
+            repeat = self.repeat if variable.name in self.vectorizer.repeated else None
             indices += tuple(p.Variable(name) for name in (repeat, self.lane) if name)
         return p.Subscript(variable, indices) if indices else variable
 
     def map_variable(self, expr: p.Variable) -> Any:
-        return self.index if expr.name == self.spreading.loop else self._indexed(expr, ())
+        return self.index if expr.name == self.vectorizer.loop else self._indexed(expr, ())
 
     def map_if(self, expr: p.If) -> Any:
         branches = (
             np.int64(branch)
-            if self.spreading.wide_integers and isinstance(branch, int)
+            if self.vectorizer.wide_integers and isinstance(branch, int)
             else self.rec(branch)
             for branch in (expr.then, expr.else_)
         )

@@ -5,16 +5,15 @@ from typing import Any
 
 import loopy as lp
 from constantdict import constantdict
-from loopy.kernel.array import VectorArrayDimTag
-from loopy.kernel.data import InameImplementationTag
 
-from kernelgen.transforms.survey import Survey, loops_along_special_axes
-from kernelgen.transforms.wide import may_call_with_wide_vectors
+from kernelgen.transforms.analysis.loops import LoopAnalysis, loops_along_special_axes
+from kernelgen.transforms.loopy_compat import InameImplementationTag, VectorArrayDimTag
+from kernelgen.transforms.passes.wide_vectors import may_call_with_wide_vectors
 
 _AXES = 3
 
 
-def unroll_along_axes(program: Any, in_lanes: Collection[str] = ()) -> Any:
+def unroll_along_axes(program: lp.TranslationUnit, in_lanes: Collection[str] = ()) -> Any:
     """Write out the loops along `sep` and `vec` axes. Those `in_lanes` may be vectors instead."""
     kernel = program.default_entrypoint
     return lp.tag_inames(
@@ -27,7 +26,9 @@ def unroll_along_axes(program: Any, in_lanes: Collection[str] = ()) -> Any:
     )
 
 
-def map_to_grid(program: Any, survey: Survey, threads: int, each: int) -> Any:
+def map_to_grid(
+    program: lp.TranslationUnit, analysis: LoopAnalysis, threads: int, each: int
+) -> Any:
     """A group has up to `threads` threads, and a thread takes `each` neighbouring iterations.
 
     for e, j, k  (j and k short)   ->   e (g.0), j (l.1), k (l.0)
@@ -35,21 +36,21 @@ def map_to_grid(program: Any, survey: Survey, threads: int, each: int) -> Any:
     """
     is_cuda = isinstance(program.target, lp.CudaTarget)
     has_vectors = not (is_cuda or may_call_with_wide_vectors(program))
-    program = unroll_along_axes(program, survey.independent if has_vectors else ())
+    program = unroll_along_axes(program, analysis.independent if has_vectors else ())
     kernel = program.default_entrypoint
     local: list[str] = []
-    loops, room, grid = list(survey.parallel), threads, []
+    loops, room, grid = list(analysis.parallel), threads, []
     if not loops:
         return program
     while (
         len(loops) > 1
         and len(local) < _AXES
-        and (survey.length(loops[-1]) or threads * each + 1) <= max(room, each)
+        and (analysis.length(loops[-1]) or threads * each + 1) <= max(room, each)
     ):
         loop = loops.pop()
         if threads > 1:
             local.append(loop)
-            room //= survey.length(loop) or 1
+            room //= analysis.length(loop) or 1
         each = 1
     if local or threads * each == 1:
         grid.append(loops.pop())
@@ -61,14 +62,14 @@ def map_to_grid(program: Any, survey: Survey, threads: int, each: int) -> Any:
             program, loop, threads if threads > 1 else each, outer_iname=grid[0], inner_iname=inner
         )
         local += [inner] * (threads > 1)
-        if has_vectors and VectorArrayDimTag in survey.along_axes.values():
+        if has_vectors and VectorArrayDimTag in analysis.along_axes.values():
             # Only the last group needs the guard, which makes loopy give up on vectors.
             kernel = program.default_entrypoint
             slabs = constantdict({**kernel.iname_slab_increments, grid[0]: (0, 1)})
             program = program.with_kernel(kernel.copy(iname_slab_increments=slabs))
     grid += loops[::-1][: _AXES - 1]
     # A GPU's first axis is its only long one.
-    grid.sort(key=lambda loop: loop in survey.parallel and survey.length(loop) is not None)
+    grid.sort(key=lambda loop: loop in analysis.parallel and analysis.length(loop) is not None)
 
     tags = {
         loop: f"{kind}.{k}"

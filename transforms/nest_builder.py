@@ -11,16 +11,16 @@ import pymbolic.primitives as p
 from kernelgen.transforms import nest
 
 
-class Rewriting:
+class NestBuilder:
     """The base of a transform that keeps only the loops `outer`, and a kernel's arguments."""
 
     #: The type of new temporaries.
     real_dtype: np.dtype
 
-    def __init__(self, kernel: nest.Kernel, outer: Sequence[str]) -> None:
+    def __init__(self, kernel: lp.LoopKernel, outer: Sequence[str]) -> None:
         self.kernel, self.fresh = kernel, kernel.get_var_name_generator()
         self.temporaries = dict(kernel.temporary_variables)
-        self.instructions: list[nest.Instruction] = []
+        self.instructions: list[lp.InstructionBase] = []
         self.domains = [kernel.domains[kernel.get_home_domain_index(name)] for name in outer]
         self.tags: dict[str, str] = {}
         self.priorities: set[tuple[str, ...]] = set()
@@ -48,7 +48,7 @@ class Rewriting:
 
     def _add(
         self,
-        instructions: Iterable[nest.Instruction],
+        instructions: Iterable[lp.InstructionBase],
         replacements: Mapping[str, Any] | None = None,
         conditions: Iterable[Any] = (),
     ) -> None:
@@ -75,7 +75,7 @@ class Rewriting:
         self._assign(index, value)
         return index
 
-    def _assembled(self) -> nest.Kernel:
+    def _assembled(self) -> lp.LoopKernel:
         kernel = nest.in_order(
             self.kernel,
             self.instructions,

@@ -5,15 +5,18 @@ import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.transforms import nest, roles
+from kernelgen.transforms.loopy_compat import with_ids
 
 
-def _may_be_quick(insn: nest.Instruction, divider: bool) -> bool:
+def _may_be_quick(insn: lp.InstructionBase, divider: bool) -> bool:
     return isinstance(insn, lp.CallInstruction) and not (
         divider and insn.expression.function.name == "rsqrt"
     )
 
 
-def speculate(kernel: nest.Kernel, terms: str, partials: list[str], divider: bool) -> nest.Kernel:
+def speculate(
+    kernel: lp.LoopKernel, terms: str, partials: list[str], divider: bool
+) -> lp.LoopKernel:
     """
     for j_term                    for j_term
         term = f(...)                 partial += quick_f(...)
@@ -86,12 +89,12 @@ def speculate(kernel: nest.Kernel, terms: str, partials: list[str], divider: boo
     return lp.duplicate_inames(
         kernel,
         terms,
-        within=lp.match.Or(tuple(map(lp.match.Id, copies))),
+        within=with_ids(copies),
         new_inames=[fresh(f"{terms}_again")],
     )
 
 
-def without_shortcuts(kernel: nest.Kernel) -> nest.Kernel:
+def without_shortcuts(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """Drop the shortcuts that no speculating block has taken."""
     if not any(nest.has_role(insn, roles.Shortcut) for insn in kernel.instructions):
         return kernel

@@ -1,28 +1,27 @@
 """Run a user's loopy program on random arguments, under stock loopy."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import loopy as lp
 import numpy as np
 import pyopencl.array as cl_array
-from loopy.kernel.array import get_strides
 from pymbolic import evaluate, var
 from pymbolic.mapper.evaluator import UnknownVariableError
 
 from kernelgen.errors import InputError
-from kernelgen.transforms.mapping import unroll_along_axes
-from kernelgen.transforms.survey import check_program, quietly
-from kernelgen.transforms.verification import without_remarks
-
-#: Choosing a device is the runtime's job, so `kernelgen/__init__.py` sets this.
-default_queue: Callable[[], Any]
+from kernelgen.transforms.analysis.loops import check_program
+from kernelgen.transforms.loopy_compat import get_strides, ignoring_loopy_warnings
+from kernelgen.transforms.passes.grid import unroll_along_axes
+from kernelgen.transforms.tuning.verification import without_remarks
 
 
 class Arguments:
     """One set of arguments on a device. `parameters` gives the scalars, and may give arrays."""
 
-    def __init__(self, program: Any, queue: Any, parameters: Mapping[str, Any]) -> None:
+    def __init__(
+        self, program: lp.TranslationUnit, queue: Any, parameters: Mapping[str, Any]
+    ) -> None:
         check_program(program)
         self.queue, self._parameters = queue, parameters
         self._random = np.random.default_rng(0)
@@ -30,10 +29,10 @@ class Arguments:
         #: What each written array holds at the start, and its memory on the device.
         self._written: list[tuple[np.ndarray, Any]] = []
         try:
-            with quietly():
+            with ignoring_loopy_warnings():
                 kernel = lp.preprocess_kernel(_for_opencl(program)).default_entrypoint
             self._declare(program.default_entrypoint, kernel)
-        except lp.diagnostic.LoopyError as error:
+        except lp.LoopyError as error:
             raise InputError(f"{error}. Give every input a type with loopy.add_dtypes") from error
         except UnknownVariableError as error:
             raise InputError(f"parameters= has no value for {error}") from None
@@ -77,12 +76,12 @@ class Arguments:
             self._written.append((storage, memory))
         return cl_array.Array(self.queue, shape, dtype, strides=strides, data=memory.data)
 
-    def runner(self, program: Any) -> Any:
+    def runner(self, program: lp.TranslationUnit) -> Any:
         """A function that runs a program on these arguments, and waits for it."""
         executor = without_remarks(_for_opencl(program)).executor(self.queue.context)
 
         def run() -> None:
-            with quietly():
+            with ignoring_loopy_warnings():
                 executor(self.queue, **self._values)
             self.queue.finish()
 
@@ -96,7 +95,7 @@ class Arguments:
         return [memory.get() for _, memory in self._written]
 
 
-def _for_opencl(program: Any) -> Any:
+def _for_opencl(program: lp.TranslationUnit) -> Any:
     is_ready = isinstance(program.target, lp.PyOpenCLTarget)
     program = program if is_ready else program.copy(target=lp.PyOpenCLTarget())
     # loopy cannot run a loop along a `sep` axis as it is written.

@@ -4,10 +4,10 @@ import loopy as lp
 import pymbolic.primitives as p
 
 from kernelgen.transforms import nest, roles
-from kernelgen.transforms.lanes import varying_temporaries
+from kernelgen.transforms.analysis.uniformity import varying_temporaries
 
 
-def column_work(kernel: nest.Kernel) -> list[nest.Instruction]:
+def row_invariants(kernel: lp.LoopKernel) -> list[lp.InstructionBase]:
     """What a kernel of just two parallel loops does alike in every row, if that includes a load."""
     parallel = nest.loops_with(kernel, roles.Parallel)
     if len(parallel) != 2 or kernel.all_inames() != {*parallel}:
@@ -33,7 +33,7 @@ def column_work(kernel: nest.Kernel) -> list[nest.Instruction]:
     return shared if loads and is_simple and limits <= kernel.arg_dict.keys() else []
 
 
-def stack_rows(kernel: nest.Kernel, rows: int) -> tuple[nest.Kernel, list[str]]:
+def unroll_and_jam(kernel: lp.LoopKernel, rows: int) -> tuple[lp.LoopKernel, list[str]]:
     """Also returns the parallel loops.
 
     for i, j                        for i_stack, j
@@ -41,7 +41,7 @@ def stack_rows(kernel: nest.Kernel, rows: int) -> tuple[nest.Kernel, list[str]]:
         out[i, j] = f(x[i], b)          for i_row:  out[i, j] = f(x[i], b)
     """
     row, column = nest.loops_with(kernel, roles.Parallel)
-    shared, fresh = {insn.id for insn in column_work(kernel)}, kernel.get_var_name_generator()
+    shared, fresh = {insn.id for insn in row_invariants(kernel)}, kernel.get_var_name_generator()
     stack, within = fresh(f"{row}_stack"), fresh(f"{row}_row")
     kernel = lp.split_iname(kernel, row, rows, outer_iname=stack, inner_iname=within)
     once, each, others = [], [], []
@@ -55,4 +55,4 @@ def stack_rows(kernel: nest.Kernel, rows: int) -> tuple[nest.Kernel, list[str]]:
     kernel = nest.in_order(
         kernel, [*others, *once, *each], loop_priority=frozenset({(stack, column, within)})
     )
-    return lp.tag_inames(kernel, {within: roles.Stacked()}), [stack, column]
+    return lp.tag_inames(kernel, {within: roles.Jammed()}), [stack, column]

@@ -9,7 +9,7 @@ import pymbolic.primitives as p
 from kernelgen.transforms import nest, roles
 
 
-def may_split(kernel: nest.Kernel) -> bool:
+def may_split(kernel: lp.LoopKernel) -> bool:
     """Whether one reduction sits right in the parallel loops, with bounds that are arguments."""
     parallel, reductions = (nest.loops_with(kernel, r) for r in (roles.Parallel, roles.Reduction))
     if len(parallel) != 1 or len(reductions) != 1:
@@ -24,11 +24,11 @@ def may_split(kernel: nest.Kernel) -> bool:
     )
 
 
-def split_in_stages(
-    kernel: nest.Kernel,
+def split_reduction(
+    kernel: lp.LoopKernel,
     parts: int,
     block: int,
-) -> tuple[nest.Kernel, nest.Kernel, str, list[str]]:
+) -> tuple[lp.LoopKernel, lp.LoopKernel, str, list[str]]:
     """Return both stages, the name of the part, and the scratch arrays between the stages.
 
     for i                         for part, i
@@ -38,7 +38,7 @@ def split_in_stages(
                                       for part:  total += total_parts[part, i]
                                       out[i] = total
 
-    It is `deal_blocks` that makes the loop over parts. A part with no block does not run.
+    It is `distribute_blocks` that makes the loop over parts. A part with no block does not run.
     """
     (row,), (loop,) = (nest.loops_with(kernel, r) for r in (roles.Parallel, roles.Reduction))
     before, body, after = nest.around(kernel, loop)
@@ -93,7 +93,7 @@ def split_in_stages(
     return first, _renamed(nest.pruned(second), "merge_"), part, list(scratch.values())
 
 
-def deal_blocks(kernel: nest.Kernel, blocks: str, part: str, parts: int) -> nest.Kernel:
+def distribute_blocks(kernel: lp.LoopKernel, blocks: str, part: str, parts: int) -> lp.LoopKernel:
     """Put a loop `part` around the whole kernel, which takes every `parts`-th block."""
     kernel = lp.split_iname(kernel, blocks, parts, inner_iname=part)
     return kernel.copy(
@@ -101,7 +101,7 @@ def deal_blocks(kernel: nest.Kernel, blocks: str, part: str, parts: int) -> nest
     )
 
 
-def _renamed(kernel: nest.Kernel, prefix: str) -> nest.Kernel:
+def _renamed(kernel: lp.LoopKernel, prefix: str) -> lp.LoopKernel:
     """Put a prefix before every loop and temporary, so that the stages share no name."""
     new = {name: prefix + name for name in (*kernel.inames, *kernel.temporary_variables)}
     substitute = nest.substitution({old: p.Variable(name) for old, name in new.items()})
@@ -131,7 +131,7 @@ def _renamed(kernel: nest.Kernel, prefix: str) -> nest.Kernel:
     )
 
 
-def concatenate(first: nest.Kernel, second: nest.Kernel, scratch: list[str]) -> nest.Kernel:
+def concatenate(first: lp.LoopKernel, second: lp.LoopKernel, scratch: list[str]) -> lp.LoopKernel:
     """One kernel that runs both across a global barrier, with the scratch arrays as temporaries."""
     barrier = lp.BarrierInstruction("new", synchronization_kind="global", mem_kind="global")
     between = {

@@ -10,9 +10,9 @@ import pymbolic.primitives as p
 
 from kernelgen.errors import InputError
 from kernelgen.transforms import nest
+from kernelgen.transforms.analysis.products import Operand, ProductAnalysis, most_iterations
 from kernelgen.transforms.device import LONGEST_AXIS
-from kernelgen.transforms.panels import Anatomy, Side, most_iterations
-from kernelgen.transforms.rewriting import Rewriting
+from kernelgen.transforms.nest_builder import NestBuilder
 
 #: The bytes of all panels together. Every OpenCL device has this much local memory.
 PANEL_BYTES = 32768
@@ -22,7 +22,7 @@ _WIDEST_READ = 16
 _MOST_TOTAL_BYTES = 2**18
 
 
-def tile(kernel: nest.Kernel, schedule: Any) -> nest.Kernel:
+def tile(kernel: lp.LoopKernel, schedule: Any) -> lp.LoopKernel:
     """Give each group a tile of the two `Tiled` loops, and each thread a block of that tile.
 
     for i, j                          for i_group, j_group
@@ -42,9 +42,9 @@ def _least(a: Any, b: Any) -> Any:
     return p.If(p.Comparison(a, "<", b), a, b)
 
 
-class _Tiling(Rewriting):
-    def __init__(self, kernel: nest.Kernel, schedule: Any) -> None:
-        self.schedule, self.parts = schedule, Anatomy.of(kernel)
+class _Tiling(NestBuilder):
+    def __init__(self, kernel: lp.LoopKernel, schedule: Any) -> None:
+        self.schedule, self.parts = schedule, ProductAnalysis.of(kernel)
         super().__init__(kernel, self.parts.outer)
         self.real_dtype = self.temporaries[self.parts.totals[0]].dtype.numpy_dtype
 
@@ -92,7 +92,7 @@ class _Tiling(Rewriting):
 
     # The kernel, from the outside in
 
-    def result(self) -> nest.Kernel:
+    def result(self) -> lp.LoopKernel:
         parts = self.parts
         self._lay_grid()
         self._add(parts.common)
@@ -185,7 +185,7 @@ class _Tiling(Rewriting):
             return thread + self.schedule.threads * entry
         return entry // read * (read * self.schedule.threads) + read * thread + entry % read
 
-    def _pack(self, side: Side, length: int) -> None:
+    def _pack(self, side: Operand, length: int) -> None:
         is_column = side is self.parts.column
         space = lp.AddressSpace.LOCAL if self.threads > 1 else lp.AddressSpace.PRIVATE
         for name in side.values:

@@ -6,15 +6,19 @@ from typing import Any
 import islpy as isl
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.symbolic import WalkMapper, guarded_pwaff_from_expr
 
 from kernelgen.transforms import nest
+from kernelgen.transforms.loopy_compat import (
+    ExpressionToAffineConversionError,
+    WalkMapper,
+    guarded_pwaff_from_expr,
+)
 
 #: An instruction with the indices at which it touches an array, or None if they are unknown.
-Access = tuple[nest.Instruction, tuple[Any, ...] | None]
+Access = tuple[lp.InstructionBase, tuple[Any, ...] | None]
 
 
-def is_independent(kernel: nest.Kernel, ordered: Sequence[nest.Instruction], loop: str) -> bool:
+def is_independent(kernel: lp.LoopKernel, ordered: Sequence[lp.InstructionBase], loop: str) -> bool:
     """Whether the loop may run in parallel, outermost. `ordered` is the order of execution."""
     inside = [insn for insn in ordered if loop in insn.within_inames]
     changed = set(nest.written(inside))
@@ -29,7 +33,9 @@ def is_independent(kernel: nest.Kernel, ordered: Sequence[nest.Instruction], loo
     return True
 
 
-def can_be_outermost(kernel: nest.Kernel, ordered: Sequence[nest.Instruction], loop: str) -> bool:
+def can_be_outermost(
+    kernel: lp.LoopKernel, ordered: Sequence[lp.InstructionBase], loop: str
+) -> bool:
     """Every thread repeats what is outside the loop, so that may only set private values."""
     domain = kernel.domains[kernel.get_home_domain_index(loop)]
     outside = [insn for insn in ordered if loop not in insn.within_inames]
@@ -40,12 +46,14 @@ def can_be_outermost(kernel: nest.Kernel, ordered: Sequence[nest.Instruction], l
     )
 
 
-def _is_private(kernel: nest.Kernel, name: str) -> bool:
+def _is_private(kernel: lp.LoopKernel, name: str) -> bool:
     temporary = kernel.temporary_variables.get(name)
     return temporary is not None and temporary.address_space in (lp.auto, lp.AddressSpace.PRIVATE)
 
 
-def _is_set_before_use(kernel: nest.Kernel, users: Sequence[nest.Instruction], name: str) -> bool:
+def _is_set_before_use(
+    kernel: lp.LoopKernel, users: Sequence[lp.InstructionBase], name: str
+) -> bool:
     first = users[0]
     return (
         _is_private(kernel, name)
@@ -57,7 +65,7 @@ def _is_set_before_use(kernel: nest.Kernel, users: Sequence[nest.Instruction], n
 
 
 def _are_apart(
-    kernel: nest.Kernel, users: Sequence[nest.Instruction], name: str, loop: str
+    kernel: lp.LoopKernel, users: Sequence[lp.InstructionBase], name: str, loop: str
 ) -> bool:
     """Whether only one iteration touches each entry that is written."""
     writes = [(insn, index) for insn in users for index in indices_of(name, insn.assignees)]
@@ -79,7 +87,7 @@ def _are_apart(
     return True
 
 
-def _touched(kernel: nest.Kernel, access: Access, loop: str) -> Any:
+def _touched(kernel: lp.LoopKernel, access: Access, loop: str) -> Any:
     """The map from the loop's index to the entries. An index that is not affine may be anything."""
     insn, indices = access
     if indices is None:
@@ -101,7 +109,7 @@ def _touched(kernel: nest.Kernel, access: Access, loop: str) -> Any:
         try:
             if nest.get_dependencies(expression) <= known:
                 return isl.Map.from_pw_aff(guarded_pwaff_from_expr(domain.space, expression, ()))
-        except lp.diagnostic.ExpressionToAffineConversionError:
+        except ExpressionToAffineConversionError:
             pass
         return isl.Map.from_domain(domain).add_dims(isl.dim_type.out, 1)
 

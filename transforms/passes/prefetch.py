@@ -5,12 +5,12 @@ from typing import Any
 import islpy as isl
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.transform.data import add_prefetch_for_single_kernel
 
 from kernelgen.transforms import nest
+from kernelgen.transforms.loopy_compat import add_prefetch_for_single_kernel
 
 
-def shared_arrays(kernel: nest.Kernel, loop: str, lane_loop: str) -> list[str]:
+def shared_arrays(kernel: lp.LoopKernel, loop: str, lane_loop: str) -> list[str]:
     """The arrays that only `loop` reads, at indices that are the same in every thread."""
     before, body, after = nest.around(kernel, loop)
     temporaries = kernel.temporary_variables.keys()
@@ -42,8 +42,8 @@ def _is_one_row(load: Any, loop: str, rows: dict[str, Any]) -> bool:
 
 
 def prefetch_tiles(
-    kernel: nest.Kernel, terms: str, lane_loop: str, threads: int, transposed: bool
-) -> nest.Kernel:
+    kernel: lp.LoopKernel, terms: str, lane_loop: str, threads: int, transposed: bool
+) -> lp.LoopKernel:
     """
     for j_block                   for j_block
         for j_term        ->          all threads together:  y_tile[:] = y[this block]

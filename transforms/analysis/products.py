@@ -4,46 +4,47 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import loopy as lp
 import pymbolic.primitives as p
 
 from kernelgen.errors import InputError
 from kernelgen.transforms import nest, roles
-from kernelgen.transforms.lanes import varying_temporaries
+from kernelgen.transforms.analysis.uniformity import varying_temporaries
 
 
 @dataclass(frozen=True)
-class Side:
+class Operand:
     """What the sums read that depends on one of the two loops alone."""
 
     loop: str
     #: The temporaries that the sums read, and the instructions that compute them.
     values: list[str]
-    instructions: list[nest.Instruction]
+    instructions: list[lp.InstructionBase]
     #: Whether neighbouring terms lie side by side in memory, rather than neighbouring lines.
     terms_adjoin: bool
 
 
 @dataclass(frozen=True)
-class Anatomy:
+class ProductAnalysis:
     #: The parallel loops outside the tiled ones.
     outer: list[str]
-    row: Side
-    column: Side
+    row: Operand
+    column: Operand
     term: str
     totals: list[str]
     #: Instructions that depend on neither tiled loop, on both, and those after the sums.
-    common: list[nest.Instruction]
-    products: list[nest.Instruction]
-    finish: list[nest.Instruction]
+    common: list[lp.InstructionBase]
+    products: list[lp.InstructionBase]
+    finish: list[lp.InstructionBase]
 
     @staticmethod
-    def of(kernel: nest.Kernel) -> Anatomy:
+    def of(kernel: lp.LoopKernel) -> ProductAnalysis:
         tiled = nest.loops_with(kernel, roles.Tiled)
         (term,) = nest.loops_with(kernel, roles.Reduction)
         before, body, after = nest.around(kernel, term)
         by_row, by_column = ({loop, *varying_temporaries(kernel, loop)} for loop in tiled)
 
-        def varies(insn: nest.Instruction, names: set[str]) -> bool:
+        def varies(insn: lp.InstructionBase, names: set[str]) -> bool:
             return not names.isdisjoint(insn.dependency_names())
 
         totals = nest.written(insn for insn in body if nest.has_role(insn, roles.Sum))
@@ -55,16 +56,16 @@ class Anatomy:
         if read & {*tiled, term}:
             raise InputError("a load in the sum depends on both of the loops marked Tiled")
 
-        def side(loop: str, is_column: bool) -> Side:
+        def side(loop: str, is_column: bool) -> Operand:
             values = [
                 name
                 for name in nest.written(others)
                 if name in read and (name in by_column) == is_column
             ]
             instructions = nest.without_unused(others, values)
-            return Side(loop, values, instructions, not _adjoins(instructions, loop))
+            return Operand(loop, values, instructions, not _adjoins(instructions, loop))
 
-        return Anatomy(
+        return ProductAnalysis(
             [loop for loop in nest.loops_with(kernel, roles.Parallel) if loop not in tiled],
             side(tiled[0], is_column=False),
             side(tiled[1], is_column=True),
@@ -76,7 +77,7 @@ class Anatomy:
         )
 
 
-def _adjoins(instructions: list[nest.Instruction], loop: str) -> bool:
+def _adjoins(instructions: list[lp.InstructionBase], loop: str) -> bool:
     """Whether `loop` is the last index that varies in some load."""
     for insn in instructions:
         if isinstance(insn.expression, p.Subscript):
@@ -86,5 +87,5 @@ def _adjoins(instructions: list[nest.Instruction], loop: str) -> bool:
     return False
 
 
-def most_iterations(kernel: nest.Kernel, loop: str) -> int:
+def most_iterations(kernel: lp.LoopKernel, loop: str) -> int:
     return min((tag.length for tag in kernel.iname_tags_of_type(loop, roles.AtMost)), default=2**31)

@@ -6,11 +6,14 @@ from typing import Any
 import islpy as isl
 import loopy as lp
 import pymbolic.primitives as p
-from loopy.kernel.data import InameImplementationTag
-from loopy.symbolic import IdentityMapper, ResolvedFunction
 
 from kernelgen.transforms import nest, roles
-from kernelgen.transforms.survey import Survey
+from kernelgen.transforms.analysis.loops import LoopAnalysis
+from kernelgen.transforms.loopy_compat import (
+    IdentityMapper,
+    InameImplementationTag,
+    ResolvedFunction,
+)
 
 #: OpenCL has these under the same name for vectors. PoCL's sin, cos and tan are left out, since
 #: a huge argument in one lane spoils a tiny one in another.
@@ -23,10 +26,10 @@ class _NotPlain(Exception):
     pass
 
 
-def as_plain(survey: Survey) -> Any | None:
+def canonicalize(analysis: LoopAnalysis) -> Any | None:
     """The plain program, or None where the kernel has more in it than the transforms know."""
     try:
-        return survey.program.with_kernel(_plain_kernel(survey))
+        return analysis.program.with_kernel(_plain_kernel(analysis))
     except _NotPlain:
         return None
 
@@ -36,14 +39,14 @@ def _require(condition: object) -> None:
         raise _NotPlain
 
 
-def _plain_kernel(survey: Survey) -> nest.Kernel:
-    kernel, parallel = survey.kernel, survey.parallel
+def _plain_kernel(analysis: LoopAnalysis) -> lp.LoopKernel:
+    kernel, parallel = analysis.kernel, analysis.parallel
     # A trace should show the user's own assignments, and blocked sums add in another order.
     options = kernel.options
     _require(not (options.trace_assignments or options.trace_assignment_values))
     _require(options.allow_fp_reordering)
-    _require(survey.is_typed and 0 < len(parallel) <= 3 and not survey.along_axes)
-    _require((survey.length(parallel[-1]) or _SHORT_LOOP + 1) > _SHORT_LOOP)
+    _require(analysis.is_typed and 0 < len(parallel) <= 3 and not analysis.along_axes)
+    _require((analysis.length(parallel[-1]) or _SHORT_LOOP + 1) > _SHORT_LOOP)
     _require(
         not any(kernel.iname_tags_of_type(name, InameImplementationTag) for name in kernel.inames)
     )
@@ -57,11 +60,11 @@ def _plain_kernel(survey: Survey) -> nest.Kernel:
     _require(len(types) == 1 and (real_dtype := types.pop()).numpy_dtype.kind == "f")
 
     fresh, temporaries, instructions = kernel.get_var_name_generator(), {}, []
-    nests = [(*parallel, *(n for n in loops if n not in parallel)) for _, loops in survey.ordered]
-    for insn, _ in survey.ordered:
+    nests = [(*parallel, *(n for n in loops if n not in parallel)) for _, loops in analysis.ordered]
+    for insn, _ in analysis.ordered:
         _require(isinstance(insn, lp.Assignment) and not insn.predicates and not insn.atomicity)
 
-        def named(expression: Any, insn: nest.Instruction = insn) -> p.Variable:
+        def named(expression: Any, insn: lp.InstructionBase = insn) -> p.Variable:
             variable = p.Variable(fresh("t"))
             temporaries[variable.name] = lp.TemporaryVariable(variable.name, real_dtype, shape=())
             step = nest.assignment(variable, expression, insn.within_inames)
@@ -72,7 +75,7 @@ def _plain_kernel(survey: Survey) -> nest.Kernel:
             instructions.append(step)
             return variable
 
-        value = _Flattener(survey.program, real_dtype, named)(insn.expression)
+        value = _Flattener(analysis.program, real_dtype, named)(insn.expression)
         is_store = isinstance(insn.assignee, p.Subscript)
         instructions.append(
             nest.assignment(insn.assignee, named(value) if is_store else value, insn.within_inames)
@@ -82,7 +85,7 @@ def _plain_kernel(survey: Survey) -> nest.Kernel:
     kernel = nest.in_order(
         kernel,
         instructions,
-        domains=_own_domains(survey, loops),
+        domains=_own_domains(analysis, loops),
         inames={name: kernel.inames[name].copy(tags=frozenset()) for name in loops},
         temporary_variables={
             name: temporary.copy(address_space=lp.AddressSpace.PRIVATE)
@@ -90,12 +93,12 @@ def _plain_kernel(survey: Survey) -> nest.Kernel:
         },
         loop_priority=frozenset(order for order in nests if len(order) > 1),
     )
-    return _with_roles(kernel, survey).tagged(roles.Plain())
+    return _with_roles(kernel, analysis).tagged(roles.Plain())
 
 
-def _own_domains(survey: Survey, loops: list[str]) -> list[isl.BasicSet]:
+def _own_domains(analysis: LoopAnalysis, loops: list[str]) -> list[isl.BasicSet]:
     """One interval for each loop, where the kernel's domains are products of intervals."""
-    kernel, domains = survey.kernel, {}
+    kernel, domains = analysis.kernel, {}
     for domain in kernel.domains:
         _require(not domain.dim(isl.dim_type.div))
         _require({*domain.get_var_names(isl.dim_type.param)} <= kernel.arg_dict.keys())
@@ -117,7 +120,9 @@ def _own_domains(survey: Survey, loops: list[str]) -> list[isl.BasicSet]:
 class _Flattener(IdentityMapper):
     """Gives each load and call an instruction, and admits only what can go in SIMD lanes."""
 
-    def __init__(self, program: Any, real_dtype: Any, named: Callable[[Any], p.Variable]) -> None:
+    def __init__(
+        self, program: lp.TranslationUnit, real_dtype: Any, named: Callable[[Any], p.Variable]
+    ) -> None:
         super().__init__()
         self.program, self.real_dtype, self.named = program, real_dtype, named
 
@@ -161,10 +166,10 @@ class _Flattener(IdentityMapper):
         return self.named(p.Call(expr.function, tuple(map(self.rec, expr.parameters))))
 
 
-def _with_roles(kernel: nest.Kernel, survey: Survey) -> nest.Kernel:
-    parallel = survey.parallel
+def _with_roles(kernel: lp.LoopKernel, analysis: LoopAnalysis) -> lp.LoopKernel:
+    parallel = analysis.parallel
     sequential = [name for name in kernel.inames if name not in parallel]
-    lengths = {name: survey.length(name) for name in kernel.inames}
+    lengths = {name: analysis.length(name) for name in kernel.inames}
     tags: list[tuple[str, Any]] = [(name, roles.Parallel()) for name in parallel]
     sums = _sums(kernel, sequential[0]) if len(sequential) == 1 else []
     is_short = [name for name in sequential if (lengths[name] or _SHORT_LOOP + 1) <= _SHORT_LOOP]
@@ -181,7 +186,7 @@ def _with_roles(kernel: nest.Kernel, survey: Survey) -> nest.Kernel:
     return lp.tag_inames(kernel, [*tags, (sequential[0], roles.Reduction())])
 
 
-def _sums(kernel: nest.Kernel, loop: str) -> list[nest.Instruction]:
+def _sums(kernel: lp.LoopKernel, loop: str) -> list[lp.InstructionBase]:
     """The instructions `total = total + term`, if those are all that the loop carries or leaves."""
     before, body, after = nest.around(kernel, loop)
     defined: set[str] = set()
@@ -205,7 +210,7 @@ def _sums(kernel: nest.Kernel, loop: str) -> list[nest.Instruction]:
     return sums if is_private and is_alone and is_nested else []
 
 
-def _separates(kernel: nest.Kernel, loop: str, pair: list[str]) -> bool:
+def _separates(kernel: lp.LoopKernel, loop: str, pair: list[str]) -> bool:
     """Whether this is a matrix product in kind: no load in the sum depends on both loops."""
     before, body, _ = nest.around(kernel, loop)
     loads = [insn for insn in before + body if isinstance(insn.expression, p.Subscript)]

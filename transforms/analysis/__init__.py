@@ -1,0 +1,1 @@
+"""Questions about a kernel's loops. Nothing here changes a kernel."""

@@ -1,0 +1,1 @@
+"""Choosing a schedule, by rule or by timing, and checking its results."""

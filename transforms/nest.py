@@ -1,6 +1,6 @@
 """Small tools for reading and rewriting plain kernels, shared by the transforms."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import islpy as isl
@@ -196,15 +196,10 @@ def tagged(kernel: lp.LoopKernel, tags: Mapping[str, Any]) -> lp.LoopKernel:
     return lp.tag_inames(kernel, dict(tags)) if tags else kernel
 
 
-def with_priorities(
-    kernel: lp.LoopKernel, iname: str, new: Sequence[str]
-) -> frozenset[tuple[str, ...]]:
-    """The kernel's nesting orders, with the loops `new` in the place of `iname`."""
-    orders = (
-        tuple(name for old in order for name in (new if old == iname else (old,)))
-        for order in (*kernel.loop_priority, (iname,))
-    )
-    return frozenset(order for order in orders if len(order) > 1)
+def without_priorities(kernel: lp.LoopKernel, inames: Collection[str]) -> lp.LoopKernel:
+    """The kernel with these loops free to nest anywhere."""
+    orders = (tuple(n for n in order if n not in inames) for order in kernel.loop_priority)
+    return kernel.copy(loop_priority=frozenset(order for order in orders if len(order) > 1))
 
 
 def declared(kernel: lp.LoopKernel, name: str, dtype: Any) -> lp.LoopKernel:

@@ -9,6 +9,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.transforms import nest
+from kernelgen.transforms.passes.grid import map_to_grid
 
 
 class NestBuilder:
@@ -26,8 +27,7 @@ class NestBuilder:
         self.priorities: set[tuple[str, ...]] = set()
         #: The temporaries whose last axis is a SIMD vector.
         self.vectors: list[str] = []
-        #: The loops around the next instruction: the device's own, and the sequential ones.
-        self.hardware = list(outer)
+        #: The sequential loops around the next instruction.
         self.open: list[str] = []
 
     def _new_loop(self, stem: str, length: Any, tag: str | None, stride: int = 1) -> str:
@@ -54,7 +54,7 @@ class NestBuilder:
     ) -> None:
         self.instructions += [
             nest.substitution(replacements or {})(insn).copy(
-                within_inames=frozenset(self.hardware + self.open), predicates=frozenset(conditions)
+                within_inames=frozenset(self.open), predicates=frozenset(conditions)
             )
             for insn in instructions
         ]
@@ -75,7 +75,7 @@ class NestBuilder:
         self._assign(index, value)
         return index
 
-    def _assembled(self) -> lp.LoopKernel:
+    def _assembled(self, groups: Sequence[str], threads: Sequence[str]) -> lp.LoopKernel:
         kernel = nest.in_order(
             self.kernel,
             self.instructions,
@@ -83,7 +83,7 @@ class NestBuilder:
             temporary_variables=self.temporaries,
             loop_priority=frozenset(self.priorities),
         )
-        kernel = nest.tagged(nest.pruned(kernel), self.tags)
+        kernel = nest.tagged(nest.pruned(map_to_grid(kernel, groups, threads)), self.tags)
         for name in self.vectors:
             axes = len(self.temporaries[name].shape)
             kernel = lp.tag_array_axes(kernel, name, ["c"] * (axes - 1) + ["vec"])

@@ -15,8 +15,9 @@ from kernelgen.transforms.passes.blocked_sum import compensate, split_into_block
 from kernelgen.transforms.passes.canonicalize import canonicalize
 from kernelgen.transforms.passes.early_exit import exit_early
 from kernelgen.transforms.passes.fission import fission_at_call
-from kernelgen.transforms.passes.grid import map_to_grid
+from kernelgen.transforms.passes.grid import without_global_sync
 from kernelgen.transforms.passes.lower_indexof import prepare
+from kernelgen.transforms.passes.parallelize import parallelize
 from kernelgen.transforms.passes.prefetch import prefetch_tiles
 from kernelgen.transforms.passes.speculate import speculate, without_shortcuts
 from kernelgen.transforms.passes.split_reduction import (
@@ -27,7 +28,7 @@ from kernelgen.transforms.passes.split_reduction import (
 )
 from kernelgen.transforms.passes.tile import tile
 from kernelgen.transforms.passes.unroll_and_jam import row_invariants, unroll_and_jam
-from kernelgen.transforms.passes.vectorize import vectorize, without_global_sync
+from kernelgen.transforms.passes.vectorize import vectorize
 from kernelgen.transforms.passes.wide_vectors import call_by_halves, use_whole_registers
 
 _LIMITS = {"threads": 1024, "repeat": 16, "block": 4096, "unroll": 128, "parts": 4096}
@@ -111,7 +112,7 @@ class Schedule:
             analysis = LoopAnalysis.of(program)
             plain = canonicalize(analysis)
             if plain is None:
-                return map_to_grid(program, analysis, self.threads, self.lanes * self.repeat)
+                return parallelize(program, analysis, self.threads, self.lanes * self.repeat)
             is_cuda = isinstance(program.target, lp.CudaTarget)
             # A second stage would repeat stores that a user's kernel makes before its sum.
             schedule = replace(self.without_lanes() if is_cuda else self, parts=1)

@@ -1,89 +1,68 @@
-"""Lay any loopy kernel's parallel loops on groups and threads, with loopy's own transforms."""
+"""Put loops on the device's grid of groups and threads. Every schedule does so through here."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Mapping, Sequence
+from math import prod
 
 import loopy as lp
-from constantdict import constantdict
 
-from kernelgen.transforms.analysis.loops import LoopAnalysis, loops_along_special_axes
-from kernelgen.transforms.loopy_compat import InameImplementationTag, VectorArrayDimTag
-from kernelgen.transforms.passes.wide_vectors import may_call_with_wide_vectors
-
-_AXES = 3
-
-
-def unroll_along_axes(program: lp.TranslationUnit, in_lanes: Collection[str] = ()) -> Any:
-    """Write out the loops along `sep` and `vec` axes. Those `in_lanes` may be vectors instead."""
-    kernel = program.default_entrypoint
-    return lp.tag_inames(
-        program,
-        {
-            loop: "vec" if axis is VectorArrayDimTag and loop in in_lanes else "unr"
-            for loop, axis in loops_along_special_axes(kernel)
-            if not kernel.iname_tags_of_type(loop, InameImplementationTag)
-        },
-    )
+from kernelgen.transforms import nest
+from kernelgen.transforms.loopy_compat import LocalInameTag
 
 
 def map_to_grid(
-    program: lp.TranslationUnit, analysis: LoopAnalysis, threads: int, each: int
-) -> Any:
-    """A group has up to `threads` threads, and a thread takes `each` neighbouring iterations.
+    kernel: lp.LoopKernel, groups: Sequence[str], threads: Sequence[str]
+) -> lp.LoopKernel:
+    """Tag the loops, each list from axis 0 on, and let every thread run what lay outside them.
 
-    for e, j, k  (j and k short)   ->   e (g.0), j (l.1), k (l.0)
-    for i                          ->   i_group (g.0), i_thread (l.0), i_each
+    s = 2*a                         for i (g.0), j (l.0)
+    for i, j                  ->        s = 2*a
+        out[i, j] = s                   out[i, j] = s
+
+    `add_inames_for_unused_hw_axes` refuses a kernel in which two loops share an axis, as a
+    prefetch's loop does with the threads'.
     """
-    is_cuda = isinstance(program.target, lp.CudaTarget)
-    has_vectors = not (is_cuda or may_call_with_wide_vectors(program))
-    program = unroll_along_axes(program, analysis.independent if has_vectors else ())
-    kernel = program.default_entrypoint
-    local: list[str] = []
-    loops, room, grid = list(analysis.parallel), threads, []
-    if not loops:
-        return program
-    while (
-        len(loops) > 1
-        and len(local) < _AXES
-        and (analysis.length(loops[-1]) or threads * each + 1) <= max(room, each)
-    ):
-        loop = loops.pop()
-        if threads > 1:
-            local.append(loop)
-            room //= analysis.length(loop) or 1
-        each = 1
-    if local or threads * each == 1:
-        grid.append(loops.pop())
-    else:
-        fresh, loop = kernel.get_var_name_generator(), loops.pop()
-        grid.append(fresh(f"{loop}_group"))
-        inner = fresh(f"{loop}_thread" if threads > 1 else f"{loop}_each")
-        program = lp.split_iname(
-            program, loop, threads if threads > 1 else each, outer_iname=grid[0], inner_iname=inner
-        )
-        local += [inner] * (threads > 1)
-        if has_vectors and VectorArrayDimTag in analysis.along_axes.values():
-            # Only the last group needs the guard, which makes loopy give up on vectors.
-            kernel = program.default_entrypoint
-            slabs = constantdict({**kernel.iname_slab_increments, grid[0]: (0, 1)})
-            program = program.with_kernel(kernel.copy(iname_slab_increments=slabs))
-    grid += loops[::-1][: _AXES - 1]
-    # A GPU's first axis is its only long one.
-    grid.sort(key=lambda loop: loop in analysis.parallel and analysis.length(loop) is not None)
 
-    tags = {
-        loop: f"{kind}.{k}"
-        for kind, axes in (("g", grid), ("l", local))
-        for k, loop in enumerate(axes)
-    }
-    kernel = lp.tag_inames(program, tags).default_entrypoint
-    return program.with_kernel(
-        kernel.copy(
-            instructions=[
-                i.copy(within_inames=i.within_inames | {*tags}) for i in kernel.instructions
-            ],
-            loop_priority=frozenset(
-                tuple(n for n in order if n not in tags) for order in kernel.loop_priority
-            ),
+    def on_grid(insn: lp.InstructionBase) -> lp.InstructionBase:
+        has_own = any(kernel.iname_tags_of_type(n, LocalInameTag) for n in insn.within_inames)
+        return insn.copy(within_inames=insn.within_inames.union(groups, () if has_own else threads))
+
+    tags = {loop: f"g.{axis}" for axis, loop in enumerate(groups)}
+    tags |= {loop: f"l.{axis}" for axis, loop in enumerate(threads)}
+    mapped = kernel.copy(instructions=list(map(on_grid, kernel.instructions)))
+    return lp.tag_inames(nest.without_priorities(mapped, tags), tags)
+
+
+def split_into_whole_groups(
+    kernel: lp.LoopKernel, loop: str, group: str, inner: Mapping[str, int]
+) -> lp.LoopKernel:
+    """Split a loop from 0 into `group` and loops of fixed lengths, the outermost first.
+
+    for i < n     ->     for group < ceil(n / 32), a < 4, b < 8:  i = 32*group + 8*a + b
+
+    The last group runs past the end, so the caller must have clamped or guarded the index.
+    """
+    length, names, lengths = nest.bounds(kernel, loop)[1], [group, *inner], [*inner.values()]
+    # `split_iname` would cut the last group short, by a constraint that ties the loops together.
+    domains = nest.with_domains(kernel, loop, [nest.interval(group, 0, length, prod(lengths))])
+    domains += [nest.interval(name, 0, size) for name, size in inner.items()]
+    fresh = kernel.get_var_name_generator()
+    for k, outer in enumerate(names[:-1]):
+        rest = names[-1] if outer == names[-2] else fresh(f"{outer}_rest")
+        kernel = lp.split_iname(
+            kernel, loop, prod(lengths[k:]), outer_iname=outer, inner_iname=rest
         )
+        loop = rest
+    return kernel.copy(domains=domains)
+
+
+def without_global_sync(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """Tell loopy that no two threads meet in an output, which the `Parallel` role has promised."""
+    outputs = kernel.arg_dict.keys() & kernel.get_written_variables()
+    users = {i.id for i in kernel.instructions if not outputs.isdisjoint(i.dependency_names())}
+    others = frozenset((user, "global") for user in users)
+    return kernel.copy(
+        instructions=[
+            insn.copy(no_sync_with=others) if insn.id in users else insn
+            for insn in kernel.instructions
+        ]
     )

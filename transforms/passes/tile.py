@@ -7,6 +7,7 @@ from typing import Any
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
+from pymbolic.typing import Expression
 
 from kernelgen.errors import InputError
 from kernelgen.transforms import nest
@@ -94,7 +95,7 @@ class _Tiling(NestBuilder):
 
     def result(self) -> lp.LoopKernel:
         parts = self.parts
-        self._lay_grid()
+        groups, threads = self._grid_loops()
         self._add(parts.common)
         self.lines_left = self._index(
             "lines_left",
@@ -105,7 +106,7 @@ class _Tiling(NestBuilder):
             self._sum_at_once()
         else:
             self._sum_by_blocks()
-        return self._assembled()
+        return self._assembled(groups, threads)
 
     def _sum_at_once(self) -> None:
         """One panel holds all terms, so each pass stores its results while the next one sums."""
@@ -145,7 +146,8 @@ class _Tiling(NestBuilder):
         for side, length in self.packed:
             self._pack(side, length)
 
-    def _lay_grid(self) -> None:
+    def _grid_loops(self) -> tuple[list[str], list[str]]:
+        """Make the loops over groups and over threads."""
         parts, groups, counts = self.parts, [], {}
         for side, span in ((parts.column, self.width), (parts.row, self.height)):
             groups.append(self._new_loop(f"{side.loop}_group", self._length(side.loop), None, span))
@@ -159,16 +161,15 @@ class _Tiling(NestBuilder):
         shared = not any(insn.dependency_names() & {*parts.outer} for insn in sources)
         grid = parts.outer + groups if shared else groups + parts.outer
         grid.sort(key=lambda loop: -counts[loop] if counts[loop] > LONGEST_AXIS else 0)
-        self.tags |= {loop: f"g.{axis}" for axis, loop in enumerate(grid)}
-        self.hardware += groups
 
-        self.thread: Any = 0
+        self.thread: Expression = 0
         self.own_row = self.own_column = 0
-        if self.threads > 1:
-            self.hardware.append(self._new_loop("thread", self.threads, "l.0"))
-            self.thread = p.Variable(self.hardware[-1])
-            self.own_row = self.lines * (self.thread // self.schedule.threads)
-            self.own_column = self.thread % self.schedule.threads
+        if self.threads == 1:
+            return grid, []
+        self.thread = p.Variable(self._new_loop("thread", self.threads, None))
+        self.own_row = self.lines * (self.thread // self.schedule.threads)
+        self.own_column = self.thread % self.schedule.threads
+        return grid, [self.thread.name]
 
     def _column(self, entry: Any) -> Any:
         """Where a thread's entry lies in the tile. Threads store neighbouring columns together."""

@@ -12,7 +12,7 @@ from pymbolic.mapper.evaluator import UnknownVariableError
 from kernelgen.errors import InputError
 from kernelgen.transforms.analysis.loops import check_program
 from kernelgen.transforms.loopy_compat import get_strides, ignoring_loopy_warnings
-from kernelgen.transforms.passes.grid import unroll_along_axes
+from kernelgen.transforms.passes.parallelize import unroll_along_axes
 from kernelgen.transforms.tuning.verification import without_remarks
 
 

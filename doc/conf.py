@@ -1,6 +1,6 @@
 project = "kernelgen"
 copyright = "The kernelgen developers"
-extensions = ["myst_parser", "sphinx.ext.autodoc"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 myst_heading_anchors = 3
 default_role = "literal"

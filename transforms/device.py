@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import pyopencl as cl
 
@@ -26,22 +25,32 @@ def usable_bytes(claimed: int, version: str) -> int:
 
 @dataclass(frozen=True)
 class Device:
-    """A description of hardware. It opens nothing."""
+    """What a schedule needs to know of a CPU or a GPU. Making one opens no device.
 
-    #: "cpu" or "gpu".
+    Args:
+        kind: "cpu" or "gpu".
+        vector_bytes: The bytes in a SIMD register, or 0 where threads take the place of lanes.
+        cores: Cores, or a GPU's multiprocessors.
+        local_memory: The bytes of local memory that one group may use.
+        max_threads: The most threads in one group.
+
+    >>> Device.of("cpu")
+    Device(kind='cpu', vector_bytes=32, cores=8, local_memory=32768, max_threads=1024)
+    """
+
     kind: str
-    #: The bytes in a SIMD register, or 0 where threads take the place of lanes.
     vector_bytes: int
-    #: Cores, or a GPU's multiprocessors.
     cores: int
-    #: The bytes of local memory that one group may use.
     local_memory: int
-    #: The most threads in one group.
     max_threads: int
 
     @staticmethod
-    def of(device: Any) -> Device:
-        """From "cpu" or "gpu", a pyopencl device or queue, or a description."""
+    def of(device: str | Device | cl.Device | cl.CommandQueue) -> Device:
+        """Describe "cpu" or "gpu", or a pyopencl device or queue. A `Device` is returned as it is.
+
+        Raises:
+            InputError: `device` is none of these.
+        """
         if isinstance(device, Device):
             return device
         if isinstance(device, cl.CommandQueue):
@@ -59,6 +68,11 @@ class Device:
 
     @staticmethod
     def typical(kind: str) -> Device:
+        """Describe a common "cpu", with AVX2, or a large "gpu".
+
+        Raises:
+            InputError: `kind` is neither.
+        """
         if kind == "cpu":
             return Device("cpu", vector_bytes=32, cores=8, local_memory=32768, max_threads=1024)
         if kind == "gpu":

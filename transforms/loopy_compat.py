@@ -45,7 +45,8 @@ from loopy.target import DummyHostASTBuilder
 from loopy.target.c.codegen.expression import CExpressionToCodeMapper
 from loopy.target.cuda import CUDACASTBuilder
 from loopy.target.opencl import OpenCLCASTBuilder
-from loopy.transform.data import add_prefetch_for_single_kernel
+from loopy.translation_unit import CallablesInferenceContext
+from loopy.types import LoopyType
 
 
 def with_ids(ids: Iterable[str]) -> MatchExpressionBase:

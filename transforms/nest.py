@@ -1,16 +1,20 @@
 """Small tools for reading and rewriting plain kernels, shared by the transforms."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Self
 
 import islpy as isl
 import loopy as lp
 import pymbolic.primitives as p
+from numpy.typing import DTypeLike
 from pymbolic.mapper.substitutor import make_subst_func
+from pymbolic.typing import Expression
 from pytools.tag import Tag
 
 from kernelgen.transforms import roles
 from kernelgen.transforms.loopy_compat import (
+    CallablesInferenceContext,
+    LoopyType,
     SubstitutionMapper,
     VectorArrayDimTag,
     aff_from_expr,
@@ -22,7 +26,11 @@ from kernelgen.transforms.loopy_compat import (
 class DefinedFunction(lp.ScalarCallable):
     """A function from the kernel's preamble. It comes with its types."""
 
-    def with_types(self, arg_id_to_dtype: Any, clbl_inf_ctx: Any) -> Any:
+    def with_types(
+        self,
+        arg_id_to_dtype: Mapping[int | str, LoopyType],
+        clbl_inf_ctx: CallablesInferenceContext,
+    ) -> tuple[Self, CallablesInferenceContext]:
         return self, clbl_inf_ctx
 
 
@@ -46,7 +54,7 @@ def real_bytes(kernel: lp.LoopKernel) -> int:
     return max((dtype.itemsize for dtype in types if not dtype.is_integral()), default=4)
 
 
-def lanes_of(array: Any) -> int:
+def lanes_of(array: lp.ArrayArg | lp.TemporaryVariable) -> int:
     """The length of an array's `vec` axis, or 1."""
     tags = enumerate(array.dim_tags or ())
     return next((int(array.shape[k]) for k, tag in tags if isinstance(tag, VectorArrayDimTag)), 1)
@@ -67,7 +75,7 @@ def around(kernel: lp.LoopKernel, iname: str) -> tuple[list[lp.InstructionBase],
 
 
 def in_order(
-    kernel: lp.LoopKernel, instructions: Sequence[lp.InstructionBase], **changes: Any
+    kernel: lp.LoopKernel, instructions: Sequence[lp.InstructionBase], **changes: object
 ) -> lp.LoopKernel:
     """The kernel with these instructions, each depending on the one before."""
     chained = [
@@ -82,7 +90,7 @@ def in_order(
 
 
 def assignment(
-    assignee: Any, expression: Any, inames: Iterable[str], *tags: Tag
+    assignee: Expression, expression: Expression, inames: Iterable[str], *tags: Tag
 ) -> lp.InstructionBase:
     return lp.Assignment(
         assignee, expression, id="new", within_inames=frozenset(inames), tags=frozenset(tags)
@@ -90,7 +98,7 @@ def assignment(
 
 
 def substitution(
-    replacements: Mapping[str, Any],
+    replacements: Mapping[str, Expression],
 ) -> Callable[[lp.InstructionBase], lp.InstructionBase]:
     """Return a function that replaces variables in an instruction, where they are written too."""
     mapper = SubstitutionMapper(make_subst_func(replacements))
@@ -148,7 +156,7 @@ def with_temporaries_like(kernel: lp.LoopKernel, originals: Mapping[str, str]) -
     return kernel.copy(temporary_variables={**temporaries, **added})
 
 
-def interval(iname: str, lower: Any, upper: Any, stride: int = 1) -> isl.BasicSet:
+def interval(iname: str, lower: Expression, upper: Expression, stride: int = 1) -> isl.BasicSet:
     """The domain `lower <= stride * iname < upper`, for affine bounds."""
     space = isl.Space.create_from_names(
         isl.DEFAULT_CONTEXT, set=[iname], params=sorted(get_dependencies((lower, upper)))
@@ -162,7 +170,7 @@ def interval(iname: str, lower: Any, upper: Any, stride: int = 1) -> isl.BasicSe
     return domain
 
 
-def bounds(kernel: lp.LoopKernel, iname: str) -> tuple[Any, Any]:
+def bounds(kernel: lp.LoopKernel, iname: str) -> tuple[Expression, Expression]:
     """The `lower` and `upper` of a loop `lower <= iname < upper` with a domain of its own."""
     domain = kernel.domains[kernel.get_home_domain_index(iname)]
     lower = upper = None
@@ -192,7 +200,7 @@ def with_domains(
     return [*kernel.domains[:home], *domains, *kernel.domains[home + 1 :]]
 
 
-def tagged(kernel: lp.LoopKernel, tags: Mapping[str, Any]) -> lp.LoopKernel:
+def tagged(kernel: lp.LoopKernel, tags: Mapping[str, str]) -> lp.LoopKernel:
     return lp.tag_inames(kernel, dict(tags)) if tags else kernel
 
 
@@ -202,7 +210,7 @@ def without_priorities(kernel: lp.LoopKernel, inames: Collection[str]) -> lp.Loo
     return kernel.copy(loop_priority=frozenset(order for order in orders if len(order) > 1))
 
 
-def declared(kernel: lp.LoopKernel, name: str, dtype: Any) -> lp.LoopKernel:
+def declared(kernel: lp.LoopKernel, name: str, dtype: DTypeLike) -> lp.LoopKernel:
     """The kernel with one more private scalar."""
     temporary = lp.TemporaryVariable(name, dtype, shape=(), address_space=lp.AddressSpace.PRIVATE)
     return kernel.copy(temporary_variables={**kernel.temporary_variables, name: temporary})

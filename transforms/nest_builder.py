@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
+from numpy.typing import DTypeLike
+from pymbolic.typing import Expression
 
 from kernelgen.transforms import nest
+from kernelgen.transforms.loopy_compat import LoopyType
 from kernelgen.transforms.passes.grid import map_to_grid
 
 
@@ -30,14 +32,16 @@ class NestBuilder:
         #: The sequential loops around the next instruction.
         self.open: list[str] = []
 
-    def _new_loop(self, stem: str, length: Any, tag: str | None, stride: int = 1) -> str:
+    def _new_loop(self, stem: str, length: Expression, tag: str | None, stride: int = 1) -> str:
         name: str = self.fresh(stem)
         self.domains.append(nest.interval(name, 0, length, stride))
         self.tags.update({name: tag} if tag else {})
         return name
 
     @contextmanager
-    def _loop(self, stem: str, length: Any, tag: str | None = None, step: int = 1) -> Iterator[Any]:
+    def _loop(
+        self, stem: str, length: Expression, tag: str | None = None, step: int = 1
+    ) -> Iterator[Expression]:
         if length == 1:
             yield 0
             return
@@ -49,8 +53,8 @@ class NestBuilder:
     def _add(
         self,
         instructions: Iterable[lp.InstructionBase],
-        replacements: Mapping[str, Any] | None = None,
-        conditions: Iterable[Any] = (),
+        replacements: Mapping[str, Expression] | None = None,
+        conditions: Iterable[Expression] = (),
     ) -> None:
         self.instructions += [
             nest.substitution(replacements or {})(insn).copy(
@@ -59,10 +63,18 @@ class NestBuilder:
             for insn in instructions
         ]
 
-    def _assign(self, place: Any, value: Any, conditions: Iterable[Any] = ()) -> None:
+    def _assign(
+        self, place: Expression, value: Expression, conditions: Iterable[Expression] = ()
+    ) -> None:
         self._add([nest.assignment(place, value, ())], conditions=conditions)
 
-    def _array(self, stem: str, shape: tuple[int, ...], dtype: Any = None, **options: Any) -> Any:
+    def _array(
+        self,
+        stem: str,
+        shape: tuple[int, ...],
+        dtype: DTypeLike | LoopyType | None = None,
+        **options: object,
+    ) -> p.Variable:
         name = self.fresh(stem)
         options.setdefault("address_space", lp.AddressSpace.PRIVATE)
         self.temporaries[name] = lp.TemporaryVariable(
@@ -70,7 +82,7 @@ class NestBuilder:
         )
         return p.Variable(name)
 
-    def _index(self, stem: str, value: Any) -> Any:
+    def _index(self, stem: str, value: Expression) -> p.Variable:
         index = self._array(stem, (), np.int32)
         self._assign(index, value)
         return index

@@ -15,7 +15,22 @@ class Plain(Tag):
 
 @tag_dataclass
 class Parallel(Tag):
-    """On a loop: its iterations are independent. The innermost one gets the lanes or threads."""
+    """A loopy tag for a loop whose iterations are independent. It takes no arguments.
+
+    It is a promise, for a loop that isl cannot prove independent: if two iterations do touch an
+    entry that one of them writes, the result is undefined. `optimize` raises `InputError` if the
+    loop's bounds are not arguments, or if the kernel writes an array outside it.
+
+    >>> import loopy as lp
+    >>> from kernelgen.transforms import optimize
+    >>> arrays = [lp.GlobalArg("out, a", "float64", "n"), lp.GlobalArg("to", "int32", "n"), ...]
+    >>> scatter = lp.make_kernel(
+    ...     "{[i]: 0 <= i < n}", "out[to[i]] = a[i]", arrays, lang_version=(2018, 2)
+    ... )
+    >>> tuned = optimize(lp.tag_inames(scatter, {"i": Parallel()}), "gpu")
+    >>> "out[to[128 * gid(0) + lid(0)]]" in lp.generate_code_v2(tuned).device_code()
+    True
+    """
 
 
 @tag_dataclass

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
 
 import loopy as lp
 
@@ -16,13 +15,12 @@ from kernelgen.transforms.passes.canonicalize import canonicalize
 from kernelgen.transforms.passes.early_exit import exit_early
 from kernelgen.transforms.passes.fission import fission_at_call
 from kernelgen.transforms.passes.grid import without_global_sync
-from kernelgen.transforms.passes.lower_indexof import prepare
+from kernelgen.transforms.passes.lower_indexof import lower_indexof
 from kernelgen.transforms.passes.parallelize import parallelize
 from kernelgen.transforms.passes.prefetch import prefetch_tiles
 from kernelgen.transforms.passes.speculate import speculate, without_shortcuts
 from kernelgen.transforms.passes.split_reduction import (
     concatenate,
-    distribute_blocks,
     may_split,
     split_reduction,
 )
@@ -38,44 +36,61 @@ _MERGE_BLOCK = 32
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """How a kernel's loops are laid on a device. Any schedule gives the right result on any."""
+    """How a kernel's loops are laid on a device. Any schedule gives the right result on any.
 
-    #: Iterations of the parallel loop in one SIMD vector: 1, 2, 4, 8 or 16.
+    Pass one to an operator as `schedule=`, or `apply` it to a loopy program.
+
+    Args:
+        lanes: Iterations of the parallel loop in one SIMD vector: 1, 2, 4, 8 or 16.
+        threads: Threads in a group, up to 1024.
+        repeat: Vectors that each thread carries, so that one load serves several. Up to 16.
+        block: Terms of a reduction in one partial sum, which is also one tile. Up to 4096.
+        prefetch: Whether a group copies each tile to local memory.
+        transposed: Whether a tile has one row for each component, and not one for each term.
+        unroll: Terms of a block that the compiler writes out, up to 128.
+        parts: Groups that share one reduction, for when the parallel loop cannot fill the
+            device. Up to 4096.
+        speculate: Whether a block first runs without its handling of rare cases, such as two
+            points that coincide, and runs again only if its sum is not finite.
+        staged: Whether a speculating block first computes the argument of its first function
+            for all of its terms, so that a CPU can overlap them.
+        divider: Whether a speculating block computes 1 / sqrt by a root and a division, and not
+            from the hardware's estimate.
+        rows: Rows of a table or a matrix product that each thread carries, so that they share
+            loads. Up to 16.
+        row_threads: In a matrix product, threads along the rows. The columns take the lanes,
+            threads and repeats, so a group has `threads * row_threads` in all. Up to 1024.
+        passes: In a matrix product, sets of rows that a thread takes in turn, so that one copy
+            of the columns serves them all. Up to 256.
+
+    Raises:
+        InputError: A field has the wrong type, or is out of range.
+
+    >>> import loopy as lp
+    >>> program = lp.make_kernel("{[i]: 0 <= i < n}", "out[i] = 2*a[i]", lang_version=(2018, 2))
+    >>> tuned = Schedule(lanes=8).apply(lp.add_dtypes(program, {"a": "float32"}))
+    >>> "float8" in lp.generate_code_v2(tuned).device_code()
+    True
+    """
+
     lanes: int = 1
-    #: Threads in a group.
     threads: int = 1
-    #: Vectors that each thread carries, so that one load serves several.
     repeat: int = 1
-    #: Terms of a reduction in one partial sum, which is also one tile.
     block: int = 64
-    #: Whether a group copies each tile to local memory.
     prefetch: bool = False
-    #: Whether a tile has one row for each component, and not one for each term.
     transposed: bool = False
-    #: Terms of a block that the compiler writes out.
     unroll: int = 1
-    #: Groups that share one reduction, for when the parallel loop cannot fill the device.
     parts: int = 1
-    #: Whether a block first runs without its handling of rare cases.
     speculate: bool = False
-    #: Whether a block first computes the argument of its first function for all of its terms.
     staged: bool = False
-    #: Whether a speculating block still takes 1 / sqrt from the divider, not from an estimate.
     divider: bool = False
-    #: Rows of a table or a matrix product that each thread carries, so that they share loads.
     rows: int = 1
-
-    # Only a kernel with two `Tiled` loops, such as a matrix product, reads the fields below. Its
-    # columns take the lanes, threads and repeats.
-
-    #: Threads along the rows. A group has `threads * row_threads` in all.
     row_threads: int = 1
-    #: Sets of rows that a thread takes in turn, so that one copy of the columns serves them all.
     passes: int = 1
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value: Any = getattr(self, field.name)
+            value = getattr(self, field.name)
             if type(value).__name__ != field.type:
                 raise InputError(
                     f"a schedule's {field.name} is of type {field.type}, not {value!r}"
@@ -87,8 +102,14 @@ class Schedule:
         if self.lanes not in (1, 2, 4, 8, 16):
             raise InputError(f"a schedule's lanes is 1, 2, 4, 8 or 16, not {self.lanes}")
 
-    def apply(self, program: lp.TranslationUnit) -> Any:
-        """Return the loopy program, scheduled. Its arguments stay as they are."""
+    def apply(self, program: lp.TranslationUnit) -> lp.TranslationUnit:
+        """Return the loopy program, scheduled. Its arguments stay as they are.
+
+        Raises:
+            InputError: `program` is not a loopy program with one entry point, a loop marked
+                `Parallel` cannot be outermost, or the schedule does not fit: its tile is too
+                large, or it has lanes or repeats where an inner loop's length differs among them.
+        """
         check_program(program)
         if not program.default_entrypoint.tags_of_type(roles.Plain):
             return self._apply_to_any(program)
@@ -106,9 +127,9 @@ class Schedule:
         )
         return concatenate(self._apply(partial, part), merging._apply(merge), scratch)
 
-    def _apply_to_any(self, program: lp.TranslationUnit) -> Any:
+    def _apply_to_any(self, program: lp.TranslationUnit) -> lp.TranslationUnit:
         with ignoring_loopy_warnings():
-            program = prepare(program)
+            program = lower_indexof(program)
             analysis = LoopAnalysis.of(program)
             plain = canonicalize(analysis)
             if plain is None:
@@ -133,7 +154,7 @@ class Schedule:
             if self.staged and self.speculate:
                 kernel = fission_at_call(kernel, terms, self.block)
             if part:
-                kernel = distribute_blocks(kernel, blocks, part, self.parts)
+                kernel = lp.split_iname(kernel, blocks, self.parts, inner_iname=part)
             if self.unroll > 1:
                 hints[terms] = f"unr_hint.{self.unroll}"
         kernel = exit_early(without_shortcuts(kernel))

@@ -1,11 +1,11 @@
 """Prove with isl that a loop's iterations do not touch each other's data."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import islpy as isl
 import loopy as lp
 import pymbolic.primitives as p
+from pymbolic.typing import Expression
 
 from kernelgen.transforms import nest
 from kernelgen.transforms.loopy_compat import (
@@ -15,7 +15,7 @@ from kernelgen.transforms.loopy_compat import (
 )
 
 #: An instruction with the indices at which it touches an array, or None if they are unknown.
-Access = tuple[lp.InstructionBase, tuple[Any, ...] | None]
+Access = tuple[lp.InstructionBase, tuple[Expression, ...] | None]
 
 
 def is_independent(kernel: lp.LoopKernel, ordered: Sequence[lp.InstructionBase], loop: str) -> bool:
@@ -87,7 +87,7 @@ def _are_apart(
     return True
 
 
-def _touched(kernel: lp.LoopKernel, access: Access, loop: str) -> Any:
+def _touched(kernel: lp.LoopKernel, access: Access, loop: str) -> isl.Map | None:
     """The map from the loop's index to the entries. An index that is not affine may be anything."""
     insn, indices = access
     if indices is None:
@@ -105,7 +105,7 @@ def _touched(kernel: lp.LoopKernel, access: Access, loop: str) -> Any:
             isl.dim_type.param, count, name
         )
 
-    def as_map(expression: Any) -> Any:
+    def as_map(expression: Expression) -> isl.Map:
         try:
             if nest.get_dependencies(expression) <= known:
                 return isl.Map.from_pw_aff(guarded_pwaff_from_expr(domain.space, expression, ()))
@@ -123,21 +123,23 @@ class _Indices(WalkMapper):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name
-        self.found: list[tuple[Any, ...] | None] = []
+        self.found: list[tuple[Expression, ...] | None] = []
 
-    def map_subscript(self, expr: Any) -> None:
+    def map_subscript(self, expr: p.Subscript) -> None:
         if expr.aggregate.name == self.name:
             self.found.append(expr.index_tuple)
         self.rec(expr.index)
 
-    def map_variable(self, expr: Any) -> None:
+    def map_variable(self, expr: p.Variable) -> None:
         if expr.name == self.name:
             self.found.append(None)
 
     map_tagged_variable = map_variable
 
 
-def indices_of(name: str, expressions: Sequence[Any]) -> Iterator[tuple[Any, ...] | None]:
+def indices_of(
+    name: str, expressions: Sequence[Expression]
+) -> Iterator[tuple[Expression, ...] | None]:
     finder = _Indices(name)
     finder(tuple(expressions))
     yield from finder.found

@@ -56,7 +56,7 @@ class ProductAnalysis:
         if read & {*tiled, term}:
             raise InputError("a load in the sum depends on both of the loops marked Tiled")
 
-        def side(loop: str, is_column: bool) -> Operand:
+        def operand(loop: str, is_column: bool) -> Operand:
             values = [
                 name
                 for name in nest.written(others)
@@ -67,8 +67,8 @@ class ProductAnalysis:
 
         return ProductAnalysis(
             [loop for loop in nest.loops_with(kernel, roles.Parallel) if loop not in tiled],
-            side(tiled[0], is_column=False),
-            side(tiled[1], is_column=True),
+            operand(tiled[0], is_column=False),
+            operand(tiled[1], is_column=True),
             term,
             totals,
             common,

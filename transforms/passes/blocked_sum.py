@@ -27,6 +27,8 @@ def compensate(kernel: lp.LoopKernel, terms: str) -> tuple[lp.LoopKernel, list[s
         for j_term            ->         partial = 0
             total += term                for j_term:  partial += term
                                          total, carry = two_sum(total, partial + carry)
+
+    loopy's `split_reduction_inward` makes partial sums too, but adds them up plainly.
     """
     before, body, after = nest.around(kernel, terms)
     per_block = frozenset.intersection(*(insn.within_inames for insn in body)) - {terms}

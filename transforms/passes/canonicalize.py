@@ -1,17 +1,19 @@
 """Rewrite a user's kernel as a plain one with roles, so that every schedule applies to it."""
 
 from collections.abc import Callable
-from typing import Any
 
 import islpy as isl
 import loopy as lp
 import pymbolic.primitives as p
+from pymbolic.typing import Expression
+from pytools.tag import Tag
 
 from kernelgen.transforms import nest, roles
 from kernelgen.transforms.analysis.loops import LoopAnalysis
 from kernelgen.transforms.loopy_compat import (
     IdentityMapper,
     InameImplementationTag,
+    LoopyType,
     ResolvedFunction,
 )
 
@@ -26,8 +28,19 @@ class _NotPlain(Exception):
     pass
 
 
-def canonicalize(analysis: LoopAnalysis) -> Any | None:
-    """The plain program, or None where the kernel has more in it than the transforms know."""
+def canonicalize(analysis: LoopAnalysis) -> lp.TranslationUnit | None:
+    """The plain program, or None where the kernel has more in it than the transforms know.
+
+    for i                                   for i (Parallel)
+        u[i] = sum(j, exp(x[i]*y[j]))   ->      total = 0
+                                                for j (Reduction)
+                                                    a = x[i];  b = y[j];  t = exp(a*b)
+                                                    total = total + t  (Sum)
+                                                u[i] = total
+
+    loopy's `realize_reduction` has made the loop. This gives each load and call an instruction
+    of its own, since `vec` turns an assignment that mixes them with arithmetic into scalars.
+    """
     try:
         return analysis.program.with_kernel(_plain_kernel(analysis))
     except _NotPlain:
@@ -64,7 +77,7 @@ def _plain_kernel(analysis: LoopAnalysis) -> lp.LoopKernel:
     for insn, _ in analysis.ordered:
         _require(isinstance(insn, lp.Assignment) and not insn.predicates and not insn.atomicity)
 
-        def named(expression: Any, insn: lp.InstructionBase = insn) -> p.Variable:
+        def named(expression: Expression, insn: lp.InstructionBase = insn) -> p.Variable:
             variable = p.Variable(fresh("t"))
             temporaries[variable.name] = lp.TemporaryVariable(variable.name, real_dtype, shape=())
             step = nest.assignment(variable, expression, insn.within_inames)
@@ -103,7 +116,7 @@ def _own_domains(analysis: LoopAnalysis, loops: list[str]) -> list[isl.BasicSet]
         _require(not domain.dim(isl.dim_type.div))
         _require({*domain.get_var_names(isl.dim_type.param)} <= kernel.arg_dict.keys())
         names = domain.get_var_names(isl.dim_type.set)
-        limits: dict[str, list[Any]] = {name: [] for name in names}
+        limits: dict[str, list[int]] = {name: [] for name in names}
         for constraint in domain.get_constraints():
             involved = {
                 n: c for n, c in constraint.get_coefficients_by_name().items() if n in names
@@ -121,19 +134,22 @@ class _Flattener(IdentityMapper):
     """Gives each load and call an instruction, and admits only what can go in SIMD lanes."""
 
     def __init__(
-        self, program: lp.TranslationUnit, real_dtype: Any, named: Callable[[Any], p.Variable]
+        self,
+        program: lp.TranslationUnit,
+        real_dtype: LoopyType,
+        named: Callable[[Expression], p.Variable],
     ) -> None:
         super().__init__()
         self.program, self.real_dtype, self.named = program, real_dtype, named
 
-    def rec(self, expr: Any) -> Any:
+    def rec(self, expr: Expression) -> Expression:
         known = (p.Sum, p.Product, p.Quotient, p.Power, p.Call, p.Subscript, p.Variable)
         _require(isinstance(expr, known) or p.is_constant(expr))
         return super().rec(expr)
 
     __call__ = rec
 
-    def map_constant(self, expr: Any) -> Any:
+    def map_constant(self, expr: Expression) -> Expression:
         _require(
             not isinstance(expr, complex)
             and getattr(expr, "dtype", self.real_dtype.numpy_dtype).itemsize
@@ -141,7 +157,7 @@ class _Flattener(IdentityMapper):
         )
         return expr
 
-    def map_variable(self, expr: p.Variable) -> Any:
+    def map_variable(self, expr: p.Variable) -> Expression:
         kernel = self.program.default_entrypoint
         _require(
             expr.name not in kernel.inames
@@ -149,15 +165,15 @@ class _Flattener(IdentityMapper):
         )
         return expr
 
-    def map_subscript(self, expr: Any) -> Any:
+    def map_subscript(self, expr: p.Subscript) -> Expression:
         self.map_variable(expr.aggregate)
         return self.named(expr)
 
-    def map_power(self, expr: p.Power) -> Any:
+    def map_power(self, expr: p.Power) -> Expression:
         _require(isinstance(expr.exponent, int) and 2 <= expr.exponent <= 8)
         return self.named(p.Product((self.named(self.rec(expr.base)),) * expr.exponent))
 
-    def map_call(self, expr: Any) -> Any:
+    def map_call(self, expr: p.Call) -> Expression:
         _require(isinstance(expr.function, ResolvedFunction))
         function = self.program.callables_table[expr.function.name]
         _require(
@@ -170,7 +186,7 @@ def _with_roles(kernel: lp.LoopKernel, analysis: LoopAnalysis) -> lp.LoopKernel:
     parallel = analysis.parallel
     sequential = [name for name in kernel.inames if name not in parallel]
     lengths = {name: analysis.length(name) for name in kernel.inames}
-    tags: list[tuple[str, Any]] = [(name, roles.Parallel()) for name in parallel]
+    tags: list[tuple[str, Tag]] = [(name, roles.Parallel()) for name in parallel]
     sums = _sums(kernel, sequential[0]) if len(sequential) == 1 else []
     is_short = [name for name in sequential if (lengths[name] or _SHORT_LOOP + 1) <= _SHORT_LOOP]
     if sums and len(parallel) > 1 and _separates(kernel, sequential[0], parallel[-2:]):

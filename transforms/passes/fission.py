@@ -16,6 +16,9 @@ def fission_at_call(kernel: lp.LoopKernel, terms: str, length: int) -> lp.LoopKe
 
     A processor looks only so many instructions ahead. With one long chain of dependent ones in
     each iteration, that window holds too few chains to keep its multipliers busy.
+
+    loopy's `precompute` would join the loads and the arithmetic in one instruction, which then
+    could not be a vector's.
     """
     before, body, after = nest.around(kernel, terms)
     carried = set(nest.written(before)) & set(nest.written(body))

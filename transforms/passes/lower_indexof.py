@@ -1,15 +1,14 @@
 """Remove from a user's kernel what loopy prints wrongly once loops lie on groups and threads."""
 
-from typing import Any
-
 import loopy as lp
 import pymbolic.primitives as p
+from pymbolic.typing import Expression
 
 from kernelgen.transforms.analysis.loops import calls_indexof
 from kernelgen.transforms.loopy_compat import FixedStrideArrayDimTag, IdentityMapper
 
 
-def prepare(program: lp.TranslationUnit) -> Any:
+def lower_indexof(program: lp.TranslationUnit) -> lp.TranslationUnit:
     """
     out[i, j] = indexof(a[i, j])   ->   out[i, j] = n*i + j
 
@@ -44,8 +43,8 @@ class _IndexOf(IdentityMapper):
         super().__init__()
         self.kernel = kernel
 
-    def map_call(self, expr: Any) -> Any:
-        call: Any = super().map_call(expr)
+    def map_call(self, expr: p.Call) -> Expression:
+        call = super().map_call(expr)
         if call.function.name not in ("indexof", "indexof_vec"):
             return call
         if len(call.parameters) != 1 or not isinstance(entry := call.parameters[0], p.Subscript):

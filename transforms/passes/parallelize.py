@@ -1,7 +1,6 @@
 """Lay any loopy kernel's parallel loops on groups and threads, with loopy's own transforms."""
 
 from collections.abc import Collection
-from typing import Any
 
 import loopy as lp
 
@@ -13,7 +12,9 @@ from kernelgen.transforms.passes.wide_vectors import may_call_with_wide_vectors
 _AXES = 3
 
 
-def unroll_along_axes(program: lp.TranslationUnit, in_lanes: Collection[str] = ()) -> Any:
+def unroll_along_axes(
+    program: lp.TranslationUnit, in_lanes: Collection[str] = ()
+) -> lp.TranslationUnit:
     """Write out the loops along `sep` and `vec` axes. Those `in_lanes` may be vectors instead."""
     kernel = program.default_entrypoint
     return lp.tag_inames(
@@ -28,7 +29,7 @@ def unroll_along_axes(program: lp.TranslationUnit, in_lanes: Collection[str] = (
 
 def parallelize(
     program: lp.TranslationUnit, analysis: LoopAnalysis, threads: int, each: int
-) -> Any:
+) -> lp.TranslationUnit:
     """A group has up to `threads` threads, and a thread takes `each` neighbouring iterations.
 
     for e, j, k  (j and k short)   ->   e (g.0), j (l.1), k (l.0)

@@ -1,13 +1,11 @@
 """Stage what all threads of a group read through local memory."""
 
-from typing import Any
-
 import islpy as isl
 import loopy as lp
 import pymbolic.primitives as p
+from pymbolic.typing import Expression
 
 from kernelgen.transforms import nest
-from kernelgen.transforms.loopy_compat import add_prefetch_for_single_kernel
 
 
 def shared_arrays(kernel: lp.LoopKernel, loop: str, lane_loop: str) -> list[str]:
@@ -15,7 +13,7 @@ def shared_arrays(kernel: lp.LoopKernel, loop: str, lane_loop: str) -> list[str]
     before, body, after = nest.around(kernel, loop)
     temporaries = kernel.temporary_variables.keys()
     shared: set[str] = set()
-    rows: dict[str, Any] = {}
+    rows: dict[str, tuple[Expression | None, ...]] = {}
     other = {n for insn in before + after for n in insn.dependency_names()}
     for insn in body:
         names = insn.dependency_names() - set(insn.assignee_var_names())
@@ -29,7 +27,9 @@ def shared_arrays(kernel: lp.LoopKernel, loop: str, lane_loop: str) -> list[str]
     ]
 
 
-def _is_one_row(load: Any, loop: str, rows: dict[str, Any]) -> bool:
+def _is_one_row(
+    load: Expression, loop: str, rows: dict[str, tuple[Expression | None, ...]]
+) -> bool:
     """Whether this reads its array where all earlier loads did, with one axis following `loop`.
 
     The tile of a diagonal, or of rows far apart, would not fit. `rows` remembers those loads.
@@ -44,7 +44,8 @@ def _is_one_row(load: Any, loop: str, rows: dict[str, Any]) -> bool:
 def prefetch_tiles(
     kernel: lp.LoopKernel, terms: str, lane_loop: str, threads: int, transposed: bool
 ) -> lp.LoopKernel:
-    """
+    """`add_prefetch` for each shared array, with the fetch spread over the threads.
+
     for j_block                   for j_block
         for j_term        ->          all threads together:  y_tile[:] = y[this block]
             use y[j]                  for j_term:  use y_tile[j_term]
@@ -59,9 +60,8 @@ def prefetch_tiles(
         axes = [fresh(f"{array}_axis{k}") for k in range(len(kernel.arg_dict[array].shape))]
         loads = [insn for insn in body if array in insn.read_dependency_names()]
         inner = {name for insn in loads for name in insn.within_inames} - outer - {lane_loop}
-        kernel = add_prefetch_for_single_kernel(
-            kernel,
-            {},
+        kernel = lp.add_prefetch(
+            lp.make_program(kernel),
             array,
             sorted(inner),
             dim_arg_names=axes,
@@ -71,7 +71,7 @@ def prefetch_tiles(
             default_tag=None,
             temporary_address_space=lp.AddressSpace.LOCAL,
             prefetch_insn_id="fetch",
-        )
+        )[kernel.name]
 
         fetch = kernel.id_to_insn["fetch"]
         others = kernel.copy(instructions=[i for i in kernel.instructions if i is not fetch])

@@ -17,7 +17,8 @@ def _may_be_quick(insn: lp.InstructionBase, divider: bool) -> bool:
 def speculate(
     kernel: lp.LoopKernel, terms: str, partials: list[str], divider: bool
 ) -> lp.LoopKernel:
-    """
+    """loopy has no transform that versions a loop on a condition that is known only as it runs.
+
     for j_term                    for j_term
         term = f(...)                 partial += quick_f(...)
         repair term       ->      if partial is not finite
@@ -95,7 +96,10 @@ def speculate(
 
 
 def without_shortcuts(kernel: lp.LoopKernel) -> lp.LoopKernel:
-    """Drop the shortcuts that no speculating block has taken."""
+    """Drop the shortcuts that no speculating block has taken.
+
+    term = shortcut(...);  term = replacement(...)   ->   term = replacement(...)
+    """
     if not any(nest.has_role(insn, roles.Shortcut) for insn in kernel.instructions):
         return kernel
     return nest.pruned(

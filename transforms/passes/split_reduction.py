@@ -1,10 +1,9 @@
 """Share one long reduction among several groups, and merge their results in a second stage."""
 
-from typing import Any
-
 import islpy as isl
 import loopy as lp
 import pymbolic.primitives as p
+from pytools.tag import Tag
 
 from kernelgen.transforms import nest, roles
 
@@ -38,7 +37,8 @@ def split_reduction(
                                       for part:  total += total_parts[part, i]
                                       out[i] = total
 
-    It is `distribute_blocks` that makes the loop over parts. A part with no block does not run.
+    The loop over parts comes later, from a split of the blocks. A part with no block does not run.
+    loopy's `split_reduction_outward` takes only a `Reduction` expression, and so no `Fold`.
     """
     (row,), (loop,) = (nest.loops_with(kernel, r) for r in (roles.Parallel, roles.Reduction))
     before, body, after = nest.around(kernel, loop)
@@ -93,41 +93,31 @@ def split_reduction(
     return first, _renamed(nest.pruned(second), "merge_"), part, list(scratch.values())
 
 
-def distribute_blocks(kernel: lp.LoopKernel, blocks: str, part: str, parts: int) -> lp.LoopKernel:
-    """Put a loop `part` around the whole kernel, which takes every `parts`-th block."""
-    kernel = lp.split_iname(kernel, blocks, parts, inner_iname=part)
-    return kernel.copy(
-        instructions=[i.copy(within_inames=i.within_inames | {part}) for i in kernel.instructions]
-    )
-
-
 def _renamed(kernel: lp.LoopKernel, prefix: str) -> lp.LoopKernel:
     """Put a prefix before every loop and temporary, so that the stages share no name."""
-    new = {name: prefix + name for name in (*kernel.inames, *kernel.temporary_variables)}
+    priorities = frozenset(tuple(prefix + n for n in order) for order in kernel.loop_priority)
+    for iname in sorted(kernel.inames):
+        kernel = lp.rename_iname(kernel, iname, prefix + iname)
+
+    # loopy has no transform that renames a temporary.
+    new = {name: prefix + name for name in kernel.temporary_variables}
     substitute = nest.substitution({old: p.Variable(name) for old, name in new.items()})
 
-    def renamed(tag: Any) -> Any:
-        is_fold = isinstance(tag, roles.Fold)
-        return roles.Fold(tuple((new[a], new[b]) for a, b in tag.terms)) if is_fold else tag
+    def renamed(tag: Tag) -> Tag:
+        if isinstance(tag, roles.Fold):
+            return roles.Fold(tuple((new[state], new[term]) for state, term in tag.terms))
+        return tag
 
     return kernel.copy(
         instructions=[
-            substitute(insn).copy(
-                within_inames=frozenset(map(new.get, insn.within_inames)),
-                tags=frozenset(map(renamed, insn.tags)),
-            )
+            substitute(insn).copy(tags=frozenset(map(renamed, insn.tags)))
             for insn in kernel.instructions
         ],
-        domains=[
-            domain.set_dim_name(isl.dim_type.set, 0, new[domain.get_dim_name(isl.dim_type.set, 0)])
-            for domain in kernel.domains
-        ],
-        inames={new[name]: iname.copy(name=new[name]) for name, iname in kernel.inames.items()},
         temporary_variables={
             new[name]: temporary.copy(name=new[name])
             for name, temporary in kernel.temporary_variables.items()
         },
-        loop_priority=frozenset(tuple(map(new.get, order)) for order in kernel.loop_priority),
+        loop_priority=priorities,
     )
 
 

@@ -1,8 +1,10 @@
 """Register blocking and packed panels, for sums such as a matrix product's."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import loopy as lp
 import numpy as np
@@ -15,6 +17,9 @@ from kernelgen.transforms.analysis.products import Operand, ProductAnalysis, mos
 from kernelgen.transforms.device import LONGEST_AXIS
 from kernelgen.transforms.nest_builder import NestBuilder
 
+if TYPE_CHECKING:
+    from kernelgen.transforms.schedule import Schedule
+
 #: The bytes of all panels together. Every OpenCL device has this much local memory.
 PANEL_BYTES = 32768
 # A GPU reads this many bytes of local memory in one instruction.
@@ -23,7 +28,7 @@ _WIDEST_READ = 16
 _MOST_TOTAL_BYTES = 2**18
 
 
-def tile(kernel: lp.LoopKernel, schedule: Any) -> lp.LoopKernel:
+def tile(kernel: lp.LoopKernel, schedule: Schedule) -> lp.LoopKernel:
     """Give each group a tile of the two `Tiled` loops, and each thread a block of that tile.
 
     for i, j                          for i_group, j_group
@@ -34,20 +39,24 @@ def tile(kernel: lp.LoopKernel, schedule: Any) -> lp.LoopKernel:
                                           for the i and j that exist:  out[i, j] = totals[...]
 
     With `prefetch`, the rows get a panel too. Loads beyond an edge are clamped to it.
+
+    `split_iname` with `add_prefetch` tests for the edge around each product of the inner loop,
+    which also turns `vec` lanes into scalars. Nor can its panels be filled past the edge, or hold
+    the columns in the order that a thread reads them. So this pass writes the loops itself.
     """
     return _Tiling(kernel, schedule).result()
 
 
-def _least(a: Any, b: Any) -> Any:
+def _least(a: Expression, b: Expression) -> Expression:
     """The smaller of two integers. PoCL's `min` is a function call, which spills every register."""
     return p.If(p.Comparison(a, "<", b), a, b)
 
 
 class _Tiling(NestBuilder):
-    def __init__(self, kernel: lp.LoopKernel, schedule: Any) -> None:
-        self.schedule, self.parts = schedule, ProductAnalysis.of(kernel)
-        super().__init__(kernel, self.parts.outer)
-        self.real_dtype = self.temporaries[self.parts.totals[0]].dtype.numpy_dtype
+    def __init__(self, kernel: lp.LoopKernel, schedule: Schedule) -> None:
+        self.schedule, self.product = schedule, ProductAnalysis.of(kernel)
+        super().__init__(kernel, self.product.outer)
+        self.real_dtype = self.temporaries[self.product.totals[0]].dtype.numpy_dtype
 
         #: The rows and columns of one thread, and those of a group.
         self.lines = schedule.rows * schedule.passes
@@ -57,15 +66,15 @@ class _Tiling(NestBuilder):
         self.threads = schedule.threads * schedule.row_threads
         #: Whether a thread's totals stay in registers from the first term to the last.
         self.direct = schedule.lanes == 1 and schedule.passes == 1
-        held = self.lines * self.entries * len(self.parts.totals) * self.real_dtype.itemsize
+        held = self.lines * self.entries * len(self.product.totals) * self.real_dtype.itemsize
         if self.threads > 1024 or held * self.threads > 8 * _MOST_TOTAL_BYTES:
             raise InputError(f"a group's tile is too large with {schedule}; choose smaller numbers")
         if held > _MOST_TOTAL_BYTES:
             raise InputError(f"a thread's tile is too large with {schedule}; choose fewer passes")
 
-        self.packed = [(self.parts.column, self.width)]
-        self.packed += [(self.parts.row, self.height)] * schedule.prefetch
-        each = sum(len(side.values) * self._padded(n) for side, n in self.packed)
+        self.packed = [(self.product.column, self.width)]
+        self.packed += [(self.product.row, self.height)] * schedule.prefetch
+        each = sum(len(operand.values) * self._padded(n) for operand, n in self.packed)
         self.depth = max(min(schedule.block, PANEL_BYTES // (each * self.real_dtype.itemsize)), 1)
 
     def _padded(self, length: int) -> int:
@@ -73,35 +82,35 @@ class _Tiling(NestBuilder):
         read = _WIDEST_READ // self.real_dtype.itemsize
         return length if self.threads == 1 else (-(-length // read) | 1) * read
 
-    def _registers(self, stem: str, *shape: int) -> Any:
+    def _registers(self, stem: str, *shape: int) -> p.Variable:
         """An array whose last axis holds the lanes."""
         array = self._array(stem, (*shape, self.schedule.lanes))
         self.vectors += [array.name] * (self.schedule.lanes > 1)
         return array
 
-    def _address(self, loop: str, value: Any) -> Any:
+    def _address(self, loop: str, value: Expression) -> Expression:
         """An index into the arguments. A CPU would widen a narrow one anew for every load."""
         index = self._array(f"{loop}_at", (), np.int64 if self.threads == 1 else np.int32)
         self._assign(index, value)
         return index
 
-    def _length(self, loop: str) -> Any:
+    def _length(self, loop: str) -> Expression:
         return nest.bounds(self.kernel, loop)[1]
 
-    def _clamped(self, loop: str, index: Any) -> Any:
+    def _clamped(self, loop: str, index: Expression) -> Expression:
         return self._address(loop, _least(index, self._length(loop) - 1))
 
     # The kernel, from the outside in
 
     def result(self) -> lp.LoopKernel:
-        parts = self.parts
+        product = self.product
         groups, threads = self._grid_loops()
-        self._add(parts.common)
+        self._add(product.common)
         self.lines_left = self._index(
             "lines_left",
-            _least(self.lines, self._length(parts.row.loop) - self.first_row - self.own_row),
+            _least(self.lines, self._length(product.row.loop) - self.first_row - self.own_row),
         )
-        whole = most_iterations(self.kernel, parts.term) <= self.depth
+        whole = most_iterations(self.kernel, product.term) <= self.depth
         if whole and self.threads == 1 and not self.direct:
             self._sum_at_once()
         else:
@@ -125,7 +134,7 @@ class _Tiling(NestBuilder):
         ):
             for total in self.totals.values():
                 self._assign(total[line, entry], self.real_dtype.type(0))
-        with self._loop("block", self._length(self.parts.term), step=self.depth) as block:
+        with self._loop("block", self._length(self.product.term), step=self.depth) as block:
             self._load_block(self.depth * block)
             if self.direct:
                 self._multiply(0, self.totals)
@@ -136,30 +145,32 @@ class _Tiling(NestBuilder):
 
     def _declare_totals(self, lines: int) -> None:
         self.totals = {
-            n: self._array(f"{n}_tile", (lines, self.entries)) for n in self.parts.totals
+            n: self._array(f"{n}_tile", (lines, self.entries)) for n in self.product.totals
         }
 
-    def _load_block(self, first_term: Any) -> None:
-        self.first_term, left = first_term, self._length(self.parts.term) - first_term
+    def _load_block(self, first_term: Expression) -> None:
+        self.first_term, left = first_term, self._length(self.product.term) - first_term
         self.terms_left = self._index("terms_left", _least(self.depth, left))
-        self.panels: dict[str, Any] = {}
-        for side, length in self.packed:
-            self._pack(side, length)
+        self.panels: dict[str, p.Variable] = {}
+        for operand, length in self.packed:
+            self._pack(operand, length)
 
     def _grid_loops(self) -> tuple[list[str], list[str]]:
         """Make the loops over groups and over threads."""
-        parts, groups, counts = self.parts, [], {}
-        for side, span in ((parts.column, self.width), (parts.row, self.height)):
-            groups.append(self._new_loop(f"{side.loop}_group", self._length(side.loop), None, span))
-            counts[groups[-1]] = most_iterations(self.kernel, side.loop) / span
-        counts |= {loop: most_iterations(self.kernel, loop) for loop in parts.outer}
+        product, groups, counts = self.product, [], {}
+        for operand, span in ((product.column, self.width), (product.row, self.height)):
+            groups.append(
+                self._new_loop(f"{operand.loop}_group", self._length(operand.loop), None, span)
+            )
+            counts[groups[-1]] = most_iterations(self.kernel, operand.loop) / span
+        counts |= {loop: most_iterations(self.kernel, loop) for loop in product.outer}
         self.first_column = self.width * p.Variable(groups[0])
         self.first_row = self.height * p.Variable(groups[1])
 
         # Groups that run at the same time should read the same rows, which the cache then holds.
-        sources = nest.without_unused(parts.common + parts.row.instructions, parts.row.values)
-        shared = not any(insn.dependency_names() & {*parts.outer} for insn in sources)
-        grid = parts.outer + groups if shared else groups + parts.outer
+        sources = nest.without_unused(product.common + product.row.instructions, product.row.values)
+        shared = not any(insn.dependency_names() & {*product.outer} for insn in sources)
+        grid = product.outer + groups if shared else groups + product.outer
         grid.sort(key=lambda loop: -counts[loop] if counts[loop] > LONGEST_AXIS else 0)
 
         self.thread: Expression = 0
@@ -171,13 +182,13 @@ class _Tiling(NestBuilder):
         self.own_column = self.thread % self.schedule.threads
         return grid, [self.thread.name]
 
-    def _column(self, entry: Any) -> Any:
+    def _column(self, entry: Expression) -> Expression:
         """Where a thread's entry lies in the tile. Threads store neighbouring columns together."""
         if self.schedule.lanes > 1:
             return self.entries * self.own_column + entry
         return self.own_column + self.schedule.threads * entry
 
-    def _slot(self, thread: Any, entry: Any) -> Any:
+    def _slot(self, thread: Expression, entry: Expression) -> Expression:
         """Where a thread's entry lies in the panel. It reads several of its own at once."""
         if self.schedule.lanes > 1 or self.schedule.threads == 1:
             return self.entries * thread + entry
@@ -186,10 +197,10 @@ class _Tiling(NestBuilder):
             return thread + self.schedule.threads * entry
         return entry // read * (read * self.schedule.threads) + read * thread + entry % read
 
-    def _pack(self, side: Operand, length: int) -> None:
-        is_column = side is self.parts.column
+    def _pack(self, operand: Operand, length: int) -> None:
+        is_column = operand is self.product.column
         space = lp.AddressSpace.LOCAL if self.threads > 1 else lp.AddressSpace.PRIVATE
-        for name in side.values:
+        for name in operand.values:
             self.panels[name] = self._array(
                 f"{name}_panel",
                 (self.depth, self._padded(length)),
@@ -198,16 +209,16 @@ class _Tiling(NestBuilder):
                 alignment=64,
             )
 
-        def copy(term: Any, line: Any, conditions: list[Any]) -> None:
+        def copy(term: Expression, line: Expression, conditions: list[Expression]) -> None:
             first = self.first_column if is_column else self.first_row
             at = {
-                side.loop: self._clamped(side.loop, first + line),
-                self.parts.term: self._clamped(self.parts.term, self.first_term + term),
+                operand.loop: self._clamped(operand.loop, first + line),
+                self.product.term: self._clamped(self.product.term, self.first_term + term),
             }
-            self._add(side.instructions, at)
+            self._add(operand.instructions, at)
             if is_column and self.schedule.lanes == 1 and self.schedule.threads > 1:
                 line = self._slot(line % self.schedule.threads, line // self.schedule.threads)
-            for name in side.values:
+            for name in operand.values:
                 self._assign(self.panels[name][term, line], p.Variable(name), conditions)
 
         if self.threads == 1:
@@ -218,7 +229,7 @@ class _Tiling(NestBuilder):
                 copy(term, line, [])
             return
         # Neighbouring threads read neighbouring addresses.
-        count, run = self.depth * length, self.depth if side.terms_adjoin else length
+        count, run = self.depth * length, self.depth if operand.terms_adjoin else length
         steps = -(-count // self.threads)
         with self._loop("pack_step", steps, f"unr_hint.{min(steps, 32)}") as step:
             place = self.thread + self.threads * step
@@ -226,15 +237,15 @@ class _Tiling(NestBuilder):
             if self.threads % run == 0:
                 slow, fast = self.thread // run + self.threads // run * step, self.thread % run
             inside = [p.Comparison(place, "<", count)] * bool(count % self.threads)
-            copy(*((fast, slow) if side.terms_adjoin else (slow, fast)), inside)
+            copy(*((fast, slow) if operand.terms_adjoin else (slow, fast)), inside)
 
-    def _multiply(self, first_line: Any, sums: Mapping[str, Any]) -> None:
+    def _multiply(self, first_line: Expression, sums: Mapping[str, p.Variable]) -> None:
         """Add one block of terms to `sums`."""
-        parts, schedule = self.parts, self.schedule
-        columns = {n: self._registers(f"{n}_held", schedule.repeat) for n in parts.column.values}
-        between = {n: self._registers(n) for n in nest.written(parts.products) if n not in sums}
+        product, schedule = self.product, self.schedule
+        columns = {n: self._registers(f"{n}_held", schedule.repeat) for n in product.column.values}
+        between = {n: self._registers(n) for n in nest.written(product.products) if n not in sums}
         hint = f"unr_hint.{schedule.unroll}" if schedule.unroll > 1 else None
-        with self._loop(parts.term, self.terms_left, hint) as term:
+        with self._loop(product.term, self.terms_left, hint) as term:
             with self._vectors("unr") as (repeat, lane):
                 slot = self._slot(self.own_column, schedule.lanes * repeat + lane)
                 for name, held in columns.items():
@@ -242,22 +253,22 @@ class _Tiling(NestBuilder):
             with self._loop("line", schedule.rows, "unr_hint") as line:
                 row = self.own_row + first_line + line
                 if schedule.prefetch:
-                    for name in parts.row.values:
+                    for name in product.row.values:
                         self._assign(p.Variable(name), self.panels[name][term, row])
                 else:
-                    at = self._clamped(parts.row.loop, self.first_row + row)
-                    which = self._address(parts.term, self.first_term + term)
-                    self._add(parts.row.instructions, {parts.row.loop: at, parts.term: which})
+                    at = self._clamped(product.row.loop, self.first_row + row)
+                    which = self._address(product.term, self.first_term + term)
+                    self._add(product.row.instructions, {product.row.loop: at, product.term: which})
                 with self._vectors("vec") as (repeat, lane):
                     own = (line, repeat) if self.direct else (line, repeat, lane)
                     self._add(
-                        parts.products,
+                        product.products,
                         {name: held[repeat, lane] for name, held in columns.items()}
                         | {name: array[(lane,)] for name, array in between.items()}
                         | {name: array[own] for name, array in sums.items()},
                     )
 
-    def _multiply_apart(self, first_line: Any, adds: bool) -> None:
+    def _multiply_apart(self, first_line: Expression, adds: bool) -> None:
         """Sum a block in registers, and add it to the totals in memory, or else copy it there."""
         rows, repeats, lanes = self.schedule.rows, self.schedule.repeat, self.schedule.lanes
         sums = {name: self._registers(f"{name}_partial", rows, repeats) for name in self.totals}
@@ -281,15 +292,15 @@ class _Tiling(NestBuilder):
                     self._assign(totals[place, lanes * repeat + lane], partial[line, repeat, lane])
 
     @contextmanager
-    def _vectors(self, tag: str) -> Iterator[tuple[Any, Any]]:
+    def _vectors(self, tag: str) -> Iterator[tuple[Expression, Expression]]:
         with (
             self._loop("repeat", self.schedule.repeat, "unr_hint") as repeat,
             self._loop("lane", self.schedule.lanes, tag) as lane,
         ):
             yield repeat, lane
 
-    def _finish(self, first_line: Any, lines: Any) -> None:
-        row, column = self.parts.row.loop, self.parts.column.loop
+    def _finish(self, first_line: Expression, lines: Expression) -> None:
+        row, column = self.product.row.loop, self.product.column.loop
         entries, hint = self.entries, "unr_hint"
         # Totals in memory can take a loop that stops at the edge, which the compiler vectorises.
         exact = not self.direct and self.schedule.threads == 1
@@ -307,7 +318,7 @@ class _Tiling(NestBuilder):
             }
             at = {loop: self._address(loop, index) for loop, index in at.items()}
             self._add(
-                self.parts.finish,
+                self.product.finish,
                 at | {name: total[line, entry] for name, total in self.totals.items()},
                 [p.Comparison(at[loop], "<", self._length(loop)) for loop in at if not exact],
             )

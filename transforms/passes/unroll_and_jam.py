@@ -34,25 +34,27 @@ def row_invariants(kernel: lp.LoopKernel) -> list[lp.InstructionBase]:
 
 
 def unroll_and_jam(kernel: lp.LoopKernel, rows: int) -> tuple[lp.LoopKernel, list[str]]:
-    """Also returns the parallel loops.
+    """Split the rows, and move the inner part inside the columns. Also returns the parallel loops.
 
-    for i, j                        for i_stack, j
+    for i, j                        for i_outer, j
         b = y[j]              ->        b = y[j]
         out[i, j] = f(x[i], b)          for i_row:  out[i, j] = f(x[i], b)
+
+    `prioritize_loops` alone would leave the shared loads inside `i_row`.
     """
     row, column = nest.loops_with(kernel, roles.Parallel)
     shared, fresh = {insn.id for insn in row_invariants(kernel)}, kernel.get_var_name_generator()
-    stack, within = fresh(f"{row}_stack"), fresh(f"{row}_row")
-    kernel = lp.split_iname(kernel, row, rows, outer_iname=stack, inner_iname=within)
+    outer, within = fresh(f"{row}_outer"), fresh(f"{row}_row")
+    kernel = lp.split_iname(kernel, row, rows, outer_iname=outer, inner_iname=within)
     once, each, others = [], [], []
     for insn in kernel.instructions:
-        if stack not in insn.within_inames:
+        if outer not in insn.within_inames:
             others.append(insn)
         elif insn.id in shared:
-            once.append(insn.copy(within_inames=frozenset({stack, column})))
+            once.append(insn.copy(within_inames=frozenset({outer, column})))
         else:
-            each.append(insn.copy(within_inames=frozenset({stack, column, within})))
+            each.append(insn.copy(within_inames=frozenset({outer, column, within})))
     kernel = nest.in_order(
-        kernel, [*others, *once, *each], loop_priority=frozenset({(stack, column, within)})
+        kernel, [*others, *once, *each], loop_priority=frozenset({(outer, column, within)})
     )
-    return lp.tag_inames(kernel, {within: roles.Jammed()}), [stack, column]
+    return lp.tag_inames(kernel, {within: roles.Jammed()}), [outer, column]

@@ -1,7 +1,5 @@
 """What PoCL needs in a kernel with vectors of 64 bytes or more."""
 
-from typing import Any
-
 import loopy as lp
 import pymbolic.primitives as p
 
@@ -27,7 +25,7 @@ static inline {real}{lanes} {symbol}({real}{lanes} x)
 }}"""
 
 
-def _is_wide(variable: Any) -> bool:
+def _is_wide(variable: lp.ArrayArg | lp.TemporaryVariable) -> bool:
     lanes = nest.lanes_of(variable)
     return lanes > 1 and (variable.dtype is None or lanes * variable.dtype.itemsize > _SAFE_BYTES)
 
@@ -59,7 +57,7 @@ class _CallFinder(UncachedWalkMapper):
         return True
 
 
-def call_by_halves(program: lp.TranslationUnit) -> Any:
+def call_by_halves(program: lp.TranslationUnit) -> lp.TranslationUnit:
     """For a scheduled kernel in which each call has one argument and an instruction of its own.
 
     t = exp(x)   ->   t = (float16) (exp(x.lo), exp(x.hi))

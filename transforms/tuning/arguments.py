@@ -1,11 +1,12 @@
 """Run a user's loopy program on random arguments, under stock loopy."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import loopy as lp
 import numpy as np
+import pyopencl as cl
 import pyopencl.array as cl_array
+from numpy.typing import ArrayLike
 from pymbolic import evaluate, var
 from pymbolic.mapper.evaluator import UnknownVariableError
 
@@ -13,6 +14,7 @@ from kernelgen.errors import InputError
 from kernelgen.transforms.analysis.loops import check_program
 from kernelgen.transforms.loopy_compat import get_strides, ignoring_loopy_warnings
 from kernelgen.transforms.passes.parallelize import unroll_along_axes
+from kernelgen.transforms.tuning.search import Run
 from kernelgen.transforms.tuning.verification import without_remarks
 
 
@@ -20,14 +22,17 @@ class Arguments:
     """One set of arguments on a device. `parameters` gives the scalars, and may give arrays."""
 
     def __init__(
-        self, program: lp.TranslationUnit, queue: Any, parameters: Mapping[str, Any]
+        self,
+        program: lp.TranslationUnit,
+        queue: cl.CommandQueue,
+        parameters: Mapping[str, ArrayLike],
     ) -> None:
         check_program(program)
         self.queue, self._parameters = queue, parameters
         self._random = np.random.default_rng(0)
-        self._values: dict[str, Any] = {}
+        self._values: dict[str, np.generic | np.ndarray | cl_array.Array] = {}
         #: What each written array holds at the start, and its memory on the device.
-        self._written: list[tuple[np.ndarray, Any]] = []
+        self._written: list[tuple[np.ndarray, cl_array.Array]] = []
         try:
             with ignoring_loopy_warnings():
                 kernel = lp.preprocess_kernel(_for_opencl(program)).default_entrypoint
@@ -37,7 +42,7 @@ class Arguments:
         except UnknownVariableError as error:
             raise InputError(f"parameters= has no value for {error}") from None
 
-    def _declare(self, given: Any, kernel: Any) -> None:
+    def _declare(self, given: lp.LoopKernel, kernel: lp.LoopKernel) -> None:
         written = kernel.get_written_variables()
         for arg in map(kernel.arg_dict.get, given.arg_dict):
             if isinstance(arg, lp.ValueArg):
@@ -52,7 +57,7 @@ class Arguments:
             else:
                 self._values[arg.name] = self._array(arg, arg.name in written)
 
-    def _array(self, arg: Any, is_written: bool) -> Any:
+    def _array(self, arg: lp.ArrayArg, is_written: bool) -> cl_array.Array:
         dtype, given = arg.dtype.numpy_dtype, self._parameters.get(arg.name)
         if given is not None:
             storage = np.array(given, dtype, order="K")
@@ -76,7 +81,7 @@ class Arguments:
             self._written.append((storage, memory))
         return cl_array.Array(self.queue, shape, dtype, strides=strides, data=memory.data)
 
-    def runner(self, program: lp.TranslationUnit) -> Any:
+    def runner(self, program: lp.TranslationUnit) -> Run:
         """A function that runs a program on these arguments, and waits for it."""
         executor = without_remarks(_for_opencl(program)).executor(self.queue.context)
 
@@ -87,7 +92,7 @@ class Arguments:
 
         return run
 
-    def outputs(self, run: Any) -> list[np.ndarray]:
+    def outputs(self, run: Run) -> list[np.ndarray]:
         """All the memory of each written array after one run, gaps between entries included."""
         for start, memory in self._written:
             memory.set(start)
@@ -95,7 +100,7 @@ class Arguments:
         return [memory.get() for _, memory in self._written]
 
 
-def _for_opencl(program: lp.TranslationUnit) -> Any:
+def _for_opencl(program: lp.TranslationUnit) -> lp.TranslationUnit:
     is_ready = isinstance(program.target, lp.PyOpenCLTarget)
     program = program if is_ready else program.copy(target=lp.PyOpenCLTarget())
     # loopy cannot run a loop along a `sep` axis as it is written.

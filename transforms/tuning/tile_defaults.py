@@ -9,10 +9,12 @@ from kernelgen.transforms.schedule import Schedule
 
 
 def tiled_schedule(kernel: lp.LoopKernel, device: Device) -> Schedule:
-    parts = ProductAnalysis.of(kernel)
-    lengths = [most_iterations(kernel, n) for n in (parts.row.loop, parts.column.loop, parts.term)]
+    product = ProductAnalysis.of(kernel)
+    lengths = [
+        most_iterations(kernel, n) for n in (product.row.loop, product.column.loop, product.term)
+    ]
     choose = _for_cpu if device.kind == "cpu" else _for_gpu
-    return choose(device, nest.real_bytes(kernel), len(parts.totals), *lengths)
+    return choose(device, nest.real_bytes(kernel), len(product.totals), *lengths)
 
 
 def _divided(length: int, size: int) -> int:

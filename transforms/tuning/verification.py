@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import loopy as lp
 import numpy as np
+import pyopencl as cl
+from numpy.typing import ArrayLike
 
 from kernelgen.errors import VerificationError
 from kernelgen.transforms.loopy_compat import AutomaticTestFailure
@@ -38,7 +39,7 @@ def check_agreement(results: Sequence[np.ndarray], expected: Sequence[np.ndarray
             raise VerificationError(f"the tuned kernel disagrees with its reference: {how}")
 
 
-def without_remarks(program: lp.TranslationUnit) -> Any:
+def without_remarks(program: lp.TranslationUnit) -> lp.TranslationUnit:
     """A compiler would remark on each loop that it cannot unroll."""
     options = program.default_entrypoint.options.build_options or []
     given = options.split() if isinstance(options, str) else options
@@ -48,8 +49,8 @@ def without_remarks(program: lp.TranslationUnit) -> Any:
 def auto_test(
     reference: lp.TranslationUnit,
     tuned: lp.TranslationUnit,
-    context: Any,
-    parameters: Mapping[str, Any],
+    context: cl.Context,
+    parameters: Mapping[str, ArrayLike],
 ) -> None:
     """`loopy.auto_test_vs_ref`, at the precision's tolerance where loopy's own is 1e-3."""
     names = reference.default_entrypoint.arg_dict

@@ -101,6 +101,13 @@ class Exit(Tag):
     """On an instruction that sets a flag: once it is zero, the rest of its loop has no effect."""
 
 
+@tag_dataclass
+class Comment(Tag):
+    """On an instruction: a line for the code's reader, which stands before the loops it opens."""
+
+    text: str
+
+
 # The transforms write the three below, for later steps to read.
 
 

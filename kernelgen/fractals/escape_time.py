@@ -16,7 +16,7 @@ from kernelgen.execution.workspace import Workspace, to_host
 from kernelgen.fractals import measures
 from kernelgen.fractals.growth import Z
 from kernelgen.fractals.iteration import EscapeSpec
-from kernelgen.fractals.orbit import LEAP
+from kernelgen.fractals.orbit import BLOCK_STEPS
 from kernelgen.fractals.tiles import TiledJob, launch_tiles
 from kernelgen.fractals.view import Band, Grid, View
 from kernelgen.fractals.zoom import deep as zoom
@@ -140,7 +140,7 @@ class EscapeTime(Operator):
         references = zoom.zoom_of(request, _each_image(numbers, batched))
         job.inputs |= references.inputs
         job.scalars |= references.scalars
-        job.scalars["n_leaps"] = min(job.scalars["n_leaps"], max_iter // LEAP)
+        job.scalars["n_leaps"] = min(job.scalars["n_leaps"], max_iter // BLOCK_STEPS)
         if batched and job.rows:
             per_image = references.inputs.keys() - {"reference"}
             job.rows = replace(job.rows, inputs=(*job.rows.inputs, *per_image))
@@ -187,7 +187,7 @@ class EscapeTime(Operator):
         scalars = {
             "radius": self._radius,
             "max_iter": max_iter,
-            "n_leaps": max_iter // LEAP,
+            "n_leaps": max_iter // BLOCK_STEPS,
             **ir_parameters.scalars(numbers),
         }
         if spec.output != "count":

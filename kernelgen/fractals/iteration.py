@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
+import loopy as lp
 import numpy as np
 import sympy as sp
 
@@ -65,7 +65,7 @@ class EscapeSpec(KernelSpec):
             self.difference,
         )
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("escape_time", self.real_dtype)
         values = parameters.declare(writer, self.parameters, self.complex_names)
         values[RADIUS], values[UNIT] = writer.number("radius", False), Value(writer, 1.0)
@@ -82,12 +82,14 @@ class EscapeSpec(KernelSpec):
                 any_complex = not self.complex_names.isdisjoint(self.batched)
                 table = writer.input("batch", (n_images, len(self.batched)), any_complex)
                 for k, name in enumerate(self.batched):
-                    value = writer.fetch(parameters.code_name("each", k, name), table, image, k)
+                    value = writer.fetch(parameters.value_name(name, "each"), table, image, k)
                     values[sp.Symbol(name)] = value if name in self.complex_names else value.real
             if self.on_grid:
                 spacing = writer.number("spacing", True)
-                values[SHIFT] = _shift(writer, index["row"], index["column"], spacing)
-                values[C] = writer.number("center", True) + values[SHIFT]
+                values[SHIFT] = _shift(writer, index["row"], index["column"], spacing).named(
+                    "shift"
+                )
+                values[C] = (writer.number("center", True) + values[SHIFT]).named("c")
             else:
                 points = writer.input("points", (lengths["point"],), True)
                 values[C] = writer.fetch("c", points, index["point"])
@@ -106,7 +108,9 @@ class EscapeSpec(KernelSpec):
             writer.assign(result[pixel], self._measure(orbit, tuple(lengths.values()), pixel))
         return writer.program()
 
-    def _measure(self, orbit: Orbit, shape: tuple[Any, ...], pixel: tuple[Any, ...]) -> Expression:
+    def _measure(
+        self, orbit: Orbit, shape: tuple[Expression, ...], pixel: tuple[Expression, ...]
+    ) -> Expression:
         """The result at the index `pixel`, in an array of this shape."""
         if self.output == "count":
             return measures.count(orbit)

@@ -37,9 +37,10 @@ def directions_for(output: str, *formulas: sp.Expr) -> list[sp.Expr]:
 def count(orbit: Orbit) -> Expression:
     writer = orbit.writer
     max_iter, total = writer.size("max_iter"), writer.variable("count", 0, INDEX)
-    orbit.leap(total, writer.size("n_leaps"))
+    orbit.run_blocks(total, writer.size("n_leaps"))
     running = writer.variable("running", 1, INDEX)
     with writer.loop("step", max_iter):
+        writer.comment("Single steps, each with its test for escape.")
         _, inside = orbit.look()
         unfinished = p.If(p.Comparison(total, "<", max_iter), running, 0)
         writer.assign(running, p.If(inside, unfinished, 0), roles.Exit())
@@ -71,18 +72,19 @@ class Escape:
         cap = self.degree.select(">", 1, largest**0.48, largest)
         patience = self.degree.select(">", 1, SETTLING, 0)
         horizon = writer.scalar("horizon")
-        leapt = orbit.leap(self.count, writer.size("n_leaps"))
+        skipped = orbit.run_blocks(self.count, writer.size("n_leaps"))
 
         zero = Value(writer, 0.0)
-        kept = [Variable("kept", zero) for _ in orbit.state]
+        kept = [Variable("kept_dz" if k else "kept_z", zero) for k in range(len(orbit.state))]
         before = None if patience.re == SETTLING else Variable("before", zero)
         kept_at, inside_at = writer.variable("kept_at", 0.0), writer.variable("inside_at", -1.0)
         running, within = writer.variable("running", 1, INDEX), writer.variable("within", 1, INDEX)
         with writer.loop("step", writer.size("n_steps")) as step:
+            writer.comment("Single steps, on past the radius to where the formula acts as a power.")
             z, inside = orbit.look()
-            now, size = writer.load("now", step), taxicab(z).re
+            now, size = writer.load("now", step), taxicab(z).named("size").re
             # The first z is kept whatever its size, since there is none before it.
-            limit = Value(writer, now).select("==", 0, largest, cap)
+            limit = Value(writer, now).select("==", 0, largest, cap).named("limit")
             writer.assign(running, p.If(p.Comparison(size, "<=", limit.re), running, 0))
             for variable, value in zip(kept, [z, *orbit.present[1:]], strict=True):
                 variable.assign(value, running)
@@ -103,10 +105,10 @@ class Escape:
         self.z, *self.tangents = (variable.read() for variable in kept)
         self.before = before.read() if before else None
         kept_at, inside_at = (Value(writer, writer.read(at)) for at in (kept_at, inside_at))
-        self.steps, self.last_inside = leapt + kept_at, leapt + inside_at
+        self.steps, self.last_inside = skipped + kept_at, skipped + inside_at
         self.size = elementary.magnitude(self.z)
         #: log |z|, shifted so that a step multiplies it by exactly the degree.
-        self.potential = self.size.call("log")
+        self.potential = self.size.named("z_abs").call("log")
         #: Positive where the formula has a degree above 1 and the orbit got far enough.
         self.settled = zero
         if patience.re != 0:
@@ -114,7 +116,7 @@ class Escape:
                 shift = self.leading.call("log") / (self.degree - 1)
                 self.potential += self.degree.select(">", 1, shift, 0)
             in_time = (kept_at - inside_at).select("<=", SETTLING, self.potential, 0)
-            self.settled = self.degree.select(">", 1, in_time, 0)
+            self.settled = self.degree.select(">", 1, in_time, 0).named("settled")
 
     def smooth(self) -> Expression:
         """n + 1 - log_d log |z_n|. With no degree, where log(1 + |z|) crosses the radius."""
@@ -140,7 +142,8 @@ class Escape:
         else:
             along, across = ((self.z / self.size).conjugate() * each for each in self.tangents)
             slope = elementary.magnitude(along.real + 1j * across.real)
-        value = 2 * self.potential * (self.size / slope) * self.orbit.values[UNIT]
+        value = 2 * self.potential * (self.size / slope.named("slope")) * self.orbit.values[UNIT]
+        value.named("distance")
         # A derivative that has overflowed belongs to a point all but on the boundary.
         value = value.select(">", 0, value, 0)
         if self.degree.re != 0:

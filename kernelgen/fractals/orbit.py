@@ -14,7 +14,7 @@ from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
 #: Steps between two tests for the exit.
-LEAP = 8
+BLOCK_STEPS = 8
 
 RADIUS = sp.Symbol("#radius", positive=True)
 #: The length of the change in c that the tangents answer to.
@@ -42,7 +42,7 @@ class Variable:
         ]
 
     def read(self) -> Value:
-        return Value(self.tape, *map(self.tape.read, self.parts, "xy"))
+        return Value(self.tape, *map(self.tape.read, self.parts))
 
     def assign(self, value: Value, only_if: p.Variable | None = None) -> None:
         for part, new in zip(self.parts, value.parts(True), strict=True):
@@ -82,8 +82,8 @@ class Orbit:
         """Step on from the last `look`. Once `running` is zero, the state is of no use."""
         self._assign(self.state, self._step(self.present, {}))
 
-    def leap(self, count: p.Variable, n_leaps: p.Variable) -> Value:
-        """Advance by whole leaps while they end inside, and return the steps taken.
+    def run_blocks(self, count: p.Variable, n_blocks: p.Variable) -> Value:
+        """Advance by blocks of unchecked steps while they end inside. Returns the steps taken.
 
         That is sound only where an orbit that has left cannot come back.
         """
@@ -92,35 +92,37 @@ class Orbit:
         if growth is None:
             return Value(writer, 0.0)
         room, need = lower(writer, growth.slack(RADIUS), self.values)
-        allowed = room.select(">=", 0, room * room, -1)
+        allowed = room.named("room").select(">=", 0, room * room, -1).named("allowed")
+        need.named("need")
         no_return = writer.load(
             "no_return", p.If(p.Comparison(need.re, "<=", allowed.re), 1, 0), INDEX
         )
-        leaps = writer.variable("leaps", 0.0)
-        with writer.loop("leap", n_leaps) as leap:
+        blocks = writer.variable("blocks_kept", 0.0)
+        with writer.loop("block", n_blocks) as block:
+            writer.comment(f"Blocks of {BLOCK_STEPS} unchecked steps, until one ends outside.")
             trial = self._variables("trial", [variable.read() for variable in self.state])
-            with writer.loop("hop", LEAP, roles.Unrolled()):
+            with writer.loop("step", BLOCK_STEPS, roles.Unrolled()):
                 self._assign(trial, self._step([variable.read() for variable in trial], {}))
-            landed = writer.variable("landed", 0, INDEX)
+            accepted = writer.variable("accepted", 0, INDEX)
             inside = self._is_inside(trial[0].read())
-            writer.assign(landed, p.If(inside, no_return, 0), roles.Exit())
-            self._land(trial, landed, count, leaps, leap)
-        return Value(writer, writer.read(leaps)) * LEAP
+            writer.assign(accepted, p.If(inside, no_return, 0), roles.Exit())
+            self._keep(trial, accepted, count, blocks, block)
+        return Value(writer, writer.read(blocks)) * BLOCK_STEPS
 
-    def _land(
+    def _keep(
         self,
         trial: Sequence[Variable],
-        landed: p.Variable,
+        accepted: p.Variable,
         count: p.Variable,
-        leaps: p.Variable,
-        leap: p.Variable,
+        blocks: p.Variable,
+        block: p.Variable,
     ) -> None:
         writer = self.writer
-        writer.assign(count, count + LEAP * landed)
+        writer.assign(count, count + BLOCK_STEPS * accepted)
         # A float of its own, since vectors of integers do not convert by assignment.
-        writer.assign(leaps, p.If(is_set(landed), writer.load("done", leap + 1), leaps))
+        writer.assign(blocks, p.If(is_set(accepted), writer.load("done", block + 1), blocks))
         for kept, tried in zip(self.state, trial, strict=True):
-            kept.assign(tried.read(), landed)
+            kept.assign(tried.read(), accepted)
 
     def _step(self, state: Sequence[Value], more: Mapping[sp.Symbol, Value]) -> list[Value]:
         values = {**self.values, **more, self.symbols[0]: state[0]}
@@ -135,7 +137,7 @@ class Orbit:
     def _is_inside(self, z: Value) -> p.Comparison:
         radius = self.values[RADIUS]
         if self.squares_fit:
-            return p.Comparison(z.norm_squared().re, "<=", (radius * radius).re)
+            return p.Comparison(z.norm_squared().named("z_abs2").re, "<=", (radius * radius).re)
         return p.Comparison(z.real.call("hypot", z.imag).re, "<=", radius.re)
 
     @staticmethod

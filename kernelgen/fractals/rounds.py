@@ -15,7 +15,7 @@ from kernelgen.execution.job import Job
 from kernelgen.execution.workspace import Workspace
 from kernelgen.fractals import measures
 from kernelgen.fractals.iteration import EscapeSpec
-from kernelgen.fractals.orbit import LEAP, Orbit, Variable
+from kernelgen.fractals.orbit import BLOCK_STEPS, Orbit, Variable
 from kernelgen.runtime.backend import Array
 from kernelgen.symbolic.formula import weight
 from kernelgen.symbolic.lowering.tape import INDEX, Expression
@@ -49,7 +49,7 @@ class RoundSpec(EscapeSpec):
             return super()._measure(orbit, shape, pixel)
 
         max_iter, count = writer.size("max_iter"), writer.variable("count", 0, INDEX)
-        orbit.leap(count, writer.size("n_leaps"))
+        orbit.run_blocks(count, writer.size("n_leaps"))
         kept = [Variable("kept", variable.read()) for variable in orbit.state]
         running = writer.variable("running", 1, INDEX)
         with writer.loop("step", max_iter):
@@ -101,7 +101,7 @@ def launch_in_rounds(job: Job, workspace: Workspace, choice: launch.Choice) -> l
     def run(length: int, is_first: bool, is_last: bool) -> list[Array]:
         outputs = {"result": (shape, dtype if is_last else INDEX)}
         outputs |= {} if is_last else {"reached": (states.shape, states.dtype)}
-        scalars = {"max_iter": length, "n_leaps": (length - 1) // LEAP, "is_first": is_first}
+        scalars = {"max_iter": length, "n_leaps": (length - 1) // BLOCK_STEPS, "is_first": is_first}
         rows = job.rows and replace(job.rows, inputs=(*job.rows.inputs, "states"))
         piece = replace(
             job,
@@ -134,7 +134,7 @@ def _all_escape(job: Job, workspace: Workspace, choice: launch.Choice, steps: in
     spec: Any = job.spec
     scalars = {
         "max_iter": steps,
-        "n_leaps": steps // LEAP,
+        "n_leaps": steps // BLOCK_STEPS,
         "n_steps": steps + measures.SETTLING + 2,
     }
     (result,) = launch.launch(replace(job, scalars=job.scalars | scalars), workspace, choice)

@@ -8,6 +8,19 @@ import sympy as sp
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.symbolic.lowering.value import Value
 
+#: Names that no keyword, type or macro has in C, OpenCL or CUDA.
+_SAFE = re.compile(
+    r"(?!(if|do|or)$)([A-Za-z][a-z]?|alpha|beta|gamma|delta|eps|epsilon|eta|theta|kappa|lambda|rho"
+    r"|sigma|tau|phi|chi|psi|omega)[0-9]{0,4}"
+)
+
+
+def value_name(name: str, index: str) -> str:
+    """What the code calls a user's value: `vj` stays, and `mass` becomes `mass_j` for index j."""
+    if _SAFE.fullmatch(name):
+        return name
+    return f"{name if re.fullmatch('[A-Za-z](_?[A-Za-z0-9]){0,23}', name) else 'data'}_{index}"
+
 
 def code_name(kind: str, position: int, name: str) -> str:
     """A C name that hints at a user's name. No text of the user's can clash or be code."""
@@ -19,10 +32,11 @@ def declare(
     names: Sequence[str],
     complex_names: Set[str],
 ) -> dict[sp.Symbol, Value]:
-    return {
-        sp.Symbol(name): writer.number(code_name("p", k, name), name in complex_names)
-        for k, name in enumerate(names)
-    }
+    values = {}
+    for k, name in enumerate(names):
+        value = writer.number(code_name("p", k, name), name in complex_names)
+        values[sp.Symbol(name)] = value.named(name) if _SAFE.fullmatch(name) else value
+    return values
 
 
 def scalars(values: Mapping[str, float | complex]) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """A tape with arguments, which becomes a plain loopy program."""
 
 from collections.abc import Iterator
-from typing import Any
+from itertools import islice
 
 import islpy as isl
 import loopy as lp
@@ -9,6 +9,7 @@ import numpy as np
 import pymbolic.primitives as p
 from pymbolic.mapper import IdentityMapper
 
+from kernelgen.symbolic.lowering.naming import name_values
 from kernelgen.symbolic.lowering.tape import INDEX, Expression, Loop, Tape
 from kernelgen.symbolic.lowering.tidy import tidy
 from kernelgen.symbolic.lowering.value import Value
@@ -22,7 +23,7 @@ class KernelWriter(Tape):
     def __init__(self, name: str, real_dtype: np.dtype) -> None:
         super().__init__(real_dtype)
         self.name = name
-        self._arguments: list[Any] = []
+        self._arguments: list[lp.ValueArg | lp.ArrayArg] = []
         self._sizes: list[str] = []
         self._complex: set[p.Variable] = set()
 
@@ -86,16 +87,21 @@ class KernelWriter(Tape):
 
     def fetch(self, name: str, array: p.Variable, *index: Expression) -> Value:
         """Load an entry of a real or complex input."""
-        return Value(self, *(self.load(name, entry) for entry in self._entries(array, index)))
+        names = (f"{name}_re", f"{name}_im") if array in self._complex else (name,)
+        return Value(self, *map(self.load, names, self._entries(array, index)))
 
     def store(self, value: Value, array: p.Variable, *index: Expression) -> None:
         assert value.is_real or array in self._complex
         for entry, part in zip(self._entries(array, index), value.parts(True), strict=False):
             self.assign(entry, part)
 
-    def program(self) -> Any:
-        tidy(self.root)
+    def program(self) -> lp.TranslationUnit:
+        tidy(self.root, self.labels)
+        name_values(self)
         loops = list(self.root.loops())[1:]
+        for loop in loops:
+            for first in islice(loop.statements(), bool(loop.comment)):
+                first.roles += (roles.Comment(loop.comment),)
         instructions = list(self._instructions(self.root, ()))
         sizes = ", ".join(self._sizes)
         kernel = lp.LoopKernel(
@@ -121,7 +127,9 @@ class KernelWriter(Tape):
         kernel = nest.pruned(nest.in_order(kernel, [insn for _, insn in instructions]))
         return lp.make_program(kernel).with_entrypoints(self.name)
 
-    def _instructions(self, loop: Loop, order: tuple[str, ...]) -> Iterator[tuple[Any, Any]]:
+    def _instructions(
+        self, loop: Loop, order: tuple[str, ...]
+    ) -> Iterator[tuple[tuple[str, ...], lp.InstructionBase]]:
         typed = _TypedConstants(self.real_dtype)
         for item in loop.body:
             if isinstance(item, Loop):
@@ -141,7 +149,7 @@ class _TypedConstants(IdentityMapper[[]]):
     def __init__(self, real_dtype: np.dtype) -> None:
         self.real_dtype = real_dtype
 
-    def map_constant(self, expr: Any) -> Any:
+    def map_constant(self, expr: Expression) -> Expression:
         if not isinstance(expr, float):
             return expr
         if np.isnan(expr):

@@ -68,7 +68,7 @@ def test_any_formula_matches_numpy(formula, device, random):
 
 
 def test_the_first_escape_counts_where_orbits_return():
-    # 0 -> c -> 0 -> ... is outside at every odd step, and inside after every leap.
+    # 0 -> c -> 0 -> ... is outside at every odd step, and inside after every block.
     assert kg.EscapeTime("z**2 - c*z - z + c")([3.0], max_iter=100) == 1
 
 

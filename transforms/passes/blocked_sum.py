@@ -5,6 +5,8 @@ import pymbolic.primitives as p
 
 from kernelgen.transforms import nest, roles
 
+_KAHAN = roles.Comment("Add the block's sum to the total by Kahan's method.")
+
 
 def split_into_blocks(
     kernel: lp.LoopKernel, loop: str, size: int
@@ -44,7 +46,7 @@ def compensate(kernel: lp.LoopKernel, terms: str) -> tuple[lp.LoopKernel, list[s
         partials[name] = partial
         starts.append(nest.assignment(partial, zero, per_block))
         merges += [
-            nest.assignment(*step, per_block)
+            nest.assignment(*step, per_block, _KAHAN)
             for step in (
                 (partial, partial + carry),
                 (following, total + partial),

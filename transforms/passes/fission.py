@@ -3,8 +3,10 @@
 import loopy as lp
 import pymbolic.primitives as p
 
-from kernelgen.transforms import nest
+from kernelgen.transforms import nest, roles
 from kernelgen.transforms.loopy_compat import with_ids
+
+_AHEAD = roles.Comment("The block's arguments come first, so that its calls can overlap.")
 
 
 def fission_at_call(kernel: lp.LoopKernel, terms: str, length: int) -> lp.LoopKernel:
@@ -38,6 +40,7 @@ def fission_at_call(kernel: lp.LoopKernel, terms: str, length: int) -> lp.LoopKe
     first = nest.without_unused([*body[:cut], *stores], buffers)
     if any(not carried.isdisjoint(insn.dependency_names()) for insn in first):
         return kernel
+    first[0] = first[0].tagged(_AHEAD)
     call = call.copy(expression=p.Call(call.expression.function, places))
     # The rest of the loop takes an argument from its buffer too, and does not compute it again.
     stored = dict(zip(buffers.values(), places, strict=True))

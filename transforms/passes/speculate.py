@@ -7,6 +7,11 @@ import pymbolic.primitives as p
 from kernelgen.transforms import nest, roles
 from kernelgen.transforms.loopy_compat import with_ids
 
+_CHECK = roles.Comment("The quick pass above leaves a NaN or an infinity where it met a rare case.")
+_AGAIN = roles.Comment(
+    "Rare: redo the block with care for coincident points and extreme arguments."
+)
+
 
 def _may_be_quick(insn: lp.InstructionBase, divider: bool) -> bool:
     return isinstance(insn, lp.CallInstruction) and not (
@@ -80,10 +85,13 @@ def speculate(
         is_within = p.Comparison(reach, "<=", real_dtype.type(highest))
         check.append(nest.assignment(suspect, p.If(is_within, suspect, one), per_block))
     check.append(nest.assignment(redo, suspect, per_block, roles.Vote()))
+    check[0] = check[0].tagged(_CHECK)
     again = [
         insn.copy(predicates=insn.predicates | {p.Comparison(redo, "!=", 0)})
         for insn in (*resets, *careful)
     ]
+
+    again[0] = again[0].tagged(_AGAIN)
 
     kernel = nest.in_order(kernel, [*before, *quick, *check, *again, *after])
     copies = [insn.id for insn in kernel.instructions[-len(careful) - len(after) :][: len(careful)]]

@@ -254,9 +254,9 @@ class _Vectorizer:
         for width in (16, 8, 4, 2) if flag in self.varying else ():
             if width <= self.lanes:
                 lines.append(
-                    f"{'long' if self.wide_integers else 'int'}{width} v{width} = {outcome};"
+                    f"{'long' if self.wide_integers else 'int'}{width} any{width} = {outcome};"
                 )
-                outcome = f"v{width}.lo | v{width}.hi"
+                outcome = f"any{width}.lo | any{width}.hi"
         return lp.CInstruction(
             (),
             "\n".join([*lines, f"{insn.assignee} = {outcome};"]),

@@ -11,7 +11,7 @@ import sympy as sp
 from kernelgen.errors import FormulaError, InputError
 from kernelgen.execution.call_arrays import DOUBLE, SINGLE, number_type
 from kernelgen.fractals.growth import C, Z
-from kernelgen.fractals.orbit import LEAP
+from kernelgen.fractals.orbit import BLOCK_STEPS
 from kernelgen.fractals.view import View
 from kernelgen.fractals.zoom.contraction import Contraction
 from kernelgen.fractals.zoom.difference import Difference, difference_of
@@ -114,4 +114,4 @@ def zoom_of(request: Request, images: Sequence[Mapping[str, Any]]) -> Zoom:
         constants = np.array([table.constants for table in tables])
         inputs["constants"] = constants, number_type(request.real_dtype, True)
     reach = min(table.reach for table in tables)
-    return Zoom(inputs, {"n_reference": len(rows), "n_leaps": reach // LEAP})
+    return Zoom(inputs, {"n_reference": len(rows), "n_leaps": reach // BLOCK_STEPS})

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import pymbolic.primitives as p
 import sympy as sp
 
-from kernelgen.fractals.orbit import LEAP, Orbit, is_set, taxicab
+from kernelgen.fractals.orbit import BLOCK_STEPS, Orbit, is_set, taxicab
 from kernelgen.fractals.zoom.difference import DELTA, SHIFT, Difference, symbol
 from kernelgen.fractals.zoom.reference import MARGIN, ROOM
 from kernelgen.ir.writer import KernelWriter
@@ -62,9 +62,9 @@ class PerturbedOrbit(Orbit):
         row = self.writer.read(self.place, "at")
         self.columns, margin = self._columns(row), self._entry(row, MARGIN)
         reference, delta = self.columns[0], self.present[0]
-        z = reference + delta
+        z = (reference + delta).named("orbit")
         # |z|^2 - |Z|^2, which tells the pixels apart even where Z is on the circle.
-        gain = (delta * (reference + z).conjugate()).re
+        gain = (delta * (reference + z).conjugate()).real.named("gain").re
         return z, p.Comparison(gain, "<=", margin)
 
     def advance(self, running: p.Variable) -> None:
@@ -73,7 +73,7 @@ class PerturbedOrbit(Orbit):
         delta, *tangents = self.present
         for anchor, k in zip(self.anchors, self.difference.anchors, strict=True):
             offset = self.columns[k] + self.present[0]
-            near, far = taxicab(offset), taxicab(delta)
+            near, far = taxicab(offset).named("near"), taxicab(delta).named("far")
             delta = near.select("<", far, offset, delta)
             columns = [
                 near.select("<", far, there, here)
@@ -83,18 +83,21 @@ class PerturbedOrbit(Orbit):
         writer.assign(self.place, self.place + running)
         self._assign(self.state, self._step([delta, *tangents], _named(columns)))
 
-    def leap(self, count: p.Variable, n_leaps: p.Variable) -> Value:
+    def run_blocks(self, count: p.Variable, n_blocks: p.Variable) -> Value:
         """While they keep close to the reference, all pixels read the same row, which spares a
         gather. They rebase together, and only at the end of the reference's period."""
         writer = self.writer
         size = taxicab(self.state[0].read()).re
         starts_close = p.Comparison(size, "<=", self._entry(0, ROOM))
-        landed = writer.variable("landed", p.If(starts_close, 1, 0), INDEX)
-        leaps, row = writer.variable("leaps", 0.0), writer.variable("shared_row", 0, INDEX)
-        with writer.loop("leap", n_leaps) as leap:
+        accepted = writer.variable("accepted", p.If(starts_close, 1, 0), INDEX)
+        blocks, row = writer.variable("blocks_kept", 0.0), writer.variable("shared_row", 0, INDEX)
+        with writer.loop("block", n_blocks) as block:
+            writer.comment(
+                f"Blocks of {BLOCK_STEPS} steps, while the orbit keeps close to the reference."
+            )
             trial = self._variables("trial", [variable.read() for variable in self.state])
-            close = writer.variable("close", landed, INDEX)
-            with writer.loop("hop", LEAP, roles.Unrolled()):
+            close = writer.variable("close", accepted, INDEX)
+            with writer.loop("step", BLOCK_STEPS, roles.Unrolled()):
                 here = writer.read(row, "here")
                 wraps = p.Comparison(here + 1, "==", self.period)
                 there = writer.load("there", p.If(wraps, 0, here + 1), INDEX)
@@ -105,10 +108,10 @@ class PerturbedOrbit(Orbit):
                 writer.assign(row, there)
                 writer.assign(close, p.If(fits, close, 0))
                 self._assign(trial, state)
-            writer.assign(landed, close, roles.Exit())
-            writer.assign(self.place, p.If(is_set(landed), row, self.place))
-            self._land(trial, landed, count, leaps, leap)
-        return Value(writer, writer.read(leaps)) * LEAP
+            writer.assign(accepted, close, roles.Exit())
+            writer.assign(self.place, p.If(is_set(accepted), row, self.place))
+            self._keep(trial, accepted, count, blocks, block)
+        return Value(writer, writer.read(blocks)) * BLOCK_STEPS
 
     def _arranged(self, expression: sp.Expr) -> sp.Expr:
         return factor_sums(expression)

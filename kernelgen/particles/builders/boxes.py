@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import math
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+
+import loopy as lp
+import pymbolic.primitives as p
+from pytools.tag import Tag
 
 from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
@@ -47,7 +51,7 @@ class BoxSpec(KernelSpec):
             self.periodic,
         )
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("near_field", self.real_dtype)
         n_targets, n_sources, n_boxes, n_neighbours = map(
             writer.size, ("n_targets", "n_sources", "n_boxes", "n_neighbours")
@@ -57,7 +61,9 @@ class BoxSpec(KernelSpec):
         boxes = writer.input("boxes", (n_boxes, 4), dtype=INDEX)
         neighbours = writer.input("neighbours", (n_neighbours, 2), dtype=INDEX)
 
-        def span(name: str, table: Any, row: Expression, column: int, *role: Any) -> Any:
+        def span(
+            name: str, table: p.Variable, row: Expression, column: int, *role: Tag
+        ) -> AbstractContextManager[p.Variable]:
             # Read inside the innermost loop so far, since loopy needs its domains in one chain.
             start, end = (
                 writer.variable(f"{name}_{bound}", table[row, column + k], INDEX)

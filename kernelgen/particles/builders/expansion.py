@@ -58,9 +58,11 @@ class _ExpansionWriter(PairWriter):
     def load_target(self, index: Expression) -> None:
         super().load_target(index)
         centers = [self.writer.fetch(f"c{k}", self._centers, index, k) for k in range(self.dim)]
-        self._step = list(map(Value.__sub__, self.vector("x"), centers))
+        self._step = [
+            h.named(f"h{k}") for k, h in enumerate(map(Value.__sub__, self.vector("x"), centers))
+        ]
         self.values |= zip(axes("x", self.dim), centers, strict=True)
-        self.values[_RADIUS_SQUARED] = _dot(self._step, self._step)
+        self.values[_RADIUS_SQUARED] = _dot(self._step, self._step).named("h_squared")
 
     def _distance(self) -> sp.Expr:
         return sp.sqrt(R_SQUARED)
@@ -82,7 +84,9 @@ class _ExpansionWriter(PairWriter):
         }
         squared = moving[R_SQUARED] = Series.polynomial(
             self.values[R_SQUARED],
-            _dot([2 * h for h in self._step], self.vector("d")),
+            _dot(
+                [(2 * h).named(f"two_h{k}") for k, h in enumerate(self._step)], self.vector("d")
+            ).named("two_h_dot_d"),
             self.values[_RADIUS_SQUARED],
         )
         algebra = SeriesAlgebra(self.writer, self.interaction.order, roles.Unrolled())
@@ -94,7 +98,10 @@ class _ExpansionWriter(PairWriter):
         ):
             algebra.inverses[squared] = squared.first.call("rsqrt") ** 2
         taylor = Taylor(algebra, self.values, moving, R_SQUARED)
-        return list(zip(scale_values, map(taylor.sum_at_one, rests), strict=True))
+        return [
+            (scale, taylor.sum_at_one(rest).named("term"))
+            for scale, rest in zip(scale_values, rests, strict=True)
+        ]
 
 
 def _dot(a: Iterable[Value], b: Iterable[Value]) -> Value:

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
+import loopy as lp
 import pymbolic.primitives as p
 import sympy as sp
 
@@ -49,7 +49,7 @@ class MatrixSpec(KernelSpec):
     interaction: Interaction
     exclusion: str
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer, kernels = KernelWriter("matrix", self.real_dtype), self.interaction.kernels
         n_targets, n_sources = writer.size("n_targets"), writer.size("n_sources")
         pairs = pair_writer(writer, self.interaction, n_targets, n_sources)
@@ -96,7 +96,7 @@ class EntriesSpec(KernelSpec):
     interaction: Interaction
     exclusion: str
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer, kernels = KernelWriter("entries", self.real_dtype), self.interaction.kernels
         n_targets, n_sources, n = map(writer.size, ("n_targets", "n_sources", "n_entries"))
         pairs = pair_writer(writer, self.interaction, n_targets, n_sources)

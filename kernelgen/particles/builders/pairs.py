@@ -96,25 +96,28 @@ class PairWriter:
         letter: str,
         count: Expression,
         data: Data,
-    ) -> list[tuple[p.Variable, str, list[sp.Symbol]]]:
+    ) -> list[tuple[p.Variable, list[sp.Symbol]]]:
         points = self.writer.input(f"{side}s", (count, self.dim))
-        arrays = [(points, letter, axes(letter, self.dim))]
+        arrays = [(points, axes(letter, self.dim))]
         for k, (name, width) in enumerate(data):
             stem = parameters.code_name(side, k, name)
             array = self.writer.input(stem, (count, width), name in self.interaction.complex_names)
-            arrays.append((array, f"{stem}_", components(name, width)))
+            arrays.append((array, components(name, width)))
         return arrays
 
-    def _load(self, arrays: list[tuple[p.Variable, str, list[sp.Symbol]]], at: Expression) -> None:
-        for array, stem, names in arrays:
+    def _load(
+        self, arrays: list[tuple[p.Variable, list[sp.Symbol]]], at: Expression, index: str
+    ) -> None:
+        for array, names in arrays:
             for k, symbol in enumerate(names):
-                self.values[symbol] = self.writer.fetch(f"{stem}{k}", array, at, k)
+                name = parameters.value_name(symbol.name, index)
+                self.values[symbol] = self.writer.fetch(name, array, at, k)
 
     def load_target(self, index: Expression) -> None:
-        self._load(self._target_arrays, index)
+        self._load(self._target_arrays, index, "i")
 
     def load_source(self, index: Expression) -> None:
-        self._load(self._source_arrays, index)
+        self._load(self._source_arrays, index, "j")
 
     def vector(self, letter: str) -> list[Value]:
         return [self.values[symbol] for symbol in axes(letter, self.dim)]
@@ -122,8 +125,10 @@ class PairWriter:
     def measure(self, gaps: Iterable[Value] | None = None) -> Value:
         """Define d, by default as x - y, and return r^2. Comes after all of a pair's loads."""
         gaps = list(gaps or map(Value.__sub__, self.vector("x"), self.vector("y")))
-        self.values |= zip(axes("d", self.dim), gaps, strict=True)
-        self.values[R_SQUARED] = reduce(Value.__add__, (gap * gap for gap in gaps))
+        self.values |= {
+            d: gap.named(d.name) for d, gap in zip(axes("d", self.dim), gaps, strict=True)
+        }
+        self.values[R_SQUARED] = reduce(Value.__add__, (gap * gap for gap in gaps)).named("r2")
         return self.values[R_SQUARED]
 
     def _distance(self) -> sp.Expr:
@@ -185,7 +190,7 @@ class PairWriter:
         scales, rests = zip(*map(self.factored, rows), strict=True)
         values = zip(lower(self.writer, scales, self.values), self.evaluate(rests), strict=True)
         return [
-            (scale, self._repaired(term, row, symbolic))
+            (scale.named("scale"), self._repaired(term, row, symbolic))
             for row, symbolic, (scale, term) in zip(rows, scales, values, strict=True)
         ]
 
@@ -206,28 +211,29 @@ class PairWriter:
 
     def is_regular(self, term: Value) -> Value:
         """Zero where the points coincide and the term is not finite, else 1."""
-        apart = reduce(lambda a, b: a.select("==", 0, b, a), self.vector("d"))
-        return apart.select("==", 0, _finite(term), 1)
+        apart = reduce(lambda a, b: a.select("==", 0, b, a).named("apart"), self.vector("d"))
+        return apart.select("==", 0, _finite(term), 1).named("is_regular")
 
     def repair(self, variable: p.Variable, keep: Value, fallback: Real) -> None:
         self.writer.assign(variable, if_(keep.re, "!=", 0.0, variable, fallback), roles.Repair())
 
     def _repaired(self, term: Value, row: Row, scale: sp.Expr) -> Value:
         if not self.may_be_singular(row):
-            return term
-        writer, keep = self.writer, self.is_regular(term)
+            return term.named("term")
+        writer, keep = self.writer, self.is_regular(term.named("value"))
         strengths = lower(writer, [strength for _, strength in row], self.values)
         limits = (self.limit(entry, scale)[0] for entry, _ in row)
-        limit = reduce(Value.__add__, map(Value.__mul__, limits, strengths))
+        limit = reduce(Value.__add__, map(Value.__mul__, limits, strengths)).named("limit")
 
-        def repaired(part: Real, fallback: Real) -> Real:
+        def repaired(part: Real, fallback: Real, name: str) -> Real:
             if part == 0:
                 return part
-            variable = writer.variable("term", part)
+            variable = writer.variable(name, part)
             self.repair(variable, keep, fallback)
             return writer.read(variable)
 
-        return Value(writer, repaired(term.re, limit.re), repaired(term.im, limit.im))
+        real = repaired(term.re, limit.re, "term" if term.is_real else "term_re")
+        return Value(writer, real, repaired(term.im, limit.im, "term_im")).named("term")
 
 
 def _radial_terms(entry: sp.Expr) -> list[sp.Expr]:
@@ -258,7 +264,7 @@ def unless_excluded(term: Value, excluded: Expression | None, source: Expression
         return term
     # A variable, since a schedule may put the sources in lanes.
     index = Value(term.tape, term.tape.load("index", source, INDEX))
-    return Value(term.tape, excluded).select("==", index, 0, term)
+    return Value(term.tape, excluded).select("==", index, 0, term).named("included")
 
 
 def _finite(value: Value) -> Value:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+
+import loopy as lp
 
 from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
@@ -36,7 +37,7 @@ class SumSpec(KernelSpec):
             self.reduction,
         )
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("p2p" if self.interaction.order is None else "qbx", self.real_dtype)
         n_targets, n_sources = writer.size("n_targets"), writer.size("n_sources")
         pairs = pair_writer(writer, self.interaction, n_targets, n_sources)

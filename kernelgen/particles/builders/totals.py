@@ -76,14 +76,19 @@ class Totals:
 
     def start(self) -> None:
         self._totals = [
-            [self.writer.variable("total", 0.0) for _ in range(1 + is_complex)]
+            [
+                self.writer.variable(name, 0.0)
+                for name in (("total_re", "total_im") if is_complex else ("total",))
+            ]
             for _, _, is_complex in self._places
         ]
 
     def load_strengths(self, source: Expression) -> None:
         for array, names in self._strengths.values():
             for k, symbol in enumerate(names):
-                self.pairs.values[symbol] = self.writer.fetch("q", array, source, k)
+                self.pairs.values[symbol] = self.writer.fetch(
+                    f"q{k}" if names[1:] else "q", array, source, k
+                )
 
     def add_pair(self, source: Expression, excluded: Expression | None) -> None:
         terms = self.pairs.terms(self.rows)
@@ -105,4 +110,4 @@ class Totals:
 
     def store(self, target: Expression) -> None:
         for result, (array, k, _) in zip(self._results(), self._places, strict=True):
-            self.writer.store(result, array, target, k)
+            self.writer.store(result.named("result"), array, target, k)

@@ -8,20 +8,19 @@ import math
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pymbolic.primitives as p
 from pymbolic.mapper.dependency import DependencyMapper
+from pymbolic.typing import Expression
 
-#: A pymbolic expression or a Python number.
-Expression = Any
 #: An operand: a float, a variable, or a negated variable.
-Real = Any
+Real: TypeAlias = float | p.Variable | p.Product
 
 INDEX = np.dtype(np.int32)
 
-_dependencies: Any = DependencyMapper(
+_dependencies = DependencyMapper(
     include_subscripts=False, include_lookups=False, include_calls="descend_args"
 )
 
@@ -56,6 +55,7 @@ class Loop:
     upper: Expression = 1
     roles: tuple[Hashable, ...] = ()
     body: list["Statement | Loop"] = field(default_factory=list)
+    comment: str = ""
 
     def loops(self) -> Iterator["Loop"]:
         yield self
@@ -76,6 +76,10 @@ class Tape:
         self.root = Loop()
         #: The type and shape of every temporary.
         self.temporaries: dict[str, tuple[np.dtype, tuple[int, ...]]] = {}
+        #: The temporaries that get their names once the tape is finished.
+        self.unnamed: set[str] = set()
+        #: What the formula calls some of those, and some arguments.
+        self.labels: dict[str, str] = {}
         self._open = [self.root]
         self._places: dict[str, tuple[int, int]] = {}
         self._recorded: dict[Expression, p.Variable] = {}
@@ -122,7 +126,7 @@ class Tape:
         """Start a small private array, whose entries are used like variables."""
         return self._temporary(name, len(self._open) - 1, None, (length,))
 
-    def read(self, place: Expression, name: str = "t") -> p.Variable:
+    def read(self, place: Expression, name: str | None = None) -> p.Variable:
         """Take the present value of a variable, or of an entry of a private array."""
         holder = place.aggregate if isinstance(place, p.Subscript) else place
         copy = self._temporary(name, len(self._open) - 1, self.temporaries[holder.name][0])
@@ -136,6 +140,19 @@ class Tape:
     def depth(self, operand: Expression) -> int:
         """The number of loops around the place where an operand becomes known."""
         return self._place(operand)[0]
+
+    def comment(self, text: str) -> None:
+        """Say in the code what the innermost open loop is for."""
+        self._open[-1].comment = text
+
+    def label(self, operand: Real, name: str) -> None:
+        """Say what a value is called. The first name stays, and a number takes none."""
+        if isinstance(operand, p.Variable):
+            self.labels.setdefault(operand.name, name)
+
+    def renamed(self, temporary: p.Variable, stem: str) -> p.Variable:
+        """A new temporary to stand in for this one."""
+        return self._temporary(stem, 0, *self.temporaries.pop(temporary.name))
 
     # Arithmetic
 
@@ -181,7 +198,7 @@ class Tape:
         keys = [p.Subscript(call, k) for k in range(count)]
         if keys[0] not in self._recorded:
             depth = self.depth(call)
-            results = tuple(self._temporary("t", depth, None) for _ in keys)
+            results = tuple(self._temporary(None, depth, None) for _ in keys)
             self._open[depth].body.append(Statement(results, call))
             self._recorded.update(zip(keys, results, strict=True))
         return tuple(self._recorded[key] for key in keys)
@@ -198,7 +215,7 @@ class Tape:
     def _define(
         self,
         expression: Expression,
-        name: str = "t",
+        name: str | None = None,
         dtype: np.dtype | None = None,
         movable: bool = True,
     ) -> p.Variable:
@@ -211,12 +228,14 @@ class Tape:
 
     def _temporary(
         self,
-        name: str,
+        name: str | None,
         depth: int,
         dtype: np.dtype | None,
         shape: tuple[int, ...] = (),
     ) -> p.Variable:
-        variable = self._new_name(name, depth)
+        variable = self._new_name(name or "t", depth)
+        if name is None:
+            self.unnamed.add(variable.name)
         self.temporaries[variable.name] = (self.real_dtype if dtype is None else dtype, shape)
         return variable
 

@@ -1,7 +1,7 @@
 """Passes that shorten a finished tape. loopy's time grows with the number of instructions."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Container
 
 import pymbolic.primitives as p
 from pymbolic.mapper import IdentityMapper, WalkMapper
@@ -14,12 +14,13 @@ _COMPANIONS = {("sin", "cos"): "sincos", ("sqrt", "rsqrt"): "sqrt_rsqrt"}
 _LONGEST_EXPRESSION = 16
 
 
-def tidy(root: Loop) -> None:
+def tidy(root: Loop, labelled: Container[str]) -> None:
+    """A labelled sum keeps its own statement, wherever that changes no rounding."""
     _drop_unused(root)
     uses = _count_uses(root)
     for loop in root.loops():
         _fuse_companions(loop)
-        _inline_single_uses(loop, uses)
+        _inline_single_uses(loop, uses, labelled)
 
 
 def _drop_unused(root: Loop) -> None:
@@ -60,11 +61,9 @@ class _UseCounter(WalkMapper[[]]):
         self.uses[expr.name] += 1
 
 
-def _count_uses(*parts: Any) -> Counter[str]:
+def _count_uses(part: Loop | Expression) -> Counter[str]:
     counter = _UseCounter()
-    for part in parts:
-        is_loop = isinstance(part, Loop)
-        counter(tuple(s.expression for s in part.statements()) if is_loop else part)
+    counter(tuple(s.expression for s in part.statements()) if isinstance(part, Loop) else part)
     return counter.uses
 
 
@@ -112,6 +111,24 @@ class _Inliner(IdentityMapper[[]]):
         return self._is_waiting(term, p.Sum) and not _is_dot_product(self.waiting[term.name])
 
 
+class _Outliner(IdentityMapper[[]]):
+    """Puts these sums' names back, except in another sum, where C adds their terms one by one."""
+
+    def __init__(self, names: dict[p.Sum, str]) -> None:
+        self.names = names
+        self.restored: set[str] = set()
+
+    def map_sum(self, expr: p.Sum) -> Expression:
+        if expr not in self.names:
+            return self._within(expr)
+        self.restored.add(self.names[expr])
+        return p.Variable(self.names[expr])
+
+    def _within(self, expr: Expression) -> Expression:
+        is_sum = isinstance(expr, p.Sum)
+        return p.Sum(tuple(map(self._within, expr.children))) if is_sum else self.rec(expr)
+
+
 def _is_dot_product(expression: Expression) -> bool:
     if isinstance(expression, p.Sum):
         return all(map(_is_dot_product, expression.children))
@@ -120,7 +137,7 @@ def _is_dot_product(expression: Expression) -> bool:
     )
 
 
-def _inline_single_uses(loop: Loop, uses: Counter[str]) -> None:
+def _inline_single_uses(loop: Loop, uses: Counter[str], labelled: Container[str]) -> None:
     inliner = _Inliner()
     for item in loop.body:
         # Stores stay plain, because a schedule may run them one lane at a time.
@@ -134,9 +151,23 @@ def _inline_single_uses(loop: Loop, uses: Counter[str]) -> None:
             and (_count_uses(item.expression).total() <= _LONGEST_EXPRESSION)
         ):
             inliner.waiting[name] = item.expression
-    loop.body = [
-        item
-        for item in loop.body
-        if isinstance(item, Loop)
-        or not (item.movable and item.assignees[0].name in inliner.inlined)
-    ]
+
+    def is_inlined(item: Statement | Loop) -> bool:
+        return (
+            isinstance(item, Statement)
+            and item.movable
+            and item.assignees[0].name in inliner.inlined
+        )
+
+    # Afterwards, so that labels have no say in what else is inlined.
+    sums = {
+        expression: name
+        for name, expression in inliner.waiting.items()
+        if name in labelled and name in inliner.inlined and isinstance(expression, p.Sum)
+    }
+    outliner = _Outliner(sums)
+    for item in loop.body if sums else ():
+        if isinstance(item, Statement) and not is_inlined(item):
+            item.expression = outliner(item.expression)
+    inliner.inlined -= outliner.restored
+    loop.body = [item for item in loop.body if not is_inlined(item)]

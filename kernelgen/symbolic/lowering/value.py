@@ -45,6 +45,14 @@ class Value:
     def parts(self, as_complex: bool) -> tuple[Real, ...]:
         return (self.re, self.im) if as_complex else (self.re,)
 
+    def named(self, name: str) -> Value:
+        """The same value, which the code will call `name`, or `name_re` and `name_im`."""
+        for part, suffix in zip(
+            self.parts(True), [""] if self.is_real else ["_re", "_im"], strict=False
+        ):
+            self.tape.label(part, name + suffix)
+        return self
+
     def map(self, function: Callable[[Real], Real]) -> Value:
         """Apply a function that keeps zero at zero to each part."""
         return Value(

@@ -9,7 +9,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+
+import pymbolic.primitives as p
 
 from kernelgen.symbolic.lowering.tape import Expression, Tape
 from kernelgen.symbolic.lowering.value import Operand, Value
@@ -28,7 +29,7 @@ class Series:
     is_complex: bool
     is_polynomial: bool = False
     #: The coefficients' real and imaginary parts, after `_SHORT` zeros.
-    arrays: Sequence[Any] = ()
+    arrays: Sequence[p.Variable] = ()
 
     @staticmethod
     def polynomial(*coefficients: Value) -> Series:
@@ -70,10 +71,13 @@ class SeriesAlgebra:
     def coefficient(self, series: Series, n: Expression) -> Value:
         if isinstance(n, int) and (n <= 0 or series.is_polynomial):
             return series.known[n] if 0 <= n < len(series.known) else self.zero
-        return Value(self.tape, *(self.tape.read(array[n + _SHORT]) for array in series.arrays))
+        parts = (self.tape.read(array[n + _SHORT]) for array in series.arrays)
+        return Value(self.tape, *parts).named("coefficient")
 
     def _set(self, series: Series, n: Expression, value: Value) -> None:
         assert series.is_complex or value.is_real
+        if not isinstance(n, int):
+            value.named("next")
         for array, part in zip(series.arrays, value.parts(True), strict=False):
             self.tape.assign(array[n + _SHORT], part)
 
@@ -81,9 +85,8 @@ class SeriesAlgebra:
         """Give a series its arrays, with what is known in them. Loops can then index it."""
         if not series.arrays:
             length = _SHORT + self.order + 1
-            series.arrays = [
-                self.tape.array("series", length) for _ in range(1 + series.is_complex)
-            ]
+            names = ["series_re", "series_im"] if series.is_complex else ["series"]
+            series.arrays = [self.tape.array(name, length) for name in names]
             if series.is_polynomial:
                 with self.tape.loop("n", self.order + 1, self._unrolled) as n:
                     self._set(series, n, self.zero)
@@ -97,11 +100,12 @@ class SeriesAlgebra:
         long = [self._allocate(series) for series in factors if not series.is_short]
         roles = [self._unrolled] * (not long or self.order <= _LOW_ORDER)
         with self.tape.loop("n", self.order + 1, *roles, lower=1) as n:
+            self.tape.comment("Each Taylor coefficient follows from the earlier ones.")
             yield n
 
     def _number(self, index: Expression) -> Value:
         return Value(
-            self.tape, float(index) if isinstance(index, int) else self.tape.load("k", index)
+            self.tape, float(index) if isinstance(index, int) else self.tape.load("degree", index)
         )
 
     def _convolve(
@@ -118,6 +122,7 @@ class SeriesAlgebra:
         def term(k: Expression) -> Value:
             factor = self.coefficient(a, k) * scale
             factor = factor * weight(self._number(k)) if weight else factor
+            factor.named("weight")
             return factor if factor.is_zero else factor * self.coefficient(b, n - k)
 
         if a.is_short:
@@ -129,7 +134,7 @@ class SeriesAlgebra:
             self._accumulate(totals, added)
         return Value(self.tape, *map(self.tape.read, totals[: 2 - added.is_real]))
 
-    def _accumulate(self, totals: Sequence[Any], value: Value) -> None:
+    def _accumulate(self, totals: Sequence[p.Variable], value: Value) -> None:
         for total, part in zip(totals, value.parts(True), strict=False):
             if part != 0:
                 self.tape.assign(total, total + part)
@@ -257,8 +262,12 @@ class SeriesAlgebra:
         elif (series, last - 1) in self._sums:
             total = self._sums[series, last - 1] + self.coefficient(series, last)
         else:
-            totals = [self.tape.variable("sum", p) for p in series.first.parts(series.is_complex)]
+            totals = [
+                self.tape.variable("series_sum", part)
+                for part in series.first.parts(series.is_complex)
+            ]
             with self.tape.loop("n", last + 1, self._unrolled, lower=1) as n:
+                self.tape.comment("The series' value at the target is the sum of its coefficients.")
                 self._accumulate(totals, self.coefficient(series, n))
             total = Value(self.tape, *map(self.tape.read, totals))
         self._sums[series, last] = total

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial, reduce
 from operator import mul
-from typing import Any
+from typing import TypeAlias
 
 import mpmath
 import sympy as sp
@@ -29,6 +29,7 @@ mp.dps = 40
 _CANCELLED = 1e-28
 _MOST_PRODUCTS = 100_000
 
+Number: TypeAlias = mpmath.mpf | mpmath.mpc
 #: Atoms with their exponents.
 Monomial = frozenset[tuple[sp.Expr, Fraction]]
 #: The power of t, and the monomial.
@@ -55,18 +56,18 @@ def as_expression(monomial: Monomial) -> sp.Expr:
     return sp.Mul(*(atom ** sp.Rational(exponent) for atom, exponent in monomial))
 
 
-def as_number(fraction: Fraction) -> Any:
+def as_number(fraction: Fraction) -> Number:
     return mp.mpf(fraction.numerator) / fraction.denominator
 
 
 @dataclass(frozen=True)
 class Laurent:
-    terms: Mapping[Key, Any]
+    terms: Mapping[Key, Number]
     #: The terms from this power of t on are not known.
     end: Fraction | float = math.inf
 
     @staticmethod
-    def term(number: Any, power: Fraction = _ZERO, monomial: Monomial = _NO_ATOMS) -> Laurent:
+    def term(number: Number, power: Fraction = _ZERO, monomial: Monomial = _NO_ATOMS) -> Laurent:
         return Laurent({(power, monomial): number} if number else {})
 
     @staticmethod
@@ -74,8 +75,8 @@ class Laurent:
         return Laurent.term(mp.one, _ZERO, frozenset({(expression, Fraction(1))}))
 
     @staticmethod
-    def gathered(terms: Iterable[tuple[Key, Any]], end: Fraction | float) -> Laurent:
-        groups: dict[Key, list[Any]] = {}
+    def gathered(terms: Iterable[tuple[Key, Number]], end: Fraction | float) -> Laurent:
+        groups: dict[Key, list[Number]] = {}
         for key, number in terms:
             if key[0] < end:
                 groups.setdefault(key, []).append(number)
@@ -88,7 +89,7 @@ class Laurent:
     def order(self) -> Fraction | float:
         return min((power for power, _ in self.terms), default=self.end)
 
-    def map(self, function: Callable[[Any], Any]) -> Laurent:
+    def map(self, function: Callable[[Number], Number]) -> Laurent:
         return Laurent.gathered(((key, function(c)) for key, c in self.terms.items()), self.end)
 
 
@@ -98,17 +99,17 @@ def total(parts: Iterable[Laurent]) -> Laurent:
     return Laurent.gathered(terms, min(part.end for part in parts))
 
 
-def _odd(coefficient: Callable[[int], Any]) -> Callable[[int], Any]:
+def _odd(coefficient: Callable[[int], Number]) -> Callable[[int], Number]:
     """From the coefficient of z^(2k + 1) by k."""
     return lambda n: coefficient(n // 2) if n % 2 else 0
 
 
-def _asin(k: int) -> Any:
+def _asin(k: int) -> Number:
     return mp.binomial(2 * k, k) / 4**k / (2 * k + 1)
 
 
 #: The coefficient of z^n, about zero.
-_MACLAURIN: dict[type, Callable[[int], Any]] = {
+_MACLAURIN: dict[type, Callable[[int], Number]] = {
     sp.asin: _odd(_asin),
     sp.asinh: _odd(lambda k: (-1) ** k * _asin(k)),
     sp.atan: _odd(lambda k: mp.mpf((-1) ** k) / (2 * k + 1)),
@@ -117,7 +118,7 @@ _MACLAURIN: dict[type, Callable[[int], Any]] = {
 }
 
 #: A function's derivatives at any point, which then repeat.
-_CYCLES: dict[type, Callable[[Any], list[Any]]] = {
+_CYCLES: dict[type, Callable[[Number], list[Number]]] = {
     sp.exp: lambda z: [mp.exp(z)],
     sp.sinh: lambda z: [mp.sinh(z), mp.cosh(z)],
     sp.cosh: lambda z: [mp.cosh(z), mp.sinh(z)],
@@ -159,7 +160,7 @@ class Expansion:
         self._direction = direction
         self._products = itertools.count()
         #: For each scale met so far, the size of t * scale at which some argument is about 1.
-        self.radii: dict[Scale, Any] = {}
+        self.radii: dict[Scale, Number] = {}
         #: The highest power of t with which such an argument starts.
         self.steps: dict[Scale, Fraction] = {}
 
@@ -209,7 +210,7 @@ class Expansion:
                     products.append(((p + q, times(m, n) if m and n else m or n), x * y))
         return Laurent.gathered((each for term in products for each in self._reduced(*term)), end)
 
-    def _reduced(self, key: Key, number: Any) -> Iterator[tuple[Key, Any]]:
+    def _reduced(self, key: Key, number: Number) -> Iterator[tuple[Key, Number]]:
         """The term with no square of the direction's last atom, so that equal terms look alike."""
         power, monomial = key
         if not (monomial and self._direction and dict(monomial).get(self._direction[-1], 0) >= 2):
@@ -221,7 +222,7 @@ class Expansion:
         for square in others:
             yield from self._reduced((power, times(rest, square)), -number)
 
-    def _composed(self, coefficient: Callable[[int], Any], small: Laurent) -> Laurent | None:
+    def _composed(self, coefficient: Callable[[int], Number], small: Laurent) -> Laurent | None:
         """The sum of coefficient(n) small^n, or None if `small` is not small."""
         if not small.terms:
             return Laurent(Laurent.term(coefficient(0)).terms, small.end) if small.end > 0 else None
@@ -242,7 +243,7 @@ class Expansion:
             raised = self._multiply(raised, small, end)
         return total(parts)
 
-    def _lead_and_rest(self, series: Laurent) -> tuple[Any, Key, Laurent] | None:
+    def _lead_and_rest(self, series: Laurent) -> tuple[Number, Key, Laurent] | None:
         """The number and key of the one leading term, and w in series = lead * (1 + w)."""
         leading = [key for key in series.terms if key[0] == series.order]
         if len(leading) != 1:
@@ -251,7 +252,7 @@ class Expansion:
         inverse = Laurent.term(1 / number, -power, times(_NO_ATOMS, monomial, -1))
         return number, leading[0], total([self._multiply(series, inverse), Laurent.term(-mp.one)])
 
-    def _takes_apart(self, number: Any, power: Fraction) -> bool:
+    def _takes_apart(self, number: Number, power: Fraction) -> bool:
         """Whether a root or logarithm of number * t^power * monomial goes factor by factor."""
         return bool((self._is_positive or not power) and not number.imag and number.real > 0)
 
@@ -305,11 +306,11 @@ class Expansion:
         sign = 1 if function in (sp.besseli, sp.besselk) else -1
         half, front = self.series(argument / 2), self._power(argument / 2, Fraction(-order))
 
-        def regular(n: int) -> Any:
+        def regular(n: int) -> Number:
             k, is_odd = divmod(n - 2 * order, 2)
             return 0 if is_odd or k < 0 else sign**k / mp.factorial(k) / mp.factorial(k + order)
 
-        def singular(n: int) -> Any:
+        def singular(n: int) -> Number:
             k, is_odd = divmod(n, 2)
             if is_odd:
                 return 0

@@ -13,7 +13,6 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -26,6 +25,7 @@ from kernelgen.symbolic.series.laurent import (
     Laurent,
     Monomial,
     NoSeries,
+    Number,
     Scale,
     as_expression,
     as_number,
@@ -225,8 +225,8 @@ def _orders_lost(node: sp.Expr, expansion: Expansion) -> Fraction | float:
 
 
 def _truncated(
-    series: Laurent, radii: Mapping[Scale, Any], eps: float, furthest: float
-) -> tuple[float, dict[Key, Any]]:
+    series: Laurent, radii: Mapping[Scale, Number], eps: float, furthest: float
+) -> tuple[float, dict[Key, Number]]:
     """The furthest reach at which the series is as good as the precision, and the terms needed."""
     if not series.terms or not radii:
         raise NoSeries
@@ -253,11 +253,13 @@ def _truncated(
     raise NoSeries
 
 
-def _families(terms: Mapping[Key, Any], radii: Mapping[Scale, Any]) -> dict[Any, list[Key]]:
+def _families(
+    terms: Mapping[Key, Number], radii: Mapping[Scale, Number]
+) -> dict[tuple[Scale, Monomial], list[Key]]:
     """Group the terms that differ by powers of one t * scale, and so make one polynomial."""
     options = {key: [(scale, times(key[1], scale, -key[0])) for scale in radii] for key in terms}
     sizes = Counter(option for each in options.values() for option in each)
-    families: dict[Any, list[Key]] = {}
+    families: dict[tuple[Scale, Monomial], list[Key]] = {}
     for key, each in options.items():
         families.setdefault(max(each, key=sizes.__getitem__), []).append(key)
     return families
@@ -268,7 +270,7 @@ def _common_step(gaps: Sequence[Fraction]) -> Fraction:
     return Fraction(math.gcd(*(int(gap * denominator) for gap in gaps)), denominator)
 
 
-def _as_sympy(number: Any) -> sp.Expr:
+def _as_sympy(number: Number) -> sp.Expr:
     real, imaginary = float(mp.re(number)), float(mp.im(number))
     if not math.isfinite(real + imaginary):
         raise NoSeries

@@ -10,8 +10,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import loopy as lp
+from loopy.codegen import CodeGenerationState, PreambleInfo, SeenFunction
+from loopy.codegen.result import CodeGenerationResult, process_preambles
 from loopy.diagnostic import AutomaticTestFailure, ExpressionToAffineConversionError
 from loopy.kernel.array import (
+    ArrayBase,
     FixedStrideArrayDimTag,
     SeparateArrayArrayDimTag,
     VectorArrayDimTag,
@@ -20,17 +23,22 @@ from loopy.kernel.array import (
 from loopy.kernel.data import HardwareConcurrentTag, Iname, InameImplementationTag, LocalInameTag
 from loopy.match import Id, MatchExpressionBase, Or
 from loopy.schedule import (
+    Barrier,
     CallKernel,
     EnterLoop,
     LeaveLoop,
     RunInstruction,
+    gather_schedule_block,
     get_insn_ids_for_block_at,
     get_one_linearized_kernel,
 )
 from loopy.schedule.tools import get_subkernel_arg_info
 from loopy.symbolic import (
     DependencyMapper,
+    GroupHardwareAxisIndex,
     IdentityMapper,
+    Literal,
+    LocalHardwareAxisIndex,
     ResolvedFunction,
     SubstitutionMapper,
     UncachedWalkMapper,
@@ -42,9 +50,10 @@ from loopy.symbolic import (
     simplify_via_aff,
 )
 from loopy.target import DummyHostASTBuilder
-from loopy.target.c.codegen.expression import CExpressionToCodeMapper
-from loopy.target.cuda import CUDACASTBuilder
-from loopy.target.opencl import OpenCLCASTBuilder
+from loopy.target.c import POD, CExpression, CFamilyASTBuilder, ScopingBlock
+from loopy.target.c.codegen.expression import CExpressionToCodeMapper, ExpressionToCExpressionMapper
+from loopy.target.cuda import CUDACASTBuilder, ExpressionToCudaCExpressionMapper
+from loopy.target.opencl import ExpressionToOpenCLCExpressionMapper, OpenCLCASTBuilder
 from loopy.translation_unit import CallablesInferenceContext
 from loopy.types import LoopyType
 

@@ -1,9 +1,6 @@
 """Give each call in a loopy program its definition from the math library."""
 
-from typing import Any
-
 import loopy as lp
-import numpy as np
 import pymbolic.primitives as p
 from constantdict import constantdict
 
@@ -15,30 +12,15 @@ from kernelgen.transforms import nest, roles
 _CONTRACT = """
 #if defined(__clang__) && !defined(__NVPTX__)
 #pragma clang fp contract(fast)
-#endif
-"""
-
-# INFINITY is a float, and a vector of doubles cannot choose between two floats.
-_WIDE_INFINITY = """
-#undef INFINITY
-#define INFINITY HUGE_VAL
-"""
-
-# NVRTC has no math.h.
-_CUDA_CONSTANTS = """
-#ifndef INFINITY
-#define INFINITY __int_as_float(0x7f800000)
-#endif
-#ifndef NAN
-#define NAN __int_as_float(0x7fffffff)
-#endif
-"""
+#endif"""
 
 
-def bind_functions(program: Any, language: str, plain: bool = False) -> Any:
+def bind_functions(
+    program: lp.TranslationUnit, language: str, plain: bool = False
+) -> lp.TranslationUnit:
     """Each call gets the form for its own SIMD width, so this comes after the schedule."""
     kernel = program.default_entrypoint
-    library, instructions, functions = mathlib.Library(), [], {}
+    library, instructions, functions = mathlib.Library(language), [], {}
     for insn in kernel.instructions:
         if isinstance(insn, lp.CallInstruction):
             result = kernel.temporary_variables[insn.assignee_var_names()[0]]
@@ -53,19 +35,14 @@ def bind_functions(program: Any, language: str, plain: bool = False) -> Any:
             )
             insn = insn.copy(expression=p.Call(p.Variable(symbol), insn.expression.parameters))
         instructions.append(insn)
-    preamble = _CUDA_CONSTANTS if language == "cuda" else _CONTRACT
-    if any(
-        nest.lanes_of(t) > 1 and t.dtype.numpy_dtype == np.float64
-        for t in kernel.temporary_variables.values()
-    ):
-        preamble += _WIDE_INFINITY
-    preamble += "\n" + library.text
+    preambles = [("50_kernelgen", f"\n\n{library.text(functions)}")] * bool(functions)
+    preambles += [("45_contract", _CONTRACT)] * (language == "opencl")
     program = program.with_kernel(
         kernel.copy(
             instructions=instructions,
             # Its functions now have one width, so no schedule may put them in lanes again.
             tags=kernel.tags - {roles.Plain()},
-            preambles=(*kernel.preambles, ("50_kernelgen", preamble)),
+            preambles=(*kernel.preambles, *preambles),
         )
     )
     for symbol, function in functions.items():

@@ -1,55 +1,71 @@
 """From a scheduled loopy program to source text and launch data."""
 
+import re
 import warnings
+from collections.abc import Iterator
 from functools import reduce
-from typing import Any
 
 import cgen
 import loopy as lp
 import pymbolic.primitives as p
-from pymbolic.mapper.stringifier import PREC_PRODUCT, PREC_SUM
+from pymbolic.typing import Expression
 
-from kernelgen.runtime.code import Argument, Code, Count, Stage
-from kernelgen.transforms import nest
+from kernelgen.codegen.targets import KernelFunction, target_for
+from kernelgen.errors import InputError
+from kernelgen.runtime.code import Argument, Code, Count, Definition, Stage
 from kernelgen.transforms.loopy_compat import (
     CallKernel,
-    CExpressionToCodeMapper,
-    CUDACASTBuilder,
-    DummyHostASTBuilder,
-    OpenCLCASTBuilder,
     get_insn_ids_for_block_at,
     get_subkernel_arg_info,
+    ignoring_loopy_warnings,
+    process_preambles,
+)
+
+#: Keywords of C, C++ and OpenCL, and the functions and macros that generated code calls.
+_RESERVED = re.compile(
+    r"""(kg|loopy|as|convert|get|cl|native)_\w*
+    | (u?(char|short|int|long)|half|float|double|bool)\d*
+    | alignas | alignof | and | asm | auto | bitand | bitor | break | case | catch | class | compl
+    | const | constant | constexpr | continue | decltype | default | delete | do | else | enum
+    | explicit | export | extern | false | for | friend | generic | global | goto | if | inline
+    | kernel | local | main | mutable | namespace | new | noexcept | not | nullptr | operator | or
+    | pipe | private | protected | public | read_only | read_write | register | restrict | return
+    | signed | size_t | sizeof | static | struct | switch | template | this | throw | true | try
+    | typedef | typeid | typename | typeof | union | unsigned | using | virtual | void | volatile
+    | while | write_only | xor | barrier | gid | lid | bIdx | tIdx | blockIdx | threadIdx
+    | INFINITY | NAN | (a?(sin|cos|tan)h? | atan2 | copysign | erfc? | exp2? | f?abs | floor | fma
+    | f?max | f?min | hypot | log(1p)? | pow | r?sqrt)f?""",
+    re.VERBOSE,
 )
 
 
-def printed_as_emitted(program: Any) -> Any:
+def printed_as_emitted(program: lp.TranslationUnit) -> lp.TranslationUnit:
     """The program with a target under which loopy's own tools run the very text of `emit`."""
-    return program.copy(target=_PyOpenCLLanesTarget() if _has_lanes(program) else _PyOpenCLTarget())
+    return program.copy(target=target_for(program, "pyopencl"))
 
 
-def _has_lanes(program: Any) -> bool:
-    return any(
-        nest.lanes_of(t) > 1 for t in program.default_entrypoint.temporary_variables.values()
-    )
+def emit(program: lp.TranslationUnit, language: str, name: str | None = None) -> Code:
+    """The functions are called `name`, `name_stage2`, ..., by default after the kernel.
 
-
-def emit(program: Any, language: str) -> Code:
-    opencl = _LanesTarget if _has_lanes(program) else _OpenCLTarget
+    Sources with different names compile together in one file. Raises `InputError` for a name that
+    no function can have.
+    """
+    if name is not None:
+        _check_name(name)
     # These two checks are slow. `verify` and the tests run with them on.
     program = lp.set_options(
-        program.copy(target=_CudaTarget() if language == "cuda" else opencl()),
+        program.copy(target=target_for(program, language)),
         enforce_variable_access_ordered="no_check",
         enforce_array_accesses_within_bounds="no_check",
     )
-    with lp.CacheMode(False), warnings.catch_warnings():
-        warnings.simplefilter("ignore", lp.LoopyWarning)
-        warnings.filterwarnings("ignore", category=DeprecationWarning, module="loopy")
+    with lp.CacheMode(False), ignoring_loopy_warnings():
         warnings.filterwarnings("error", message=".*vectorize_failed")
-        program = lp.linearize(lp.preprocess_kernel(program))
-        source = lp.generate_code_v2(program).device_code()
+        program = _with_stage_names(lp.linearize(lp.preprocess_kernel(program)), name)
+        generated = lp.generate_code_v2(program)
+    definitions = (f.definition for part in generated.device_programs for f in _functions(part.ast))
     kernel = program.default_entrypoint
     stages = [
-        _stage(program, position)
+        _stage(program, position, next(definitions))
         for position, item in enumerate(kernel.linearization)
         if isinstance(item, CallKernel)
     ]
@@ -58,10 +74,34 @@ def emit(program: Any, language: str) -> Code:
         for name, temporary in kernel.temporary_variables.items()
         if temporary.address_space == lp.AddressSpace.GLOBAL
     }
-    return Code(source + "\n", stages, scratch)
+    preamble = "".join(process_preambles(generated.device_preambles))
+    return Code(generated.device_code() + "\n", stages, scratch, preamble)
 
 
-def _stage(program: Any, position: int) -> Stage:
+def _check_name(name: object) -> None:
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)):
+        raise InputError(f"a name is a letter and then letters, digits or _, not {name!r}")
+    if _RESERVED.fullmatch(name):
+        raise InputError(f"{name!r} already has a meaning in the code; choose another name")
+
+
+def _with_stage_names(program: lp.TranslationUnit, name: str | None) -> lp.TranslationUnit:
+    """`rename_callable` would not do: loopy numbers a function that has a variable's name."""
+    kernel = program.default_entrypoint
+    name, items = name or kernel.name, list(kernel.linearization)
+    calls = [k for k, item in enumerate(items) if isinstance(item, CallKernel)]
+    for stage, k in enumerate(calls, start=1):
+        items[k] = CallKernel(name if stage == 1 else f"{name}_stage{stage}")
+    return program.with_kernel(kernel.copy(linearization=items))
+
+
+def _functions(node: cgen.Generable) -> Iterator[KernelFunction]:
+    for item in node.contents if isinstance(node, cgen.Collection) else [node]:
+        assert isinstance(item, KernelFunction)
+        yield item
+
+
+def _stage(program: lp.TranslationUnit, position: int, definition: Definition) -> Stage:
     kernel = program.default_entrypoint
     function = kernel.linearization[position].kernel_name
     passed = get_subkernel_arg_info(kernel, function)
@@ -83,10 +123,11 @@ def _stage(program: Any, position: int) -> Stage:
         ],
         [*map(_count, groups), *[1] * axes][:axes],
         [*map(int, threads), *[1] * axes][:axes],
+        definition,
     )
 
 
-def _count(expression: Any) -> Count:
+def _count(expression: Expression) -> Count:
     if isinstance(expression, p.Variable):
         return expression.name
     if isinstance(expression, p.FloorDiv):
@@ -95,90 +136,3 @@ def _count(expression: Any) -> Count:
         symbol = {p.Sum: "+", p.Product: "*", p.Min: "min", p.Max: "max"}[type(expression)]
         return reduce(lambda a, b: (symbol, a, b), map(_count, expression.children))
     return int(expression)
-
-
-class _Printer(CExpressionToCodeMapper):
-    """Writes a - b where loopy writes a + -1.0 * b."""
-
-    def map_sum(self, expr: Any, enclosing_prec: int) -> str:
-        first, *others = (self.rec(term, PREC_SUM) for term in expr.children)
-        text = first + "".join(f" - {t[1:]}" if t.startswith("-") else f" + {t}" for t in others)
-        return str(self.parenthesize_if_needed(text, enclosing_prec, PREC_SUM))
-
-    def map_product(self, expr: Any, enclosing_prec: int) -> str:
-        text = str(super().map_product(expr, PREC_PRODUCT))
-        factor, _, rest = text.partition(" * ")
-        if factor in ("-1", "-1.0", "-1.0f") and not rest.startswith("-"):
-            text = f"-{rest}"
-        return str(self.parenthesize_if_needed(text, enclosing_prec, PREC_PRODUCT))
-
-
-class _OpenCLBuilder(OpenCLCASTBuilder):
-    def get_c_expression_to_code_mapper(self) -> _Printer:
-        return _Printer()
-
-    def emit_unroll_hint(self, value: int | None) -> Any:
-        # loopy's own hint is an attribute of OpenCL 2, which older compilers ignore.
-        return cgen.Pragma(f"unroll {value or ''}".strip())
-
-
-class _LanesBuilder(_OpenCLBuilder):
-    def emit_unroll_hint(self, value: int | None) -> Any:
-        if not value:
-            return super().emit_unroll_hint(value)
-        # With its vectoriser left on, PoCL 7 computes a partly unrolled sum of vectors twice.
-        return cgen.Pragma(f"clang loop unroll_count({value}) vectorize(disable)")
-
-
-class _CudaBuilder(CUDACASTBuilder):
-    def wrap_decl_for_address_space(self, decl: Any, address_space: Any) -> Any:
-        # loopy marks a scratch array __global__, which in CUDA is only for functions.
-        if address_space == lp.AddressSpace.GLOBAL:
-            return decl
-        return super().wrap_decl_for_address_space(decl, address_space)
-
-    def get_c_expression_to_code_mapper(self) -> _Printer:
-        return _Printer()
-
-
-class _NoHost(DummyHostASTBuilder):
-    """Writes no host code. loopy's own stops after the first stage."""
-
-    can_implement_conditionals = True
-
-    def emit_if(self, condition_str: str, ast: Any) -> Any:
-        return ast
-
-    def emit_blank_line(self) -> None:
-        return None
-
-
-class _OpenCLTarget(lp.OpenCLTarget):
-    def get_host_ast_builder(self) -> _NoHost:
-        return _NoHost(self)
-
-    def get_device_ast_builder(self) -> _OpenCLBuilder:
-        return _OpenCLBuilder(self)
-
-
-class _LanesTarget(_OpenCLTarget):
-    def get_device_ast_builder(self) -> _LanesBuilder:
-        return _LanesBuilder(self)
-
-
-class _PyOpenCLTarget(lp.PyOpenCLTarget):
-    def get_device_ast_builder(self) -> _OpenCLBuilder:
-        return _OpenCLBuilder(self)
-
-
-class _PyOpenCLLanesTarget(lp.PyOpenCLTarget):
-    def get_device_ast_builder(self) -> _LanesBuilder:
-        return _LanesBuilder(self)
-
-
-class _CudaTarget(lp.CudaTarget):
-    def get_host_ast_builder(self) -> _NoHost:
-        return _NoHost(self)
-
-    def get_device_ast_builder(self) -> _CudaBuilder:
-        return _CudaBuilder(self)

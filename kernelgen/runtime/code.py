@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -53,6 +53,18 @@ class Argument:
 
 
 @dataclass(frozen=True)
+class Definition:
+    """A stage's function in parts, for a backend that gives it a head of its own."""
+
+    parameters: list[str]
+    #: In braces, and without the declarations of its local arrays.
+    body: str
+    #: The declaration of each, by its name.
+    local_arrays: dict[str, str] = field(default_factory=dict)
+    has_barriers: bool = False
+
+
+@dataclass(frozen=True)
 class Stage:
     """One launch. A stage starts when the one before it has ended."""
 
@@ -60,6 +72,7 @@ class Stage:
     arguments: list[Argument]
     groups: list[Count]
     threads: list[int]
+    definition: Definition
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,20 +81,34 @@ class Code:
     stages: list[Stage]
     #: The bytes of each array that only carries values from stage to stage.
     scratch: dict[str, Count]
+    #: The macros and helpers that come before the stages in the source.
+    preamble: str = ""
     #: Makes the same code with at most so many threads in a group. It is not stored.
     with_threads: Callable[[int], Code] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         stages = [asdict(stage) for stage in self.stages]
-        return {"source": self.source, "stages": stages, "scratch": self.scratch}
+        return {
+            "source": self.source,
+            "stages": stages,
+            "scratch": self.scratch,
+            "preamble": self.preamble,
+        }
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> Code:
         return Code(
             data["source"],
             [
-                Stage(**{**stage, "arguments": [Argument(**entry) for entry in stage["arguments"]]})
+                Stage(
+                    **{
+                        **stage,
+                        "arguments": [Argument(**entry) for entry in stage["arguments"]],
+                        "definition": Definition(**stage["definition"]),
+                    }
+                )
                 for stage in data["stages"]
             ],
             data["scratch"],
+            data["preamble"],
         )

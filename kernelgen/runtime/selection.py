@@ -15,7 +15,7 @@ import pyopencl as cl
 from kernelgen.errors import DeviceError, InputError
 from kernelgen.runtime import forks, opencl
 from kernelgen.runtime.backend import Array, Backend, Device
-from kernelgen.runtime.code import Argument, Code, Stage
+from kernelgen.runtime.code import Argument, Code, Definition, Stage
 from kernelgen.runtime.cuda import CudaBackend
 from kernelgen.runtime.native.backend import NativeBackend
 
@@ -175,7 +175,8 @@ def _lost_gpus() -> list[str]:
 
 @cache
 def _problem(backend: type[Backend], device: Device) -> str | None:
-    stage = Stage("probe", [Argument("out", "int32", is_array=True, is_written=True)], [1], [1])
+    argument = Argument("out", "int32", is_array=True, is_written=True)
+    stage = Stage("probe", [argument], [1], [1], Definition(["__global int *out"], "{ *out = 1; }"))
     out = np.zeros(1, np.int32)
     if device.kind == "gpu":
         _with_gpus.add(backend.name)

@@ -1,6 +1,6 @@
 """`verify` passes what is right, and finds faults that the reference kernel shares."""
 
-import re
+import dataclasses
 
 import loopy as lp
 import pyopencl as cl
@@ -25,7 +25,7 @@ def faulty(monkeypatch, tmp_path):
 
 
 def plant(monkeypatch, name, writer):
-    monkeypatch.setitem(dialect._WRITERS, name, [writer, *dialect._WRITERS[name]])
+    monkeypatch.setitem(dialect._OWN, name, dataclasses.replace(dialect._OWN[name], write=writer))
 
 
 def test_a_lane_that_spoils_its_neighbours(faulty):
@@ -79,10 +79,7 @@ def test_the_gpus_schedule_passes_on_a_cpu():
 def test_the_tuned_kernel_has_the_text_that_runs(kind):
     op = kg.P2P(kg.gaussian(3), dtype="float32")
     text = lp.generate_code_v2(op.tuned_kernel(device=kind)).device_code()
-    # loopy's comment on a barrier names any one of its reasons, in the order of a set.
-    comment = re.compile(r"/\*.*?\*/")
-    runs = op.source("opencl", device=kind)
-    assert comment.sub("", text).strip() == comment.sub("", runs).strip()
+    assert text.strip() == op.source("opencl", device=kind).strip()
 
 
 def test_a_drivers_error_is_not_swallowed(queue, monkeypatch):

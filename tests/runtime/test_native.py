@@ -13,22 +13,22 @@ from support import assert_close, coulomb, needs_native, particles, run_python
 
 import kernelgen as kg
 from kernelgen.runtime import selection
-from kernelgen.runtime.code import Argument, Code, Stage
-from kernelgen.runtime.native import backend, machine, objects, source, toolchain
+from kernelgen.runtime.code import Argument, Code, Definition, Stage
+from kernelgen.runtime.native import backend, machine, objects, toolchain
 
 pytestmark = needs_native
 
 LAPLACE = kg.P2P(kg.laplace(3), device="native")
 
 
-def run(body, out, groups=(1,), threads=(1,), **scalars):
+def run(body, out, groups=(1,), threads=(1,), local=(), **scalars):
     """Run a kernel's body, which has `out` and the integer scalars."""
     kind = {"float32": "float", "float64": "double", "int32": "int"}[out.dtype.name]
     arguments = [Argument("out", out.dtype.name, True, True)]
     arguments += [Argument(name, "int32", False, False) for name in scalars]
-    head = ", ".join([f"__global {kind} *out", *(f"int {name}" for name in scalars)])
-    stage = Stage("test", arguments, list(groups), list(threads))
-    code = Code(f"__kernel void test({head})\n{{\n{body}\n}}", [stage], {})
+    parameters = [f"__global {kind} *out", *(f"int {name}" for name in scalars)]
+    definition = Definition(parameters, f"{{{body}}}", dict(local), "barrier(" in body)
+    code = Code("", [Stage("test", arguments, list(groups), list(threads), definition)], {})
     selection.select("native").run(code, {"out": out, **scalars})
     return out
 
@@ -44,7 +44,6 @@ def test_every_item_of_a_grid_runs_once():
 
 def test_barriers_order_local_memory():
     body = """
-    __local int sums[1024];
     int me = get_local_id(0), own = out[1024 * get_group_id(0) + me];
     for (int step = 1; step < 1024; step *= 2)
     {
@@ -55,7 +54,8 @@ def test_barriers_order_local_memory():
     }
     out[1024 * get_group_id(0) + me] = own;"""
     numbers = np.random.default_rng(0).integers(100, size=(9, 1024), dtype=np.int32)
-    assert (run(body, numbers.copy(), (9,), (1024,)) == numbers.cumsum(axis=1)).all()
+    found = run(body, numbers.copy(), (9,), (1024,), {"sums": "__local int sums[1024];"})
+    assert (found == numbers.cumsum(axis=1)).all()
 
 
 @pytest.mark.parametrize("barrier", ["", "barrier(CLK_LOCAL_MEM_FENCE);"])
@@ -261,8 +261,6 @@ def test_each_loaded_object_is_its_own():
 def test_a_kernel_that_does_not_compile_is_an_error():
     with pytest.raises(kg.DeviceError, match=r"(?s)could not build.*undeclared"):
         run("*out = nonsense;", np.zeros(1, np.int32))
-    with pytest.raises(kg.DeviceError, match="no kernel other"):
-        source.translate(Code("", [Stage("other", [], [1], [1])], {}))
 
 
 def test_an_arrays_address():

@@ -49,7 +49,8 @@ def test_a_device_that_cannot_build_is_passed_over(forgetful, monkeypatch):
 
     class CannotBuild:
         def run(self, code, values):
-            working.run(Code("this does not compile", code.stages, {}), values)
+            nonsense = "this does not compile"
+            working.run(Code(nonsense, code.stages, {}, preamble=nonsense), values)
 
     backend, listed = opencl.OpenCLBackend, opencl.OpenCLBackend.list_devices()
     really_open = backend.open

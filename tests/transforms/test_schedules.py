@@ -56,7 +56,7 @@ def inner_loop(source):
 def test_the_cpu_loop_is_vector_wide_and_single(dtype, vector):
     G = kg.Kernel("Piecewise((exp(I*r)*log(r) + exp(r), (r < 1) | (x0 > y0)), (0, True))", 3)
     source = kg.P2P(G, exclude_self=True).source("opencl", device="cpu", dtype=dtype)
-    assert f"{vector} total_partial;" in source
+    assert f"{vector} total_re_partial = " in source
     assert not re.search(r"\.s[0-9a-f]\b", inner_loop(source))
     assert source.count("for (int source_term =") == 1
     assert ("double" in source) == (dtype == "float64")
@@ -74,12 +74,14 @@ def test_the_gpu_schedule_follows_the_sizes():
 
 def test_work_that_ignores_the_source_is_hoisted():
     source = kg.P2P(kg.Kernel("erf(a)*tan(x0)*r + sinh(x1)", 2)).source(device="cpu")
-    assert not re.search("erf|tan|sinh", inner_loop(source))
+    call = re.compile(r"(erf|tan|sinh)\w*\(")
+    assert call.search(source)
+    assert not call.search(inner_loop(source))
 
 
 def test_the_rows_of_a_matrix_kernel_share_their_sums():
     source = kg.P2P(kg.stresslet(3)).source("cuda", device="gpu")
-    assert len(re.findall(r"\bq(_\d)? \* ", inner_loop(source))) == 3
+    assert len(re.findall(r"\bq\d \* ", inner_loop(source))) == 3
 
 
 def test_cuda_text_compiles(dtype, tmp_path):

@@ -37,12 +37,12 @@ def _hankel(order: int, c: Dialect, library: Library) -> str:
     times_x, pole = ("x * ", f" - {n(1)} / x") if order else ("", "")
     near = f"""
           {c.type} t = x * x * {n(2 / switch**2)} - {n(1)}, new_j = {times_x}{polynomial("j")};
-          {c.type} singular = x == 0 ? -INFINITY : {library.use("log", c)}(x) * new_j{pole};
+          {c.type} singular = x == 0 ? -{c.infinity} : {library.use("log", c)}(x) * new_j{pole};
           {c.type} new_y = {n(2 / math.pi)} * singular + {times_x}{polynomial("y")};"""
     # The phase's offset goes in as a rotation, since subtracting it from a large x would round.
     cosine, sine = ("(s - k)", "(-s - k)") if order else ("(k + s)", "(s - k)")
     far = f"""
-          {c.type} k, s = {library.use("sincos", c)}(x == INFINITY ? {c.splat(0)} : x, &k);
+          {c.type} k, s = {library.use("sincos", c)}(x == {c.infinity} ? {c.splat(0)} : x, &k);
           {c.type} size = {library.use("rsqrt", c)}(x), u = size * size;
           {c.type} t = u * u * {n(2 * switch**2)} - {n(1)};
           {c.type} p = {polynomial("p")}, q = u * {polynomial("q")};
@@ -65,7 +65,7 @@ def _besselk(order: int, c: Dialect, library: Library) -> str:
 
     logarithmic = f"{library.use('log', c)}(x) * {polynomial('i')}"
     value = (
-        f"x == 0 ? INFINITY : {n(1)} / x + x * ({polynomial('k')} + {logarithmic})"
+        f"x == 0 ? {c.infinity} : {n(1)} / x + x * ({polynomial('k')} + {logarithmic})"
         if order
         else f"{polynomial('k')} - {logarithmic}"
     )

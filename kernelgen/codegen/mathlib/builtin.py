@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelgen.codegen.mathlib.dialect import Dialect, Library, function
+from kernelgen.codegen.mathlib.dialect import Dialect, Library, fallback
 
 _SAME_NAME = {
     "x": "sqrt exp exp2 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "
@@ -26,7 +26,7 @@ def lane_by_lane(c: Dialect, name: str, arguments: str = "x") -> str:
 
 
 def _register_builtin(name: str, arguments: str) -> None:
-    @function(name, arguments.replace(",", ""))
+    @fallback(name, arguments.replace(",", ""))
     def compilers_own(c: Dialect, library: Library) -> str:
         return f"return {lane_by_lane(c, name, arguments)};"
 
@@ -36,12 +36,12 @@ for _arguments, _names in _SAME_NAME.items():
         _register_builtin(_name, _arguments)
 
 
-@function("abs")
+@fallback("abs")
 def _abs(c: Dialect, library: Library) -> str:
     return f"return {c.builtin('fabs')}(x);"
 
 
-@function("finite")
+@fallback("finite")
 def _finite(c: Dialect, library: Library) -> str:
     largest = c.number(float(np.finfo(c.real_dtype).max))
     return f"return {library.use('abs', c)}(x) <= {largest} ? {c.splat(1)} : {c.splat(0)};"
@@ -50,24 +50,24 @@ def _finite(c: Dialect, library: Library) -> str:
 # Unlike fmin and fmax, these pass a NaN on.
 
 
-@function("min", "x y")
+@fallback("min", "x y")
 def _min(c: Dialect, library: Library) -> str:
     return "return (x < y || x != x) ? x : y;"
 
 
-@function("max", "x y")
+@fallback("max", "x y")
 def _max(c: Dialect, library: Library) -> str:
     return "return (x > y || x != x) ? x : y;"
 
 
-@function("rsqrt")
+@fallback("rsqrt")
 def _rsqrt(c: Dialect, library: Library) -> str:
     if c.width > 1:
         return f"return {c.number(1)} / {library.use('sqrt', c)}(x);"
     return f"return {c.builtin('rsqrt')}(x);"
 
 
-@function("sqrt_rsqrt", also_returns="inverse")
+@fallback("sqrt_rsqrt", also_returns="inverse")
 def _sqrt_rsqrt(c: Dialect, library: Library) -> str:
     return f"""
         {c.type} root = {library.use("sqrt", c)}(x);
@@ -75,14 +75,14 @@ def _sqrt_rsqrt(c: Dialect, library: Library) -> str:
         return root;"""
 
 
-@function("sincos", also_returns="cosine")
+@fallback("sincos", also_returns="cosine")
 def _sincos(c: Dialect, library: Library) -> str:
     return f"""
         *cosine = {c.builtin("cos")}(x);
         return {c.builtin("sin")}(x);"""
 
 
-@function("cis", also_returns="sine")
+@fallback("cis", also_returns="sine")
 def _cis(c: Dialect, library: Library) -> str:
     """exp(ix). Accurate as a complex number, while a small part alone need not be."""
     return f"""

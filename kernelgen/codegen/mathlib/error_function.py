@@ -1,6 +1,5 @@
 """erf and erfc of a vector. tools/fit_coefficients.py says what each table approximates."""
 
-from kernelgen.codegen.mathlib import exponential  # noqa: F401  (registers the functions that these use)
 from kernelgen.codegen.mathlib.dialect import Dialect, Library, vector_function
 
 #: erfc is zero from here on, in either precision.

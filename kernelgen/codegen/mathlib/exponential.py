@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from kernelgen.codegen.mathlib import primitives  # noqa: F401  (registers first, so that it is asked last)
 from kernelgen.codegen.mathlib.dialect import Dialect, Library, function, vector_function
 
 
@@ -33,13 +32,8 @@ def _exp2(c: Dialect, library: Library) -> str | None:
     if c.plain or (c.width == 1 and c.double):
         return None
     if c.width == 1:
-        return f"""
-            #if {c.nvidia}
-            asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-            return x;
-            #else
-            return {c.builtin("exp2")}(x);
-            #endif"""
+        ptx = 'asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));\nreturn x;'
+        return c.on_nvidia(ptx, f"return {c.builtin('exp2')}(x);")
     reduction = f"{c.type} t = x + rounder, f = x - (t - rounder);"
     return f"""{_power_of_two(c, 1, reduction)}
         return result;"""
@@ -90,7 +84,7 @@ def _log(c: Dialect, library: Library) -> str | None:
     return f"""
         {c.type} result = {library.use("quick_log", c)}(x < {tiny} ? x * {c.number(2.0**64)} : x);
         result = x < {tiny} ? result - {c.number(64 * math.log(2))} : result;
-        return x == {c.number(0)} ? -INFINITY : x == INFINITY ? x : result;"""
+        return x == {c.number(0)} ? -{c.infinity} : x == {c.infinity} ? x : result;"""
 
 
 @vector_function("log1p")
@@ -116,11 +110,11 @@ def _pow(c: Dialect, library: Library) -> str:
         {_log_in_parts(c)}
         {c.type} log2_m = log_m * {c.number(1 / math.log(2))};
         k = size < {tiny} ? k - {c.number(64)} : k;
-        k = size == {zero} ? -INFINITY : size < INFINITY ? k : size;
+        k = size == {zero} ? -{c.infinity} : size < {c.infinity} ? k : size;
         x = power * (k + log2_m);
         {_power_of_two(c, 1, reduction)}
         result = (power == {zero}) | (size == {one}) ? {c.splat(1)} : result;
         {c.type} halved = {half} * power, odd = {library.use("copysign", c)}(result, base);
         {c.type} whole = {floor}(halved) == halved ? result : odd;
-        result = (base < {zero}) & (size < INFINITY) ? NAN : result;
+        result = (base < {zero}) & (size < {c.infinity}) ? NAN : result;
         return {floor}(power) == power ? whole : result;"""

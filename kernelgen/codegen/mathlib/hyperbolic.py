@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from kernelgen.codegen.mathlib import exponential  # noqa: F401  (registers the functions that these use)
 from kernelgen.codegen.mathlib.dialect import Dialect, Library, vector_function
 
 #: Beyond this, exp(-x) is lost beside exp(x).

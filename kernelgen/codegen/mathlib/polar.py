@@ -7,7 +7,6 @@ from importlib import resources
 
 import numpy as np
 
-from kernelgen.codegen.mathlib import primitives  # noqa: F401  (registers first, so that it is asked last)
 from kernelgen.codegen.mathlib.dialect import Dialect, Library, function, vector_function
 
 
@@ -26,12 +25,8 @@ def _atan2(c: Dialect, library: Library) -> str | None:
     magnitude, sign = library.use("abs", c), c.pattern(-0.0)
     divide = "t = low / high;"
     if c.width == 1:
-        divide = f"""
-        #if {c.nvidia}
-        asm("div.full.f32 %0, %1, %2;" : "=f"(t) : "f"(low), "f"(high));
-        #else
-        {divide}
-        #endif"""
+        ptx = 'asm("div.full.f32 %0, %1, %2;" : "=f"(t) : "f"(low), "f"(high));'
+        divide = c.on_nvidia(ptx, divide)
     return f"""
         {c.type} up = {magnitude}(x), across = {magnitude}(y), t;
         {c.type} low = up > across ? across : up, high = up > across ? up : across;
@@ -87,7 +82,7 @@ def _complex_pow(c: Dialect, library: Library) -> str:
         library.use(f, c) for f in ("hypot", "log", "exp", "atan2", "cis")
     )
     on_gpu = not (c.plain or c.double or c.width > 1)
-    return f"""{_hardware_pow(c) if on_gpu else ""}
+    return f"""{c.on_nvidia(_hardware_pow(c)) if on_gpu else ""}
         {c.type} size = {exp}(power == {c.number(0)} ? power : power * {log}({hypot}(x, y))), sine;
         {c.type} cosine = {cis}(power * {atan2}(y, x), &sine);
         *imaginary = sine == {c.number(0)} ? sine : size * sine;
@@ -98,7 +93,6 @@ def _hardware_pow(c: Dialect) -> str:
     """The hardware's absolute errors in the logarithm and the angle are relative ones in the power,
     and no larger than those of rounding the two."""
     return f"""
-        #if {c.nvidia}
         float square = x * x + y * y;
         if (square > 1e-30f && square < 1e30f)
         {{
@@ -115,5 +109,4 @@ def _hardware_pow(c: Dialect) -> str:
           asm("sin.approx.ftz.f32 %0, %1;" : "=f"(v) : "f"(angle));
           *imaginary = scale * v;
           return scale * u;
-        }}
-        #endif"""
+        }}"""

@@ -4,7 +4,7 @@ PoCL does not inline its own vector functions, and a call spills every register.
 """
 
 from kernelgen.codegen.mathlib.builtin import lane_by_lane
-from kernelgen.codegen.mathlib.dialect import Dialect, Library, function
+from kernelgen.codegen.mathlib.dialect import Dialect, Library, first_of, function
 
 # `__has_builtin` is of no use here: PoCL 3.0 claims AVX-512 through it on processors without.
 _X86_MACROS = {16: "__SSE4_1__", 32: "__AVX__", 64: "__AVX512F__"}
@@ -16,23 +16,19 @@ def by_intrinsic(
     name: str,
     intrinsics: dict[str, str],
     portable: str,
+    is_elementwise: bool = False,
 ) -> str:
     """The body of `name`: an x86 intrinsic for this type, else two halves, else portable code."""
-    size = c.width * c.real_dtype.itemsize
-    body = f"return {portable};"
-    choice = "#ifdef {}\nreturn {};\n#else\n{}\n#endif"
+    size, cases = c.width * c.real_dtype.itemsize, {}
+    if is_elementwise:
+        # Newer clang has these for every processor, and clang 22 has dropped some of x86's own.
+        cases["__clang_major__ >= 18"] = f"return __builtin_elementwise_{name}(x);"
+    if c.type in intrinsics:
+        cases[f"defined({_X86_MACROS[size]})"] = f"return __builtin_ia32_{intrinsics[c.type]};"
     if size > 16:
         half = library.use(name, c.half())
-        body = choice.format("__SSE4_1__", f"({c.type}) ({half}(x.lo), {half}(x.hi))", body)
-    if c.type in intrinsics:
-        body = choice.format(_X86_MACROS[size], f"__builtin_ia32_{intrinsics[c.type]}", body)
-    return body
-
-
-def _elementwise(name: str, older: str) -> str:
-    """Newer clang has these for every processor, and clang 22 has dropped some of x86's own."""
-    newer = f"return __builtin_elementwise_{name}(x);"
-    return f"#if __clang_major__ >= 18\n{newer}\n#else\n{older}\n#endif"
+        cases["defined(__SSE4_1__)"] = f"return ({c.type}) ({half}(x.lo), {half}(x.hi));"
+    return first_of(cases, f"return {portable};")
 
 
 @function("abs")
@@ -68,8 +64,9 @@ def _sqrt(c: Dialect, library: Library) -> str | None:
         "double4": "sqrtpd256(x)",
         "double8": "sqrtpd512(x, 4)",
     }
-    older = by_intrinsic(c, library, "sqrt", intrinsics, lane_by_lane(c, "sqrt"))
-    return _elementwise("sqrt", older)
+    return by_intrinsic(
+        c, library, "sqrt", intrinsics, lane_by_lane(c, "sqrt"), is_elementwise=True
+    )
 
 
 @function("floor")
@@ -82,8 +79,9 @@ def _floor(c: Dialect, library: Library) -> str | None:
         "double2": "roundpd(x, 9)",
         "double4": "roundpd256(x, 9)",
     }
-    older = by_intrinsic(c, library, "floor", intrinsics, lane_by_lane(c, "floor"))
-    return _elementwise("floor", older)
+    return by_intrinsic(
+        c, library, "floor", intrinsics, lane_by_lane(c, "floor"), is_elementwise=True
+    )
 
 
 @function("copysign", "x y")

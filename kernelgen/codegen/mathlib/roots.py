@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelgen.codegen.mathlib.dialect import Dialect, Library, function
+from kernelgen.codegen.mathlib.dialect import Dialect, Library, first_of, function
 from kernelgen.codegen.mathlib.primitives import by_intrinsic
 
 
@@ -29,7 +29,7 @@ def _refined(c: Dialect, terms: int, returned: str = "{}") -> str:
     """Correct the estimate y by the series of (1 - e)^(-1/2). Zero and infinity turn to NaN."""
     series = c.horner([1 / 2, 3 / 8, 5 / 16, 35 / 128][:terms], "e")
     result = returned.format(f"y + y * e * {series}")
-    return f"{c.type} e = {c.number(1)} - x * y * y; return {result};"
+    return f"{c.type} e = {c.number(1)} - x * y * y;\nreturn {result};"
 
 
 @function("rsqrt")
@@ -55,14 +55,8 @@ def _quick_rsqrt(c: Dialect, library: Library) -> str | None:
             if c.double
             else 'asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));'
         )
-        return f"""
-            #if {c.nvidia}
-            {c.type} y;
-            {ptx}
-            {_refined(c, 2) if c.double else "return y;"}
-            #else
-            {usual}
-            #endif"""
+        result = _refined(c, 2) if c.double else "return y;"
+        return c.on_nvidia(f"{c.type} y;\n{ptx}\n{result}", usual)
     if not c.double:
         # Halving in the exponent's bits spares the multipliers, which set the pace.
         half = c.from_bits(f"{c.to_bits('y')} - {c.pattern(np.finfo(c.real_dtype).tiny)}")
@@ -96,22 +90,17 @@ def _quick_rsqrt(c: Dialect, library: Library) -> str | None:
         #endif"""
 
 
-def _prefers_estimate(c: Dialect) -> str:
-    """Elsewhere the divider is fast enough to work beside the multipliers."""
-    return c.nvidia if c.width == 1 else "defined(__AVX512F__)"
-
-
 @function("quick_sqrt_rsqrt", also_returns="inverse")
 def _quick_sqrt_rsqrt(c: Dialect, library: Library) -> str:
     # The last step makes the root of a perfect square exact, which sin(r) and r <= 1 can tell.
-    return f"""
-        #if {_prefers_estimate(c)}
-        {c.type} y = {library.use("quick_rsqrt", c)}(x), root = x * y;
+    estimate = f"""{c.type} y = {library.use("quick_rsqrt", c)}(x), root = x * y;
         *inverse = y;
-        return root + {c.number(0.5)} * y * {library.use("fma", c)}(-root, root, x);
-        #else
-        return {library.use("sqrt_rsqrt", c)}(x, inverse);
-        #endif"""
+        return root + {c.number(0.5)} * y * {library.use("fma", c)}(-root, root, x);"""
+    # On other processors the divider is fast enough to work beside the multipliers.
+    usual = f"return {library.use('sqrt_rsqrt', c)}(x, inverse);"
+    if c.width == 1:
+        return c.on_nvidia(estimate, usual)
+    return first_of({"defined(__AVX512F__)": estimate}, usual)
 
 
 @function("quick_sqrt")

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from kernelgen.codegen.mathlib import polar, primitives  # noqa: F401  (these register their functions)
 from kernelgen.codegen.mathlib.builtin import lane_by_lane
 from kernelgen.codegen.mathlib.dialect import QUICK, Dialect, Library, function
 
@@ -60,15 +59,10 @@ def _quick_cis(c: Dialect, library: Library) -> str:
     if c.double or c.width > 1:
         return f"{c.type} cosine;\n{portable}\nreturn cosine;"
     # The hardware's sine errs by 5e-7 on [-pi, pi], whatever the size of the result.
-    return f"""
-        {c.type} cosine;
-        #if {c.nvidia}{_reduction(c, library, 4, 2)}
+    ptx = f"""{_reduction(c, library, 4, 2)}
         asm("sin.approx.ftz.f32 %0, %1;" : "=f"(*sine) : "f"(r));
-        asm("cos.approx.ftz.f32 %0, %1;" : "=f"(cosine) : "f"(r));
-        #else
-        {portable}
-        #endif
-        return cosine;"""
+        asm("cos.approx.ftz.f32 %0, %1;" : "=f"(cosine) : "f"(r));"""
+    return f"{c.type} cosine;\n{c.on_nvidia(ptx, portable)}\nreturn cosine;"
 
 
 @function("cis", also_returns="sine")

@@ -6,7 +6,6 @@ that `r` moves with `x0`.
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
 
 import sympy as sp
 
@@ -99,7 +98,7 @@ def _smooth_sinc(x: sp.Expr) -> sp.Expr:
     return sp.Piecewise((series, apply(sp.Abs, x) < sp.S.Half), (sp.sin(x) / x, True))
 
 
-def _bessel_slope(function: Any, order: sp.Integer, z: sp.Expr) -> sp.Expr:
+def _bessel_slope(function: type[sp.Function], order: sp.Integer, z: sp.Expr) -> sp.Expr:
     """In orders no higher than it must, since those of order 0 and 1 are the cheap ones."""
     sign = -1 if function is sp.besselk else 1
     if order == 0:

@@ -6,13 +6,13 @@ This is what kernels are checked against, so it uses nothing of what generates t
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import mpmath
 import sympy as sp
 
 #: A real or a complex number of mpmath's. One stays complex when its imaginary part is zero.
-Number = Any
+Number: TypeAlias = "mpmath.mpf | mpmath.mpc"
 
 _BESSEL = (sp.besselj, sp.bessely, sp.besseli, sp.besselk, sp.hankel1, sp.hankel2)
 _ROUNDED_ONCE = (sp.re, sp.im, sp.conjugate, sp.floor, sp.ceiling, sp.Min, sp.Max, sp.Heaviside)
@@ -50,7 +50,7 @@ class Evaluation:
     """`mp` is an mpmath context, whose precision is the one used."""
 
     def __init__(
-        self, mp: Any, arithmetic: Arithmetic, values: Mapping[sp.Symbol, Estimate]
+        self, mp: mpmath.MPContext, arithmetic: Arithmetic, values: Mapping[sp.Symbol, Estimate]
     ) -> None:
         self.mp, self._arithmetic = mp, arithmetic
         self._known: dict[sp.Basic, Estimate] = dict(values)

@@ -1,11 +1,7 @@
 """What counts as a formula, and its one stored form: sympy with plain symbols."""
 
-import itertools
 import numbers
-import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 import numpy as np
 import sympy as sp
@@ -15,6 +11,7 @@ from sympy.logic.boolalg import BooleanAtom
 from kernelgen.errors import FormulaError
 from kernelgen.symbolic import vocabulary
 from kernelgen.symbolic.advice import known_functions
+from kernelgen.symbolic.effort import check_effort, too_intricate
 from kernelgen.symbolic.parse import (
     MAX_EXPONENT,
     MAX_NESTING,
@@ -27,13 +24,14 @@ from kernelgen.symbolic.parse import (
 MAX_OPERATIONS = 20_000
 MAX_TOGETHER = 100_000
 
-# Python calls: most of a second, and the same on every machine.
-_USUAL_EFFORT = 300_000
+# Of a sympy Derivative: its order, and the size of what may be differentiated once more.
+_HIGHEST_ORDER = 64
+_LARGEST_DIFFERENTIATED = 3000
 _LONGEST_FRACTION = 2**4096
 
 Formula = str | sp.Expr | complex
 
-_ALLOWED: Any = (
+_ALLOWED: tuple[type, ...] = (
     sp.Symbol,
     sp.Number,
     sp.NumberSymbol,
@@ -56,8 +54,7 @@ def as_formula(value: object) -> sp.Expr:
     Plain symbols carry no assumptions, so two of one name are equal.
     """
     if isinstance(value, str):
-        with limited_effort(50 * len(value)):
-            expression = parse(value)
+        expression = parse(value)
     elif isinstance(value, sp.Expr) and not value.is_Matrix:
         expression = value
     elif isinstance(value, numbers.Complex) and not isinstance(value, bool):
@@ -69,8 +66,8 @@ def as_formula(value: object) -> sp.Expr:
     _check_size(expression)
     if expression.has(sp.Derivative):
         _check_constants(expression)
-        with limited_effort():
-            expression = expression.doit()
+        _check_derivatives(expression)
+        expression = expression.doit()
         _check_size(expression)
     for node in sp.preorder_traversal(expression):
         _check_node(node)
@@ -95,48 +92,25 @@ def as_formulas(values: Sequence[object]) -> list[sp.Expr]:
     return list(map(as_formula, values))
 
 
-class _Exhausted(BaseException):
-    """Not an Exception, which sympy would catch in places and carry on."""
+def substitute(
+    expression: sp.Basic, replacements: Mapping[sp.Basic, sp.Basic], *, checked: bool = False
+) -> sp.Expr:
+    """Like `xreplace`, but without sympy's slowest evaluations.
 
-
-@contextmanager
-def limited_effort(more: int = 0) -> Iterator[None]:
-    """Raise FormulaError once this thread has made the usual number of calls, and `more`.
-
-    sympy takes exponential time on some short formulas, such as tanh(k + tanh(k + ...)), so no
-    limit on size can bound it. A debugger keeps its hook, and then there is no limit.
+    A user's replacements must be `checked`, since they can give the formula any shape.
     """
-    if sys.gettrace():
-        yield
-        return
-    count, calls = itertools.count(), _USUAL_EFFORT + more
-
-    def on_call(frame: object, event: str, argument: object) -> None:
-        if next(count) > calls:
-            raise _Exhausted
-
-    sys.settrace(on_call)
-    try:
-        yield
-    except _Exhausted:
-        raise FormulaError(
-            "the formula is too intricate for sympy; nest it less deeply, or split it into kernels"
-        ) from None
-    finally:
-        sys.settrace(None)
-
-
-def substitute(expression: sp.Basic, replacements: Mapping[sp.Basic, sp.Basic]) -> sp.Expr:
-    """Like `xreplace`, but without sympy's slowest evaluations."""
     if expression in replacements:
         return replacements[expression]
-    arguments = tuple(substitute(argument, replacements) for argument in expression.args)
+    arguments = tuple(substitute(each, replacements, checked=checked) for each in expression.args)
     if arguments == expression.args:
         return expression
     if expression.is_Pow or expression.is_Function:
         for argument in arguments:
             check_constant(argument)
-    return apply(expression.func, *arguments)
+    result = apply(expression.func, *arguments)
+    if checked and not isinstance(result, ExprCondPair):
+        check_effort(result)
+    return result
 
 
 def with_fractions(expression: sp.Expr) -> sp.Expr:
@@ -171,10 +145,31 @@ def _check_size(expression: sp.Basic) -> int:
 
 
 def _check_constants(expression: sp.Basic) -> None:
-    constants = dict.fromkeys(n for n in sp.postorder_traversal(expression) if n.is_number)
-    with limited_effort():
-        for constant in constants:
-            check_constant(constant)
+    for constant in dict.fromkeys(n for n in sp.postorder_traversal(expression) if n.is_number):
+        check_effort(constant)
+        check_constant(constant)
+
+
+def _check_derivatives(expression: sp.Expr) -> None:
+    """Take each derivative one order at a time, since `doit` cannot be stopped as it grows."""
+    for node in sp.preorder_traversal(expression):
+        # `doit` would also try integrals and sums. An unknown function is named afterwards.
+        if not (node.is_Function or isinstance(node, sp.Derivative | sp.Tuple)):
+            _check_node(node)
+
+    def differentiated(inner: sp.Expr, *orders: sp.Tuple) -> sp.Expr:
+        if not all(n.is_Integer for _, n in orders) or sum(n for _, n in orders) > _HIGHEST_ORDER:
+            raise FormulaError(f"a Derivative's order must be an integer up to {_HIGHEST_ORDER}")
+        for variable, order in orders:
+            for _ in range(order):
+                if _check_size(inner) > _LARGEST_DIFFERENTIATED:
+                    raise too_intricate("a Derivative grows too large; lower its order")
+                check_effort(inner)
+                inner = inner.diff(variable)
+        return inner
+
+    check_effort(expression)
+    expression.replace(sp.Derivative, differentiated)
 
 
 def _check_node(node: sp.Basic) -> None:

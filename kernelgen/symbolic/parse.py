@@ -7,13 +7,13 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import sympy as sp
 
 from kernelgen.errors import FormulaError
 from kernelgen.symbolic import vocabulary
 from kernelgen.symbolic.advice import advice_on
+from kernelgen.symbolic.effort import check_effort
 from kernelgen.symbolic.lowering.bessel import MAX_ORDER
 
 MAX_LENGTH = 20_000
@@ -25,7 +25,7 @@ _LARGEST_EXACT = 2**20
 _LARGEST_NUMBER = sp.Float(sys.float_info.max)
 
 _CONSTANTS = {"I": sp.I, "pi": sp.pi, "oo": sp.oo}
-_ARITHMETIC: dict[type, Callable[..., Any]] = {
+_ARITHMETIC: dict[type, Callable[..., sp.Expr]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -88,6 +88,7 @@ def _number(node: ast.expr, depth: int) -> sp.Expr:
     result = _convert(node, depth + 1)
     if not isinstance(result, sp.Expr):
         raise FormulaError("a condition stands where a number is expected; use Piecewise")
+    check_effort(result)
     return _tamed(result)
 
 
@@ -95,6 +96,7 @@ def _condition(node: ast.expr, depth: int) -> sp.Basic:
     result = _convert(node, depth + 1)
     if isinstance(result, sp.Expr):
         raise FormulaError(f"{result} stands where a condition such as r < 1 is expected")
+    check_effort(result)
     return result
 
 
@@ -183,7 +185,7 @@ def _call(name: str, arguments: list[ast.expr], depth: int) -> sp.Basic:
     return apply(function, *values)
 
 
-def apply(function: Any, *arguments: sp.Basic) -> sp.Expr:
+def apply(function: Callable[..., sp.Expr], *arguments: sp.Basic) -> sp.Expr:
     """`function(*arguments)`, without the evaluations that could take sympy minutes."""
     if function in vocabulary.BESSEL:
         check_order(function, arguments[0])
@@ -207,7 +209,7 @@ def _rounded_exponent(exponent: sp.Expr) -> sp.Expr:
     return sp.Float(exponent, 20) if is_long else exponent
 
 
-def check_order(function: type, order: sp.Expr) -> None:
+def check_order(function: Callable[..., sp.Expr], order: sp.Expr) -> None:
     if not (order.is_Integer and abs(order) <= MAX_ORDER):
         raise FormulaError(
             f"the order of {function.__name__} must be an integer from {-MAX_ORDER} to "

@@ -1,8 +1,8 @@
 """Reading formulas, and the algebra of kernels. Nothing here launches."""
 
 import pickle
-import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -171,11 +171,47 @@ def test_sympy_and_algebra_cannot_build_a_huge_formula(attempt):
     assert time.process_time() - start < 1
 
 
-@pytest.mark.skipif(bool(sys.gettrace()), reason="a debugger has the hook that counts calls")
-def test_a_short_formula_that_would_take_sympy_hours_is_refused():
-    with pytest.raises(kg.FormulaError, match="too intricate"):
-        kg.Kernel("tanh(k + " * 15 + "r" + ")" * 15, 3)
-    assert sys.gettrace() is None
+def nested(form, depth, inner="r"):
+    return nested(form, depth - 1, form.format(inner)) if depth else inner
+
+
+CASES = "+".join(f"Piecewise((1, a{n} < 1), (b{n}, True))" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda: kg.Kernel(nested("tanh(k + {})", 15), 3),
+        lambda: kg.Kernel(nested("sech(k + {})", 15), 3),
+        lambda: kg.Kernel("exp(1 + cosh((a + b + c + r)**30))", 3),
+        lambda: kg.Kernel("exp(1 + cos(I*(a + b + c + r)**30))", 3),
+        lambda: kg.Kernel(nested("asin(1 + {})", 22, "2"), 3),
+        lambda: kg.Kernel(f"Piecewise((1, {CASES} < r), (0, True))", 3),
+        lambda: kg.Kernel("exp(1 + tanh(k))", 3).subs(k="(a + b + c + r)**30"),
+        lambda: kg.Kernel(sp.Derivative(sp.exp(sp.sin(r) / (k + r)), (r, 40)), 3),
+    ],
+)
+def test_a_short_formula_that_would_take_sympy_hours_is_refused(attempt):
+    with ThreadPoolExecutor(1) as thread, pytest.raises(kg.FormulaError, match="too intricate"):
+        thread.submit(attempt).result()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        nested("tanh(k + {})", 5),
+        "1 + tanh(sqrt(2/pi)*(k*r + 0.044715*(k*r)**3))",
+        "tanh(v*tanh(a*r + b) + w*tanh(c*r + d))",
+        "sech(((x0 - y0)**2 + (x1 - y1)**2) / (2*s**2))",
+        nested("sin(k + {})", 20),
+    ],
+)
+def test_ordinary_nesting_is_not_refused(text):
+    assert kg.Kernel(text, 3).expression == sp.sympify(text)
+
+
+def test_a_sympy_derivative_is_taken():
+    assert kg.Kernel(sp.Derivative(sp.sin(k * r), r, 2), 3).expression == -(k**2) * sp.sin(k * r)
 
 
 @pytest.mark.parametrize(
@@ -187,6 +223,10 @@ def test_a_short_formula_that_would_take_sympy_hours_is_refused():
         ("1e15*r / sin(1e15*r)", (), 1),
         ("sin(r)/r * floor(y0)", (), -3),
         ("Piecewise((sin(r)/r, x0 < 0), (1/r, True))", (), 1),
+        # Too many functions for sympy's limit.
+        ("sin(tan(sinh(atan(asinh(k*r))))) / r", (), 2),
+        ("(sin(tan(r)) - tan(sin(r))) * cos(r) / r**7", (), -1 / 30),
+        ("exp(k + sin(r)/r) * cos(r) * erfc(r) * Abs(k + r) + r*log(r)", (), 2 * np.exp(3)),
         # From the Taylor series: 1 - (kr)^2 / 6, 0.3 - (0.3 r)^3 / 6r and 1 - 10 (r/k)^2.
         ("sinc(k*r)", ("x0", "x0"), -4 / 3),
         ("sin(0.3*r)/r", ("x0", "x0"), -0.009),

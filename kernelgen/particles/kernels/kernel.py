@@ -19,7 +19,6 @@ from kernelgen.symbolic.formula import (
     Formula,
     as_formula,
     as_formulas,
-    limited_effort,
     names_in,
     substitute,
     with_fractions,
@@ -187,12 +186,10 @@ class Kernel:
         for symbol in replacements:
             self._check_known(symbol)
 
-        def replaced(entry: sp.Expr) -> sp.Expr:
-            with limited_effort(1000 * entry.count_ops()):
-                return substitute(with_fractions(entry), replacements)
-
         try:
-            return self._map(replaced)
+            return self._map(
+                lambda entry: substitute(with_fractions(entry), replacements, checked=True)
+            )
         except (TypeError, ValueError, ArithmeticError) as error:
             raise FormulaError(f"the formula has no value with {replacements}: {error}") from None
 

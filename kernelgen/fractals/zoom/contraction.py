@@ -6,10 +6,8 @@ neighbour and with the largest rounding error that it has made, as both grow or 
 """
 
 import functools
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -18,6 +16,7 @@ from kernelgen.fractals.growth import C, Z
 from kernelgen.fractals.view import View
 from kernelgen.symbolic import vocabulary
 from kernelgen.symbolic.derivative import derivative
+from kernelgen.symbolic.numeric import lambdified
 
 #: In units of the view's width and height, and away from its lines of symmetry.
 _PROBES = np.array([0.31 + 0.17j, -0.13 + 0.37j, -0.41 - 0.23j, 0.19 - 0.29j, 0.07 + 0.11j])
@@ -27,12 +26,9 @@ _STRETCH = 12
 _OF_Z, _OF_C = sp.symbols("#dz #dc")
 
 _INVERTIBLE = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     **{name: getattr(np, name) for name in ("exp", "log", *_INVERTIBLE)},
     **{f"a{name}": getattr(np, f"arc{name}") for name in _INVERTIBLE},
-    "Add": lambda *terms: functools.reduce(operator.add, terms),
-    "Mul": lambda *factors: functools.reduce(operator.mul, factors),
-    "Pow": operator.pow,
     "Abs": np.abs,
     "re": np.real,
     "im": np.imag,
@@ -55,7 +51,7 @@ def contraction_of(
     view: View,
     formula: sp.Expr,
     start: sp.Expr,
-    parameter: Callable[[str], Any],
+    parameter: Callable[[str], np.ndarray],
     real_dtype: np.dtype,
     radius: float,
     max_iter: int,
@@ -63,14 +59,17 @@ def contraction_of(
     """`parameter` gives a name's number, or a column with one for each image."""
     if _is_driven(formula):
         return Contraction()
-    known = functools.cache(parameter)
     rows, columns = view.shape
     offsets = (_PROBES.real * columns + 1j * _PROBES.imag * rows) * view._spacing
-    values = {C: complex(*map(float, view.center)) + offsets, _OF_C: complex(view._spacing)}
+    known = functools.cache(parameter)
+    c, dc = complex(*map(float, view.center)) + offsets, np.complex128(view._spacing)
+    first, first_rate, step_of, rate = (
+        _function(each, known) for each in (start, _rate(start), formula, _rate(formula))
+    )
     visible = 0.01 / float(np.finfo(real_dtype).eps)
     spacing = decisive = np.array(np.inf)
     with np.errstate(all="ignore"):
-        z, gap = (_evaluate(each, values, known) + 0j * offsets for each in (start, _rate(start)))
+        z, gap = (each(0j * c, c, 0j * c, dc) + 0j * c for each in (first, first_rate))
         # In units of the machine epsilon.
         error, is_running = abs(z) + 0j, np.array(True)
         growth, has_contracted = np.array(1.0), np.array(False)
@@ -85,10 +84,8 @@ def contraction_of(
             is_running = is_running & is_inside & ~is_spread & ~decides
             if not is_running.any():
                 break
-            values[Z] = z
-            z = _evaluate(formula, values, known)
-            gap = _evaluate(_rate(formula), values | {_OF_Z: gap}, known)
-            carried = _evaluate(_rate(formula), values | {_OF_Z: error, _OF_C: 0j}, known)
+            gap, carried = rate(z, c, gap, dc), rate(z, c, error, 0 * dc)
+            z = step_of(z, c, gap, dc) + 0j * c
             growth = growth * abs(carried / error)
             error = np.where(abs(carried) > abs(z), carried, z)
             if step % _STRETCH == 0:
@@ -115,22 +112,21 @@ def _rate(formula: sp.Expr) -> sp.Expr:
     return derivative(formula, {Z: _OF_Z, C: _OF_C})
 
 
-def _evaluate(
-    node: sp.Expr, values: Mapping[sp.Symbol, Any], parameter: Callable[[str], Any]
-) -> Any:
+def _function(
+    formula: sp.Expr, parameter: Callable[[str], np.ndarray]
+) -> Callable[..., np.ndarray]:
+    """A function of z, c and their rates."""
+
+    def value_of(atom: sp.Expr) -> np.ndarray:
+        return np.asarray(parameter(atom.name) if atom.is_Symbol else complex(atom), complex)
+
+    return lambdified(_elementary(formula), (Z, C, _OF_Z, _OF_C), value_of, _FUNCTIONS)
+
+
+@functools.lru_cache(maxsize=256)
+def _elementary(formula: sp.Expr) -> sp.Expr:
     """NaN for a formula with cases or special functions, of which nothing is then known."""
-    if node.is_Symbol:
-        return values[node] if node in values else parameter(node.name)
-    if node.is_Atom:
-        return _number(node)
-    if type(node) in vocabulary.REWRITTEN:
-        return _evaluate(vocabulary.REWRITTEN[type(node)](*node.args), values, parameter)
-    function = _FUNCTIONS.get(type(node).__name__)
-    if function is None:
-        return np.complex128(np.nan)
-    return function(*(_evaluate(part, values, parameter) for part in node.args))
-
-
-@functools.lru_cache(maxsize=1024)
-def _number(node: sp.Expr) -> np.complex128:
-    return np.complex128(complex(node))
+    for function, rule in vocabulary.REWRITTEN.items():
+        formula = formula.replace(function, rule)
+    is_known = all(type(node).__name__ in _FUNCTIONS for node in formula.atoms(sp.Function))
+    return formula if is_known else sp.nan

@@ -5,11 +5,11 @@ import itertools
 import math
 import operator
 from array import array
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import lru_cache, reduce
-from typing import Any
+from functools import lru_cache
+from typing import TypeAlias
 
 import mpmath
 import numpy as np
@@ -18,6 +18,8 @@ import sympy as sp
 from kernelgen.errors import InputError
 from kernelgen.fractals.growth import C, Z
 from kernelgen.fractals.zoom.difference import C_BAR, DELTA, SHIFT, Z_BAR, Difference, symbol
+from kernelgen.symbolic.exact import Number
+from kernelgen.symbolic.numeric import lambdified
 
 #: A row has the real and imaginary part of each column, and then these two. The margin is
 #: radius^2 - |Z|^2. A pixel nearer than the room can neither escape nor be closer to an anchor.
@@ -29,7 +31,9 @@ _GUARD_BITS = 96
 #: Enough to follow any difference that a float64 can hold.
 _ALL_BITS = 1200
 
-Number = Any
+_CONJUGATE = {"conjugate": operator.methodcaller("conjugate")}
+
+Context: TypeAlias = "mpmath.MPContext | mpmath.FPContext"
 
 
 @dataclass(frozen=True)
@@ -67,21 +71,16 @@ def tabulate(requests: tuple[Request, ...]) -> tuple[Table, ...]:
     return tuple(_Reference(request).table() for request in requests)
 
 
-def _compiled(node: sp.Expr, known: Mapping[sp.Expr, Number], mp: Any) -> Callable[..., Number]:
-    """A polynomial as a function of a dict with the values of the symbols that are not known."""
-    if node.is_Rational or node in known:
-        value = mp.mpf(node.p) / node.q if node.is_Rational else known[node]
-        return lambda values: value
-    if node.is_Symbol:
-        return operator.itemgetter(node)
-    first, *others = (_compiled(part, known, mp) for part in node.args)
-    if node.is_Pow:
-        exponent = int(node.exp)
-        return lambda values: first(values) ** exponent
-    if isinstance(node, sp.conjugate):
-        return lambda values: first(values).conjugate()
-    combine = operator.add if node.is_Add else operator.mul
-    return lambda values: reduce(combine, [other(values) for other in others], first(values))
+def _function(
+    polynomial: sp.Expr,
+    variables: Sequence[sp.Symbol],
+    known: Mapping[sp.Expr, Number],
+    mp: Context,
+) -> Callable[..., Number]:
+    def value_of(atom: sp.Expr) -> Number:
+        return mp.mpf(atom.p) / atom.q if atom.is_Rational else known[atom]
+
+    return lambdified(polynomial, variables, value_of, _CONJUGATE)
 
 
 class _Reference:
@@ -110,12 +109,15 @@ class _Reference:
             raise InputError(f"deep zoom needs a finite value of {atom}")
         return self.mp.mpc(*(str(part) for part in parts))
 
-    def _function(self, polynomial: sp.Expr) -> Callable[..., Number]:
-        return _compiled(polynomial, self.known, self.mp)
+    def _value(self, polynomial: sp.Expr) -> Number:
+        return self.mp.convert(_function(polynomial, (), self.known, self.mp)())
+
+    def _of_z(self, polynomial: sp.Expr) -> Callable[[Number, Number], Number]:
+        return _function(polynomial, (Z, Z_BAR), self.known, self.mp)
 
     def table(self) -> Table:
         difference, mp = self.difference, self.mp
-        first = mp.mpc(self._function(difference.first)({}))
+        first = mp.mpc(self._value(difference.first))
         anchors = [mp.mpc(0)] * (0 in difference.anchors)
         for k, root in enumerate(self._roots(first, len(difference.anchors) - len(anchors))):
             anchors.append(root)
@@ -124,7 +126,7 @@ class _Reference:
         end = 4 * self.request.horizon + 2 * float(min(map(abs, anchors)))
         orbits = {start: self._orbit(start, end) for start in dict.fromkeys([first, *anchors])}
         starts = dict(zip(orbits, np.cumsum([0, *map(len, orbits.values())]), strict=False))
-        constants = tuple(complex(self._function(each)({})) for each in difference.constants)
+        constants = tuple(complex(self._value(each)) for each in difference.constants)
         if not difference.is_driven:
             self._check_range(orbits[first], constants)
         with np.errstate(over="ignore"):
@@ -143,7 +145,7 @@ class _Reference:
         if not count:
             return []
         mp = self.mp
-        coefficients = [self._function(each)({}) for each in self.difference.critical]
+        coefficients = [self._value(each) for each in self.difference.critical]
         rough = np.array([complex(each) for each in coefficients])
         roots = []
         for guess in np.roots(rough) if np.isfinite(rough).all() else ():
@@ -160,23 +162,23 @@ class _Reference:
         return [*roots, *[mp.mpc(0)] * count][:count]
 
     def _points(self, z: Number, end: float) -> Iterator[Number]:
-        step, has_bar = self._function(self.difference.formula), self.difference.formula.has(Z_BAR)
+        step, has_bar = self._of_z(self.difference.formula), self.difference.formula.has(Z_BAR)
         yield z
         for _ in range(self.request.steps):
-            z = step({Z: z, Z_BAR: z.conjugate() if has_bar else None})
+            z = step(z, z.conjugate() if has_bar else None)
             yield z
             rough = complex(z)
             if not math.hypot(rough.real, rough.imag) <= end:
                 return
 
     def _orbit(self, start: Number, end: float) -> np.ndarray:
-        others = list(map(self._function, self.difference.columns[1:]))
+        others = list(map(self._of_z, self.difference.columns[1:]))
         radius = self.request.radius
         bound, exact_bound = radius * radius, self.mp.mpf(radius) ** 2
         numbers = array("d")
         for z in self._points(start, end):
-            values = {Z: z, Z_BAR: z.conjugate()} if others else {}
-            row = [complex(z), *(complex(column(values)) for column in others)]
+            z_bar = z.conjugate() if others else None
+            row = [complex(z), *(complex(column(z, z_bar)) for column in others)]
             x, y = row[0].real, row[0].imag
             margin = bound - x * x - y * y
             if abs(margin) < bound / 16:
@@ -194,17 +196,17 @@ class _Reference:
         return rows
 
     def _probe(
-        self, rows: np.ndarray, constants: tuple[complex, ...], pixels: float, mp: Any
+        self, rows: np.ndarray, constants: tuple[complex, ...], pixels: float, mp: Context
     ) -> Iterator[Number]:
         """The difference at each row of the orbit that starts so many pixels off the centre."""
         known = {symbol("constant", k): mp.mpc(value) for k, value in enumerate(constants)}
         known[SHIFT] = mp.mpc(0.8, 0.6) * self.request.spacing * pixels
-        step = _compiled(self.difference.step, known, mp)
-        delta = _compiled(self.difference.start, known, mp)({})
         columns = [symbol("column", k) for k in range(len(self.difference.columns))]
+        step = _function(self.difference.step, (DELTA, *columns), known, mp)
+        delta = _function(self.difference.start, (), known, mp)()
         for row in rows[:, :MARGIN].copy().view(complex):
             yield delta
-            delta = step({DELTA: delta, **dict(zip(columns, map(mp.mpc, row), strict=True))})
+            delta = step(delta, *map(mp.mpc, row))
 
     def _period(
         self, rows: np.ndarray, constants: tuple[complex, ...], column: int

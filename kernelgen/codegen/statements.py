@@ -192,6 +192,8 @@ class CountedLoop(cgen.Generable):
 
 @dataclass
 class Reader:
+    """What it does not know, such as an atomic update, it keeps as `Text`."""
+
     kernel: lp.LoopKernel
     _remarks: set[str] = field(default_factory=set)
 

@@ -54,6 +54,8 @@ class Orbit:
 
     #: What the formula calls the state and the point.
     symbols = Z, C
+    #: What the code calls the state.
+    state_name = "z"
 
     def __init__(
         self,
@@ -69,7 +71,7 @@ class Orbit:
         z, c = self.symbols
         self.rates = [derivative(formula, {z: _TANGENT, c: d * UNIT}) for d in directions]
         starts = [start, *(derivative(start, {c: d * UNIT}) for d in directions)]
-        self.state = self._variables("z", lower(writer, starts, self.values))
+        self.state = self._variables(self.state_name, lower(writer, starts, self.values))
         #: The state at the last `look`.
         self.present: list[Value] = []
 
@@ -93,9 +95,8 @@ class Orbit:
             return Value(writer, 0.0)
         room, need = lower(writer, growth.slack(RADIUS), self.values)
         allowed = room.named("room").select(">=", 0, room * room, -1).named("allowed")
-        need.named("need")
         no_return = writer.load(
-            "no_return", p.If(p.Comparison(need.re, "<=", allowed.re), 1, 0), INDEX
+            "no_return", p.If(p.Comparison(need.named("need").re, "<=", allowed.re), 1, 0), INDEX
         )
         blocks = writer.variable("blocks_kept", 0.0)
         with writer.loop("block", n_blocks) as block:

@@ -19,6 +19,7 @@ class PerturbedOrbit(Orbit):
     """The state starts with delta, and each pixel has its own place in the reference."""
 
     symbols = DELTA, SHIFT
+    state_name = "delta"
 
     def __init__(
         self,
@@ -48,19 +49,23 @@ class PerturbedOrbit(Orbit):
         self.place = writer.variable("place", 0, INDEX)
         self.columns: list[Value] = []
 
-    def _entry(self, row: Expression, k: int) -> Expression:
-        return self.writer.load("entry", self.table[self.origin + row, k % self.width])
+    def _entry(self, name: str, row: Expression, k: int) -> Expression:
+        return self.writer.load(name, self.table[self.origin + row, k % self.width])
 
-    def _columns(self, row: Expression) -> list[Value]:
+    def _columns(self, row: Expression, name: str = "reference") -> list[Value]:
         return [
-            Value(self.writer, self._entry(row, 2 * k), self._entry(row, 2 * k + 1))
+            Value(
+                self.writer,
+                self._entry(f"{name}{k}_re", row, 2 * k),
+                self._entry(f"{name}{k}_im", row, 2 * k + 1),
+            )
             for k in range(len(self.difference.columns))
         ]
 
     def look(self) -> tuple[Value, p.Comparison]:
         self.present = [variable.read() for variable in self.state]
         row = self.writer.read(self.place, "at")
-        self.columns, margin = self._columns(row), self._entry(row, MARGIN)
+        self.columns, margin = self._columns(row), self._entry("margin", row, MARGIN)
         reference, delta = self.columns[0], self.present[0]
         z = (reference + delta).named("orbit")
         # |z|^2 - |Z|^2, which tells the pixels apart even where Z is on the circle.
@@ -74,10 +79,10 @@ class PerturbedOrbit(Orbit):
         for anchor, k in zip(self.anchors, self.difference.anchors, strict=True):
             offset = self.columns[k] + self.present[0]
             near, far = taxicab(offset).named("near"), taxicab(delta).named("far")
-            delta = near.select("<", far, offset, delta)
+            delta = near.select("<", far, offset, delta).named("rebased")
             columns = [
-                near.select("<", far, there, here)
-                for there, here in zip(self._columns(anchor), columns, strict=True)
+                near.select("<", far, there, here).named("base")
+                for there, here in zip(self._columns(anchor, "anchor"), columns, strict=True)
             ]
             writer.assign(self.place, p.If(p.Comparison(near.re, "<", far.re), anchor, self.place))
         writer.assign(self.place, self.place + running)
@@ -88,7 +93,7 @@ class PerturbedOrbit(Orbit):
         gather. They rebase together, and only at the end of the reference's period."""
         writer = self.writer
         size = taxicab(self.state[0].read()).re
-        starts_close = p.Comparison(size, "<=", self._entry(0, ROOM))
+        starts_close = p.Comparison(size, "<=", self._entry("first_room", 0, ROOM))
         accepted = writer.variable("accepted", p.If(starts_close, 1, 0), INDEX)
         blocks, row = writer.variable("blocks_kept", 0.0), writer.variable("shared_row", 0, INDEX)
         with writer.loop("block", n_blocks) as block:
@@ -101,10 +106,10 @@ class PerturbedOrbit(Orbit):
                 here = writer.read(row, "here")
                 wraps = p.Comparison(here + 1, "==", self.period)
                 there = writer.load("there", p.If(wraps, 0, here + 1), INDEX)
-                jump = (writer.load("jump", p.If(wraps, x, 0.0)) for x in self.jump.parts(True))
+                jump = (writer.load("wrap", p.If(wraps, x, 0.0)) for x in self.jump.parts(True))
                 state = self._step([each.read() for each in trial], _named(self._columns(here)))
-                state[0] += Value(writer, *jump)
-                fits = p.Comparison(taxicab(state[0]).re, "<=", self._entry(there, ROOM))
+                state[0] = (state[0] + Value(writer, *jump)).named("next")
+                fits = p.Comparison(taxicab(state[0]).re, "<=", self._entry("room", there, ROOM))
                 writer.assign(row, there)
                 writer.assign(close, p.If(fits, close, 0))
                 self._assign(trial, state)

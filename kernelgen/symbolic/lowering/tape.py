@@ -149,6 +149,8 @@ class Tape:
         """Say what a value is called. The first name stays, and a number takes none."""
         if isinstance(operand, p.Variable):
             self.labels.setdefault(operand.name, name)
+        elif isinstance(operand, p.Product):
+            self.label(operand.children[1], f"minus_{name}")
 
     def renamed(self, temporary: p.Variable, stem: str) -> p.Variable:
         """A new temporary to stand in for this one."""

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from kernelgen.bloch import cif, scattering
+from kernelgen.bloch import scattering
 from kernelgen.bloch.cell import cell_vectors
 from kernelgen.bloch.checks import finite
+from kernelgen.bloch.cif.reader import read_cif
 from kernelgen.errors import InputError
 from kernelgen.interop.eager import eager_methods
 
@@ -63,7 +64,7 @@ class Crystal:
 
         Warns where something had to be guessed, or the file contradicts itself.
         """
-        return cls(*cif.read(path, block))
+        return cls(*read_cif(path, block))
 
     @property
     def volume(self) -> float:

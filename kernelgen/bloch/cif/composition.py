@@ -5,7 +5,7 @@ import re
 import gemmi
 import numpy as np
 
-from kernelgen.bloch.cif_block import Block
+from kernelgen.bloch.cif.block import Block
 from kernelgen.bloch.scattering import atomic_number, lobato
 from kernelgen.errors import InputError
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelgen.bloch import composition, space_groups, symmetry
 from kernelgen.bloch.cell import cell_vectors, reciprocal
-from kernelgen.bloch.cif_block import Block, read_blocks
+from kernelgen.bloch.cif import composition, space_groups, symmetry
+from kernelgen.bloch.cif.block import Block, read_blocks
 from kernelgen.errors import InputError
 from kernelgen.interop.eager import callers_level
 
@@ -19,7 +19,7 @@ _B_PER_U = 8 * math.pi**2
 _COMPONENTS = ["11", "12", "13", "12", "22", "23", "13", "23", "33"]
 
 
-def read(path: str | os.PathLike[str], name: str | None) -> tuple[np.ndarray, ...]:
+def read_cif(path: str | os.PathLike[str], name: str | None) -> tuple[np.ndarray, ...]:
     """Return the fields of a `Crystal`."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"from_cif takes a file's path, not {type(path).__name__}")

@@ -8,8 +8,8 @@ import gemmi
 import numpy as np
 
 from kernelgen.bloch.cell import cell_vectors
-from kernelgen.bloch.cif_block import Block
-from kernelgen.bloch.symmetry import misfit
+from kernelgen.bloch.cif.block import Block
+from kernelgen.bloch.cif.symmetry import misfit
 from kernelgen.errors import InputError
 
 _SYMBOL_TAGS = (

@@ -1,0 +1,1 @@
+"""Read a crystal from a CIF file."""

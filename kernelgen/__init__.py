@@ -39,6 +39,8 @@ from kernelgen.runtime.selection import devices
 from kernelgen.runtime.selection import opencl_queue as _opencl_queue
 from kernelgen.spectral import Convolution, FFTPlan
 
+__version__ = "0.1.0"
+
 transforms.public.default_queue = _opencl_queue
 
 __all__ = [

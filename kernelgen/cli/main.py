@@ -6,9 +6,9 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
-from importlib import metadata
 from typing import NoReturn
 
+import kernelgen
 from kernelgen.cli import commands
 from kernelgen.errors import InputError, KernelgenError, MissingParameterError
 
@@ -23,16 +23,10 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see {self.prog} --help")
 
 
-def _version() -> str:
-    try:
-        return metadata.version("kernelgen")
-    except metadata.PackageNotFoundError:
-        return "(not installed)"
-
-
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, or the process's, and return its exit status."""
     parser = _Parser(prog="kernelgen", description="From a formula to a tuned CPU or GPU kernel.")
-    parser.add_argument("--version", action="version", version=f"kernelgen {_version()}")
+    parser.add_argument("--version", action="version", version=f"kernelgen {kernelgen.__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
         # An abbreviation that works today could become ambiguous with the next flag.

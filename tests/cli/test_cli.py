@@ -1,9 +1,12 @@
 """The command, and the tables that it reads."""
 
+import re
+
 import numpy as np
 import pytest
 from support import assert_close, coulomb, gaps, particles
 
+import kernelgen as kg
 from kernelgen.cli.main import main
 from kernelgen.cli.particle_files import read_sources
 
@@ -33,6 +36,13 @@ def test_devices_and_show(command):
         "float32",
     )
     assert (status, "__shared__ float" in code, "double" in code) == (0, True, False)
+
+
+def test_the_command_prints_the_packages_version(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"kernelgen {kg.__version__}\n"
+    assert re.fullmatch(r"\d+\.\d+\.\d+\S*", kg.__version__)
 
 
 def test_sum_reads_and_writes_both_formats(command, random):

@@ -2,27 +2,67 @@
 
 
 class KernelgenError(Exception):
-    """The base of every error that kernelgen raises."""
+    """The base of every error that kernelgen raises.
+
+    >>> import kernelgen as kg
+    >>> try:
+    ...     kg.laplace(4)
+    ... except kg.KernelgenError as error:
+    ...     print(error)
+    this kernel exists for dim 2 and 3, not 4
+    """
 
 
 class FormulaError(KernelgenError, ValueError):
-    """A formula is malformed, too large, or uses something that has no generated form."""
+    """A formula is malformed, too large, or uses something that has no generated form.
+
+    >>> import kernelgen as kg
+    >>> kg.Kernel("1/0", 3)
+    Traceback (most recent call last):
+    kernelgen.errors.FormulaError: the formula divides by zero or is undefined everywhere
+    """
 
 
 class InputError(KernelgenError, ValueError):
-    """An array, parameter, option or file is not what the call needs."""
+    """An array, parameter, option or file is not what the call needs.
+
+    >>> import kernelgen as kg
+    >>> kg.matern(3, smoothness=2)
+    Traceback (most recent call last):
+    kernelgen.errors.InputError: smoothness must be 0.5, 1.5 or 2.5, not 2
+    """
 
 
 class DeviceError(KernelgenError):
-    """No device fits the request, or a device failed to build or run a kernel."""
+    """No device fits the request, or a device failed to build or run a kernel.
+
+    >>> import kernelgen as kg
+    >>> try:
+    ...     kg.P2P(kg.Kernel("r", 1), device="cuda:99")([0.0], [1.0])
+    ... except kg.DeviceError:
+    ...     print("there is no such device")
+    there is no such device
+    """
 
 
 class VerificationError(KernelgenError):
-    """A tuned kernel disagrees with its reference."""
+    """A tuned kernel disagrees with its reference. An operator's `verify` raises it.
+
+    >>> import kernelgen as kg
+    >>> try:
+    ...     report = kg.P2P(kg.laplace(3), device="cpu").verify()
+    ... except kg.VerificationError as error:
+    ...     print("do not trust this device:", error)
+    """
 
 
 class MissingParameterError(InputError):
-    """A call gives no value for some names. The command has its own words for the cure."""
+    """A call gives no value for some names. The command has its own words for the cure.
+
+    Args:
+        names: The parameters that have no value.
+        hints: Sentences on what the names may have been meant as.
+    """
 
     def __init__(self, names: list[str], hints: list[str]) -> None:
         super().__init__(names, hints)

@@ -1,10 +1,10 @@
 """Which beams each orientation excites, and their geometry."""
 
 import math
-from typing import Any
 
 import numpy as np
 import scipy
+from numpy.typing import ArrayLike
 
 from kernelgen.bloch.cell import reciprocal
 from kernelgen.bloch.checks import finite
@@ -30,7 +30,9 @@ def lorentz_factor(energy: float) -> float:
     return float(1 + energy / _rest_energy())
 
 
-def orientations(cell: np.ndarray, zone_axis: Any, orientation: Any) -> np.ndarray:
+def orientations(
+    cell: np.ndarray, zone_axis: ArrayLike | None, orientation: ArrayLike | None
+) -> np.ndarray:
     """Matrices in the last two axes, whose rows are the lab's axes in the crystal's frame."""
     if (zone_axis is None) == (orientation is None):
         raise InputError("give either zone_axis=(u, v, w) or orientation=R")

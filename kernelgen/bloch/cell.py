@@ -1,14 +1,13 @@
 """Unit cells, as matrices whose rows are a, b and c."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kernelgen.bloch.checks import finite
 from kernelgen.errors import InputError
 
 
-def cell_vectors(cell: Any) -> np.ndarray:
+def cell_vectors(cell: ArrayLike) -> np.ndarray:
     """From the vectors, or from three lengths and three angles with a along x and b in xy."""
     values = vectors = finite(cell, "cell")
     if values.shape == (6,):

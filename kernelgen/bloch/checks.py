@@ -1,14 +1,12 @@
 """Small arrays of the caller's, checked on the host."""
 
-from typing import Any
-
 import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.execution.workspace import to_host
 
 
-def finite(value: Any, name: str) -> np.ndarray:
+def finite(value: object, name: str) -> np.ndarray:
     """A read-only float64 copy."""
     array = to_host(value, name)
     if array.dtype.kind == "c" or not np.isfinite(array).all():
@@ -18,7 +16,7 @@ def finite(value: Any, name: str) -> np.ndarray:
     return copy
 
 
-def number(value: Any, name: str, may_be_zero: bool = False) -> float:
+def number(value: object, name: str, may_be_zero: bool = False) -> float:
     array = finite(value, name)
     if array.ndim or array < 0 or (array == 0 and not may_be_zero):
         kind = "number that is not negative" if may_be_zero else "positive number"

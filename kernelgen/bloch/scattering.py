@@ -3,11 +3,14 @@
 They run in float64, because the terms of the fit cancel: helium has a = -62 and a = 64.
 """
 
+from __future__ import annotations
+
 import json
 import numbers
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from importlib import resources
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gemmi
 import numpy as np
@@ -17,7 +20,10 @@ from kernelgen.bloch.cell import reciprocal
 from kernelgen.errors import InputError
 from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.particles.operators.p2p import P2P
-from kernelgen.runtime.selection import check_request
+from kernelgen.runtime.selection import Request, check_request
+
+if TYPE_CHECKING:
+    from kernelgen.bloch.crystal import Crystal
 
 _PAIRS = [(0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2)]
 _ATOM_DATA = {"a": 5, "b": 5, "u": len(_PAIRS)}
@@ -30,7 +36,7 @@ def lobato() -> np.ndarray:
     return np.array([table[str(z)] for z in range(1, len(table) + 1)])
 
 
-def atomic_number(element: Any) -> int:
+def atomic_number(element: object) -> int:
     number = element
     if isinstance(element, str):
         number = gemmi.Element(element).atomic_number if element.isalpha() else 0
@@ -40,7 +46,7 @@ def atomic_number(element: Any) -> int:
     return int(number)
 
 
-def _term(g: Any, position: Any) -> sp.Expr:
+def _term(g: Sequence[sp.Symbol], position: Sequence[sp.Symbol]) -> sp.Expr:
     """One atom's share of F(g)."""
     a, b, u = (sp.symbols(f"{name}:{count}") for name, count in _ATOM_DATA.items())
     square = sum(part**2 for part in g)
@@ -51,19 +57,19 @@ def _term(g: Any, position: Any) -> sp.Expr:
 
 
 @lru_cache(maxsize=16)
-def _over_atoms(device: Any) -> P2P:
+def _over_atoms(device: Request) -> P2P:
     term = _term(sp.symbols("x:3"), sp.symbols("y:3"))
     return P2P(Kernel(term, 3, source_data=_ATOM_DATA), device=device)
 
 
 @lru_cache(maxsize=16)
-def _over_reflections(device: Any) -> P2P:
+def _over_reflections(device: Request) -> P2P:
     """Its strengths carry the derivatives of the term's logarithm, which no atom has a part in."""
     term = _term(sp.symbols("y:3"), sp.symbols("x:3"))
     return P2P(Kernel(term, 3, target_data=_ATOM_DATA), device=device)
 
 
-def _atoms(crystal: Any) -> tuple[np.ndarray, dict[str, Any]]:
+def _atoms(crystal: Crystal) -> tuple[np.ndarray, dict[str, Any]]:
     a, b = lobato()[crystal.elements - 1].transpose(1, 0, 2)
     tensors = crystal.displacements
     u = [tensors[:, i, j] + (i != j) * tensors[:, j, i] for i, j in _PAIRS]
@@ -71,14 +77,14 @@ def _atoms(crystal: Any) -> tuple[np.ndarray, dict[str, Any]]:
     return crystal.positions @ crystal.cell, {"a": weights * a, "b": b, "u": np.stack(u, axis=1)}
 
 
-def structure_factors(crystal: Any, hkl: np.ndarray, device: Any) -> np.ndarray:
+def structure_factors(crystal: Crystal, hkl: np.ndarray, device: Request) -> np.ndarray:
     check_request(device)
     positions, data = _atoms(crystal)
     return np.asarray(_over_atoms(device)(hkl @ reciprocal(crystal.cell), positions, **data))
 
 
 def gradient(
-    crystal: Any, hkl: np.ndarray, cotangent: np.ndarray, device: Any
+    crystal: Crystal, hkl: np.ndarray, cotangent: np.ndarray, device: Request
 ) -> tuple[np.ndarray, np.ndarray]:
     """The gradient of Re <cotangent, F>, by fractional positions and by Cartesian U."""
     positions, data = _atoms(crystal)

@@ -46,6 +46,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_table(path: Path | None, name: str, values: np.ndarray) -> None:
+    """Write (rows,) or (rows, columns) as .npy or CSV, or with no path to standard output."""
     if path is None:
         _write_csv(sys.stdout, name, values)
         return

@@ -5,7 +5,7 @@ import gzip
 import math
 import re
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import gemmi
 import numpy as np
@@ -26,7 +26,7 @@ _PLAIN = str.maketrans(
 class Block:
     """A data block's columns, by their tags in the core dictionary, in lower case."""
 
-    def __init__(self, block: Any) -> None:
+    def __init__(self, block: gemmi.cif.Block) -> None:
         self.name: str = block.name
         #: What had to be guessed, and where the file contradicts itself.
         self.doubts: list[str] = []
@@ -35,7 +35,8 @@ class Block:
             if loop := item.loop:
                 tags, values = loop.tags, loop.values
             else:
-                tags, values = (item.pair[:1], item.pair[1:]) if item.pair else ((), ())
+                pair = list(cast("tuple[str, str] | None", item.pair) or ())
+                tags, values = pair[:1], pair[1:]
             for k, tag in enumerate(tags):
                 column = list(values[k :: len(tags)])
                 self._columns.setdefault(_core_tag(tag), []).append(column)

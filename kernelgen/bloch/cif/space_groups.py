@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from typing import Any
+from collections.abc import Iterable
 
 import gemmi
 import numpy as np
@@ -46,15 +46,15 @@ def operations(block: Block, constants: np.ndarray) -> np.ndarray:
     return matrices
 
 
-def _matrices(found: Any) -> np.ndarray:
+def _matrices(found: Iterable[gemmi.Op]) -> np.ndarray:
     return np.array([operation.float_seitz() for operation in found])
 
 
-def _listed(block: Block) -> list[Any]:
+def _listed(block: Block) -> list[gemmi.Op]:
     if texts := block.texts("_space_group_symop_operation_xyz", "_symmetry_equiv_pos_as_xyz"):
         return [_operation(text or "?") for text in texts]
 
-    def spatial(*tags: str) -> list[Any]:
+    def spatial(*tags: str) -> list[gemmi.Op]:
         # A magnetic operation's fourth part reverses time, which moves no atom.
         return [_operation(",".join((text or "?").split(",")[:3])) for text in block.texts(*tags)]
 
@@ -63,7 +63,7 @@ def _listed(block: Block) -> list[Any]:
     return [centering * operation for centering in centerings for operation in magnetic]
 
 
-def _operation(text: str) -> Any:
+def _operation(text: str) -> gemmi.Op:
     try:
         operation = gemmi.Op(text)
     except (RuntimeError, ValueError) as error:
@@ -73,7 +73,7 @@ def _operation(text: str) -> Any:
     return operation
 
 
-def _check_list(block: Block, listed: list[Any], constants: np.ndarray) -> None:
+def _check_list(block: Block, listed: list[gemmi.Op], constants: np.ndarray) -> None:
     distinct = {operation.wrap().triplet(): operation for operation in listed}
     named = _from_symbol(block.text(*_SYMBOL_TAGS) or "", constants)
     products = itertools.product(distinct.values(), repeat=2)
@@ -86,7 +86,7 @@ def _check_list(block: Block, listed: list[Any], constants: np.ndarray) -> None:
         )
 
 
-def _named_group(block: Block, constants: np.ndarray) -> Any:
+def _named_group(block: Block, constants: np.ndarray) -> gemmi.SpaceGroup:
     written = block.text(*_SYMBOL_TAGS, *_TYPE_TAGS)
     if written is None:
         raise InputError(_why_no_group(block))
@@ -164,11 +164,11 @@ def _split_suffix(written: str) -> tuple[str, str]:
     return parts[1], {"S": "1", "Z": "2"}.get(suffix, suffix)
 
 
-def _from_symbol(written: str, constants: np.ndarray) -> Any:
+def _from_symbol(written: str, constants: np.ndarray) -> gemmi.SpaceGroup | None:
     """gemmi's group for a Hermann-Mauguin symbol or a number, or None."""
     symbol, suffix = _split_suffix(written)
 
-    def find(name: str) -> Any:
+    def find(name: str) -> gemmi.SpaceGroup | None:
         name += f":{suffix}" if suffix else ""
         return gemmi.find_spacegroup_by_name(name, constants[3], constants[5])
 
@@ -191,7 +191,7 @@ def _from_symbol(written: str, constants: np.ndarray) -> Any:
     return group
 
 
-def _in_setting(group: Any, code: str | None) -> Any:
+def _in_setting(group: gemmi.SpaceGroup, code: str | None) -> gemmi.SpaceGroup | None:
     """The same type of group in the setting that a code of International Tables names."""
     if code is None or not 3 <= group.number <= 74 or (code == "abc" and group.number < 16):
         return group

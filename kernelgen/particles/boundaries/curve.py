@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
+from numpy.typing import ArrayLike
 
 from kernelgen.errors import InputError
 from kernelgen.execution.checks import as_count
@@ -20,9 +20,25 @@ _LEAST_CORNER = 0.05
 
 @eager_methods
 class Curve:
-    """`nodes` and outward `normals` are (n, 2), and `weights` (n,) integrate over arc length.
+    """A smooth closed curve in the plane, in panels of Gauss-Legendre nodes.
 
-    Build one with `from_function`. The nodes follow t, `order` to a panel.
+    Build one with `from_function`. Its arrays are read-only, and have n = panels * order rows, in
+    the order of t.
+
+    Attributes:
+        nodes: The points, of shape (n, 2).
+        normals: The outward unit normals, of shape (n, 2), whichever way the curve runs.
+        weights: The weights that integrate over arc length, of shape (n,).
+        panels: The number of panels.
+        order: The number of nodes on each panel.
+
+    >>> import numpy as np
+    >>> import kernelgen as kg
+    >>> circle = kg.Curve.from_function(lambda t: np.exp(2j * np.pi * t), panels=10)
+    >>> circle
+    <Curve of 10 panels of 8 nodes, 6.28319 long>
+    >>> circle.nodes.shape
+    (80, 2)
     """
 
     #: The machine epsilon of the numbers that the curve was given in.
@@ -52,8 +68,19 @@ class Curve:
             array.flags.writeable = False
 
     @staticmethod
-    def from_function(f: Callable[[Any], Any], panels: int = 40, order: int = 8) -> Curve:
-        """The curve f(t) for 0 <= t < 1, where f gives x + iy or (x, y), in equal steps of t."""
+    def from_function(f: Callable[..., ArrayLike], panels: int = 40, order: int = 8) -> Curve:
+        """The curve f(t) for 0 <= t < 1, in panels of equal steps of t.
+
+        Args:
+            f: Gives x + iy or (x, y), for an array of t or for one t at a time. It must go once
+                around, in either direction.
+            panels: The number of panels, up to a million.
+            order: The number of nodes on each panel, up to 64.
+
+        Raises:
+            InputError: `f` gives no finite points, or a count is beyond its limits. Or the curve
+                does not close, jumps, stands still, encloses no area or turns other than once.
+        """
         panels, order = (
             as_count(panels, "panels", 1, MAX_PANELS),
             as_count(order, "order", 1, MAX_ORDER),
@@ -88,13 +115,28 @@ class Curve:
         )
 
     def upsampled(self, factor: int) -> Curve:
-        """The same panels with `factor` times the nodes."""
+        """The same panels with more nodes.
+
+        Args:
+            factor: The number by which `order` is multiplied.
+
+        Raises:
+            InputError: `factor` is no positive whole number, or gives a panel over 1024 nodes.
+        """
         fine = Curve(self._shape, self.order * as_count(factor, "factor", 1, 1024 // self.order))
         fine._epsilon, fine._corner = self._epsilon, self._corner
         return fine
 
     def centers(self, side: str) -> np.ndarray:
-        """An expansion centre for each node, on the "interior" or the "exterior" side."""
+        """An expansion centre for each node, along its normal, of shape (n, 2).
+
+        Args:
+            side: "interior" or "exterior".
+
+        Raises:
+            InputError: `side` is neither, or no expansions fit because the curve has a corner or
+                touches itself.
+        """
         if side not in ("interior", "exterior"):
             raise InputError(f"side must be 'interior' or 'exterior', not {side!r}")
         away = self.normals if side == "exterior" else -self.normals
@@ -175,7 +217,7 @@ def _turns(sides: np.ndarray) -> np.ndarray:
 
 
 def _find_corner(
-    f: Callable[[Any], Any], t: np.ndarray, points: np.ndarray, rounding: float
+    f: Callable[..., ArrayLike], t: np.ndarray, points: np.ndarray, rounding: float
 ) -> str | None:
     """Zoom in on the sharpest turn. It is a corner if it does not straighten out."""
     side = int(_turns(np.roll(points, -1) - points).argmax())
@@ -214,7 +256,7 @@ def _check_one_loop(shape: np.ndarray, points: np.ndarray) -> None:
         )
 
 
-def _sample(f: Callable[[Any], Any], t: np.ndarray) -> np.ndarray:
+def _sample(f: Callable[..., ArrayLike], t: np.ndarray) -> np.ndarray:
     if not callable(f):
         raise InputError(f"f must be a function of t, not {type(f).__name__}")
     try:

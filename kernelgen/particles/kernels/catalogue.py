@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any
 
 import sympy as sp
 
@@ -29,7 +28,7 @@ __all__ = [
 _K, _LAM, _MU, _NU, _SIGMA, _LENGTH, _EPS = sp.symbols("k lam mu nu sigma length eps")
 
 
-def _by_dim(dim: int, plane: Any, space: Any) -> Any:
+def _by_dim(dim: int, plane: sp.Expr, space: sp.Expr) -> sp.Expr:
     if not isinstance(dim, numbers.Integral) or int(dim) not in (2, 3):
         raise InputError(f"this kernel exists for dim 2 and 3, not {dim!r}")
     return plane if dim == 2 else space
@@ -52,32 +51,77 @@ def _along_normal(dim: int) -> sp.Expr:
 
 @eager
 def laplace(dim: int) -> Kernel:
-    """-log r / 2 pi in 2D and 1 / 4 pi r in 3D."""
+    """The Green's function of Laplace's equation: -log(r) / (2 pi) in 2D, 1 / (4 pi r) in 3D.
+
+    It has shape () and no parameters.
+
+    Args:
+        dim: 2 or 3.
+
+    Raises:
+        InputError: `dim` is neither 2 nor 3.
+    """
     return Kernel(_by_dim(dim, -sp.log(R), 1 / R) / _sphere(dim), dim)
 
 
 @eager
 def helmholtz(dim: int) -> Kernel:
-    """(i/4) H0(kr) in 2D and exp(ikr) / 4 pi r in 3D. The parameter `k` may be complex."""
+    """The outgoing wave: (i/4) H0(k r) in 2D, and exp(i k r) / (4 pi r) in 3D.
+
+    It has shape (). Its parameter is the wave number `k`, which may be complex.
+
+    Args:
+        dim: 2 or 3.
+
+    Raises:
+        InputError: `dim` is neither 2 nor 3.
+    """
     plane, space = sp.I / 4 * sp.hankel1(0, _K * R), sp.exp(sp.I * _K * R) / (4 * sp.pi * R)
     return Kernel(_by_dim(dim, plane, space), dim)
 
 
 @eager
 def yukawa(dim: int) -> Kernel:
-    """K0(lam r) / 2 pi in 2D and exp(-lam r) / 4 pi r in 3D."""
+    """The screened potential: K0(lam r) / (2 pi) in 2D, and exp(-lam r) / (4 pi r) in 3D.
+
+    It has shape (). Its parameter `lam` is one over the screening length.
+
+    Args:
+        dim: 2 or 3.
+
+    Raises:
+        InputError: `dim` is neither 2 nor 3.
+    """
     return Kernel(_by_dim(dim, sp.besselk(0, _LAM * R), sp.exp(-_LAM * R) / R) / _sphere(dim), dim)
 
 
 @eager
 def biharmonic(dim: int) -> Kernel:
-    """r^2 log r / 8 pi in 2D and -r / 8 pi in 3D, whose bi-Laplacian is delta."""
+    """r^2 log(r) / (8 pi) in 2D and -r / (8 pi) in 3D, whose bi-Laplacian is delta.
+
+    It has shape () and no parameters.
+
+    Args:
+        dim: 2 or 3.
+
+    Raises:
+        InputError: `dim` is neither 2 nor 3.
+    """
     return Kernel(_by_dim(dim, R**2 * sp.log(R), -R) / (8 * sp.pi), dim)
 
 
 @eager
 def stokeslet(dim: int) -> Kernel:
-    """The velocity from a point force in a fluid of viscosity `mu`."""
+    """The velocity from a point force in Stokes flow.
+
+    It has shape (dim, dim). Its parameter is the viscosity `mu`.
+
+    Args:
+        dim: 2 or 3.
+
+    Raises:
+        InputError: `dim` is neither 2 nor 3.
+    """
     G = laplace(dim).expression
     entries = _tensor(dim, lambda dd, one: (one * G + dd / (_sphere(dim) * R**dim)) / (2 * _MU))
     return Kernel(entries, dim)
@@ -85,13 +129,31 @@ def stokeslet(dim: int) -> Kernel:
 
 @eager
 def stokeslet_pressure(dim: int) -> Kernel:
-    """The Stokeslet's pressure, a 1 x dim kernel."""
+    """The pressure from a point force in Stokes flow.
+
+    It has shape (1, dim) and no parameters.
+
+    Args:
+        dim: 2 or 3.
+
+    Raises:
+        InputError: `dim` is neither 2 nor 3.
+    """
     return Kernel([[d / (_sphere(dim) * R**dim) for d in axes("d", _by_dim(dim, 2, 3))]], dim)
 
 
 @eager
 def stresslet(dim: int) -> Kernel:
-    """Stokes flow's double layer, which turns a constant density into its negative inside."""
+    """Stokes flow's double layer, which turns a constant density into its negative inside.
+
+    It has shape (dim, dim) and no parameters. A call passes `source_normals=`, of shape (n, dim).
+
+    Args:
+        dim: 2 or 3.
+
+    Raises:
+        InputError: `dim` is neither 2 nor 3.
+    """
     entries = _tensor(
         dim, lambda dd, _: dim * dd * _along_normal(dim) / _sphere(dim) / R ** (dim + 2)
     )
@@ -100,7 +162,17 @@ def stresslet(dim: int) -> Kernel:
 
 @eager
 def stresslet_pressure(dim: int) -> Kernel:
-    """The stresslet's pressure in a fluid of viscosity `mu`, a 1 x dim kernel."""
+    """The pressure that goes with the stresslet.
+
+    It has shape (1, dim). Its parameter is the viscosity `mu`, and a call passes `source_normals=`,
+    of shape (n, dim).
+
+    Args:
+        dim: 2 or 3.
+
+    Raises:
+        InputError: `dim` is neither 2 nor 3.
+    """
     scale = 2 * _MU / (_sphere(dim) * R**dim)
     pairs = zip(axes("d", dim), axes(SOURCE_NORMALS, dim), strict=True)
     row = [scale * (dim * d * _along_normal(dim) / R**2 - n) for d, n in pairs]
@@ -109,9 +181,15 @@ def stresslet_pressure(dim: int) -> Kernel:
 
 @eager
 def kelvin(dim: int) -> Kernel:
-    """The displacement from a point force, for shear modulus `mu` and Poisson's ratio `nu`.
+    """The displacement from a point force in an elastic solid. In 2D, the strain is plane.
 
-    In 2D it is that of plane strain.
+    It has shape (dim, dim). Its parameters are the shear modulus `mu` and Poisson's ratio `nu`.
+
+    Args:
+        dim: 2 or 3.
+
+    Raises:
+        InputError: `dim` is neither 2 nor 3.
     """
     G, scale = laplace(dim).expression, 1 / (4 * _MU * (1 - _NU))
     entries = _tensor(
@@ -122,13 +200,32 @@ def kelvin(dim: int) -> Kernel:
 
 @eager
 def gaussian(dim: int) -> Kernel:
-    """exp(-r^2 / 2 sigma^2), with the parameter `sigma`."""
+    """The Gaussian exp(-r^2 / (2 sigma^2)).
+
+    It has shape (). Its parameter is the width `sigma`.
+
+    Args:
+        dim: The number of coordinates of a point.
+
+    Raises:
+        InputError: `dim` is not a whole number within its limits.
+    """
     return Kernel(sp.exp(-(R**2) / (2 * _SIGMA**2)), dim)
 
 
 @eager
 def matern(dim: int, smoothness: float) -> Kernel:
-    """The Matern covariance of smoothness 1/2, 3/2 or 5/2, with the parameter `length`."""
+    """The Matern covariance, which is 1 at r = 0.
+
+    It has shape (). Its parameter is the correlation length `length`.
+
+    Args:
+        dim: The number of coordinates of a point.
+        smoothness: 0.5, 1.5 or 2.5.
+
+    Raises:
+        InputError: The smoothness is another, or `dim` is not a whole number within its limits.
+    """
     try:
         degree = [0.5, 1.5, 2.5].index(float(smoothness))
     except (TypeError, ValueError):
@@ -139,5 +236,14 @@ def matern(dim: int, smoothness: float) -> Kernel:
 
 @eager
 def plummer(dim: int) -> Kernel:
-    """Laplace's kernel with r^2 + eps^2 in the place of r^2."""
+    """Laplace's kernel with r^2 + eps^2 in the place of r^2.
+
+    It has shape (). Its parameter is the softening length `eps`.
+
+    Args:
+        dim: 2 or 3.
+
+    Raises:
+        InputError: `dim` is neither 2 nor 3.
+    """
     return laplace(dim).subs(r=sp.sqrt(R**2 + _EPS**2))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import sympy as sp
@@ -30,22 +30,46 @@ MAX_ENTRIES = 256
 MAX_DERIVATIVES = 16
 
 Entries = tuple[tuple[sp.Expr, ...], ...]
+Formulas: TypeAlias = "Formula | Sequence[Formula | Sequence[Formula]] | sp.MatrixBase | np.ndarray"
 
 
 @eager_methods
 class Kernel:
-    """A formula, a column of formulas or a matrix of them, in `dim` dimensions.
+    """A kernel G(x, y): a formula, a column of formulas or a matrix of them.
 
-    `x0, x1, ...` is the target, `y0, ...` the source, `d0, ...` is x - y and `r` is |d|.
-    `source_data` and `target_data` map the names of per-point values to their widths. Every
-    other name is a parameter.
+    In a formula, `x0, x1, ...` is the target, `y0, y1, ...` is the source, `d0, d1, ...` is x - y,
+    and `r` is |d|. Every other name is a parameter, unless it is declared as per-point data.
+
+    A kernel never changes. `+`, `-`, `*` and `/` make a new one. The terms of a sum must have one
+    shape, and one factor of a product must be a single formula.
+
+    Args:
+        formula: Text, a number or a sympy expression. A list of `a` of them is a column, of shape
+            (a,). `a` lists of `b`, or a sympy matrix, is a matrix of shape (a, b).
+        dim: The number of coordinates of a point.
+        source_data: The names of values that each source carries, with their widths. With
+            `{"m": 1, "v": 3}`, a formula may use `m`, `v0`, `v1` and `v2`, and a call passes `m=`
+            of shape (n,) and `v=` of shape (n, 3).
+        target_data: The same for the targets.
+
+    Raises:
+        FormulaError: A formula cannot be read, is too large, or uses an unknown function. Or a name
+            has two meanings, or is a coordinate beyond `dim`.
+        InputError: `dim` or a width is not a whole number within its limits.
+
+    >>> import kernelgen as kg
+    >>> G = kg.Kernel("exp(-k*r)/r", 3)
+    >>> G.parameters, G.gradient().shape
+    (('k',), (3,))
+    >>> 2 * G.subs(k=0)
+    Kernel('2/r', dim=3)
     """
 
     __array_ufunc__ = None  # so that a NumPy number times a kernel comes to __rmul__
 
     def __init__(
         self,
-        formula: Formula | Sequence[Any] | sp.MatrixBase,
+        formula: Formulas,
         dim: int,
         *,
         source_data: Mapping[str, int] | None = None,
@@ -59,6 +83,7 @@ class Kernel:
 
     @property
     def dim(self) -> int:
+        """The number of coordinates of a point."""
         return self._dim
 
     @property
@@ -109,7 +134,18 @@ class Kernel:
     # Derivatives
 
     def diff(self, name: str | sp.Symbol, *more: str | sp.Symbol) -> Kernel:
-        """Differentiate by each named coordinate, parameter or per-point value in turn."""
+        """Differentiate by each name in turn. The result has the same shape.
+
+        `r` and `d` move with the coordinates, so `G.diff("x0", "x0")` is the second derivative
+        along the first axis at the target.
+
+        Args:
+            name: A coordinate, a parameter or a component of per-point data.
+            *more: Up to 15 further names.
+
+        Raises:
+            FormulaError: The kernel has no such name, or the derivative is too large.
+        """
         if len(more) >= MAX_DERIVATIVES:
             raise FormulaError(
                 f"{1 + len(more)} derivatives were asked for, and the limit is {MAX_DERIVATIVES}"
@@ -121,12 +157,24 @@ class Kernel:
         return kernel
 
     def gradient(self) -> Kernel:
-        """The gradient at the target. Each row becomes `dim` rows, one for each axis."""
+        """The gradient at the target. Each row becomes `dim` rows, one for each axis.
+
+        So shape () becomes (dim,), (a,) becomes (a * dim,), and (a, b) becomes (a * dim, b).
+
+        Raises:
+            FormulaError: The result has too many entries, or is too large.
+        """
         parts = [self.diff(x)._entries for x in axes("x", self.dim)]
         return self._like([part[row] for row in range(len(self._entries)) for part in parts], False)
 
     def double_layer(self) -> Kernel:
-        """n(y) . grad_y G. A call passes n as `source_normals=`."""
+        """The derivative along the source's normal, n(y) . grad_y G, of the same shape.
+
+        A call passes the normals as `source_normals=`, of shape (n, dim).
+
+        Raises:
+            FormulaError: The kernel is a matrix, whose double layer is a traction.
+        """
         if len(self.shape) == 2:
             raise FormulaError(
                 "the double layer of a matrix kernel is its traction and not its normal "
@@ -137,7 +185,13 @@ class Kernel:
         return (self + with_normals)._along(dict(zip(axes("y", self.dim), normals, strict=True)))
 
     def normal_derivative(self) -> Kernel:
-        """n(x) . grad_x G. A call passes n as `target_normals=`."""
+        """The derivative along the target's normal, n(x) . grad_x G, of the same shape.
+
+        A call passes the normals as `target_normals=`, of shape (m, dim).
+
+        Raises:
+            FormulaError: The kernel already uses that name for something else.
+        """
         normals = components(symbols.TARGET_NORMALS, self.dim)
         with_normals = Kernel(0, self.dim, target_data={symbols.TARGET_NORMALS: self.dim})
         return (self + with_normals)._along(dict(zip(axes("x", self.dim), normals, strict=True)))
@@ -175,8 +229,19 @@ class Kernel:
 
     # Algebra
 
-    def subs(self, values: Mapping[Any, Formula] | None = None, /, **more: Formula) -> Kernel:
-        """Replace names by numbers, other names or formulas, all at once."""
+    def subs(
+        self, values: Mapping[str | sp.Symbol, Formula] | None = None, /, **more: Formula
+    ) -> Kernel:
+        """Replace names by numbers, other names or formulas, all at once.
+
+        Args:
+            values: The replacement for each name or sympy symbol.
+            **more: Further replacements, as in `G.subs(k=2)`.
+
+        Raises:
+            FormulaError: The kernel has no such name, or the result is undefined or too large.
+            InputError: `values` is not a mapping.
+        """
         if not isinstance(values, Mapping | None):
             raise InputError(f"write subs(k=2) or subs({{'k': 2}}), not subs({values!r})")
         replacements = {
@@ -260,7 +325,7 @@ def merged_data(kernels: Sequence[Kernel]) -> tuple[Data, Data]:
     return sources, targets
 
 
-def _as_entries(formula: Any) -> tuple[Entries, bool]:
+def _as_entries(formula: Formulas) -> tuple[Entries, bool]:
     if isinstance(formula, sp.MatrixBase | np.ndarray):
         formula = formula.tolist()
     if not isinstance(formula, list | tuple):

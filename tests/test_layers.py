@@ -12,7 +12,7 @@ import kernelgen as kg
 
 LAYERS = [
     {"errors"},
-    {"symbolic", "transforms", "runtime"},
+    {"symbolic", "transforms", "runtime", "io"},
     {"ir", "interop"},
     {"codegen"},
     {"execution"},

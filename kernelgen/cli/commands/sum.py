@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernelgen.cli import options as shared
 from kernelgen.cli.output import check_destination, write_table
-from kernelgen.cli.particle_files import read_sources, read_targets
+from kernelgen.io.particle_files import read_sources, read_targets
 from kernelgen.particles.operators.p2p import P2P
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelgen.cli import lookalikes
-from kernelgen.cli.tables import Table, read_table
 from kernelgen.errors import InputError
+from kernelgen.io import lookalikes
+from kernelgen.io.tables import Table, read_table
 
 _AXES = ("x", "y", "z")
 _ALIASES = {"charge": "q", "strength": "q"}

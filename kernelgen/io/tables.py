@@ -11,8 +11,8 @@ from itertools import islice
 
 import numpy as np
 
-from kernelgen.cli.numerals import is_number, to_numbers
 from kernelgen.errors import InputError
+from kernelgen.io.numerals import is_number, to_numbers
 
 #: The lines in which the table must start.
 MAX_PREAMBLE = 200

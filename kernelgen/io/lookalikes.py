@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from kernelgen.cli.tables import Table
 from kernelgen.errors import InputError
+from kernelgen.io.tables import Table
 
 _SIGNATURES = {
     "a PLY file": r"\Aply\s+(format|comment) ",

@@ -1,6 +1,7 @@
 """Refuse what only looks like particles: another program's format, and a row of totals."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 
@@ -43,9 +44,9 @@ _STATISTIC = re.compile(
 )
 
 
-def refuse_known_format(data: bytes) -> None:
+def refuse_known_format(lines: list[str]) -> None:
     """Name the format of a file that has no usable header, if it is a well-known one."""
-    start = data[: 2**16].decode("utf-8-sig", "replace")
+    start = "".join(lines[:2000])[: 2**16]
     for name, signature in _SIGNATURES.items():
         if re.search(signature, start, re.M):
             raise InputError(
@@ -55,7 +56,7 @@ def refuse_known_format(data: bytes) -> None:
 
 def refuse_foreign_header(table: Table, advice: str) -> None:
     """Refuse a table with no column names below lines that a program wrote for a program."""
-    count = len(table.rows)
+    count = len(table.lines)
     for number, line in table.preamble:
         text = line.strip(' \t,;"')
         if _LONE_NUMBER.fullmatch(text):
@@ -73,9 +74,8 @@ def refuse_foreign_header(table: Table, advice: str) -> None:
                 f"line {number}, {text[:40]!r}, is a keyword of another file format, whose columns "
                 f"mean other things; {advice}"
             )
-    first = table.rows[0]
-    if count > 3 and first[:2] == (str(count - 1), "3"):
-        numbering = [row[0] for row in table.rows[1:]]
+    if count > 3 and table.first_row[:2] == [str(count - 1), "3"]:
+        numbering = [row[0] for _, row in table.rows(slice(1, None))]
         if numbering in ([str(k + base) for k in range(count - 1)] for base in (0, 1)):
             raise InputError(
                 f"line {table.line_numbers[0]} counts the numbered rows below it, as in a mesh's "
@@ -83,15 +83,21 @@ def refuse_foreign_header(table: Table, advice: str) -> None:
             )
 
 
-def refuse_labelled_summary(table: Table) -> None:
+def refuse_labelled_summary(table: Table, numeric: Collection[int] = ()) -> None:
     """Look for a word such as Total in the first column and in the last row."""
-    if len(table.rows) < 2:
+    if (last := len(table.lines) - 1) < 1:
         return
-    last = len(table.rows) - 1
-    for column in range(table.width):
-        if column and not table.rows[last][column].strip()[:1].isalpha():
+    ending = next(table.rows(slice(last, None)))[1]
+    for column in sorted({*range(table.width)} - {*numeric}):
+        # Splitting every row is slow, so there must be a suspect first.
+        suspects = {ending[column]}
+        if column == 0:
+            between = None if table.delimiter == " " else table.delimiter
+            firsts = (line.split(between, 1)[0] for line in table.lines)
+            suspects |= {cell for cell in firsts if not cell[-1:].isdigit()}
+        if not any(_TOTAL.match(c[:60]) or _STATISTIC.match(c[:60]) for c in suspects):
             continue
-        cells = [row[column] for row in table.rows]
+        cells = [row[column] for _, row in table.rows()]
         words = {cell for cell in set(cells) if not cell[-1:].isdigit()}
         totals = {word for word in words if len(word) < 60 and _TOTAL.fullmatch(word)}
         rows = [k for k, cell in enumerate(cells) if cell in totals] if totals else []
@@ -108,16 +114,16 @@ def refuse_computed_summary(table: Table, values: np.ndarray) -> None:
     if len(values) < 3:
         return
     above, last = values[:-1], values[-1]
-    *others, label = (_kind(row[0]) for row in table.rows[-10:])
+    *others, label = (_kind(row[0]) for _, row in table.rows(slice(-10, None)))
     is_set_apart = label not in others
     with np.errstate(all="ignore"):
-        # On a lattice or in a symmetric figure, a true particle may lie at the sum or the mean.
-        is_irregular = len(np.unique(np.abs(above[above * 8 % 1 != 0]))) > 2 * len(last)
         for name, summary in (("sums", above.sum(axis=0)), ("means", above.mean(axis=0))):
+            if not np.allclose(last, summary, rtol=1e-3 if is_set_apart else 1e-9, atol=0):
+                continue
+            # On a lattice or in a symmetric figure, a true particle may lie at the sum or the mean.
+            is_irregular = len(np.unique(np.abs(above[above * 8 % 1 != 0]))) > 2 * len(last)
             is_no_accident = is_irregular and (name == "sums" or np.ptp(above[:, -1]) > 0)
-            if (is_set_apart or (is_no_accident and last.all())) and np.allclose(
-                last, summary, rtol=1e-3 if is_set_apart else 1e-9, atol=0
-            ):
+            if is_set_apart or (is_no_accident and last.all()):
                 raise _summary(table, -1, f"holds the {name} of the rows above it")
 
 

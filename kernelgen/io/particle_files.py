@@ -10,6 +10,7 @@ import numpy as np
 from kernelgen.errors import InputError
 from kernelgen.io import lookalikes
 from kernelgen.io.tables import Table, read_table
+from kernelgen.io.text import as_text
 
 _AXES = ("x", "y", "z")
 _ALIASES = {"charge": "q", "strength": "q"}
@@ -20,6 +21,8 @@ Wanted = Callable[[Sequence[str] | int], Sequence[str]]
 
 
 def read_sources(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The points, (n, 2) or (n, 3), and their strengths, (n,). Raises InputError."""
+
     def wanted(columns: Sequence[str] | int) -> Sequence[str]:
         if not isinstance(columns, int):
             return [*_AXES[: 2 + ("z" in columns)], "q"]
@@ -35,6 +38,8 @@ def read_sources(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_targets(path: Path, dim: int) -> np.ndarray:
+    """The points, (m, dim). Raises InputError."""
+
     def wanted(columns: Sequence[str] | int) -> Sequence[str]:
         # Without names, x, y, z in 3D and x, y, q in 2D look alike.
         fits = (
@@ -99,8 +104,8 @@ def _check_unnamed(table: Table, names: Sequence[str]) -> None:
             raise InputError(
                 f"line {number} seems to name other columns than {', '.join(names)}; {advice}"
             )
-    first, *rest = table.rows[:10]
-    if table.ends_open and list(names) == ["x", "y", "q"]:
+    first, *rest = (row for _, row in table.rows(slice(10)))
+    if len(table.first_row) > table.width and list(names) == ["x", "y", "q"]:
         raise InputError(
             f"line {table.line_numbers[0]} ends in an empty cell, so this may be a 3D table "
             f"without strengths; {advice}"
@@ -108,7 +113,7 @@ def _check_unnamed(table: Table, names: Sequence[str]) -> None:
     # pandas numbers the columns that have no names.
     if (
         rest
-        and first == tuple(map(str, range(table.width)))
+        and first == list(map(str, range(table.width)))
         and not any(cell.strip(" -").isdigit() for row in rest for cell in row)
     ):
         raise InputError(
@@ -119,30 +124,34 @@ def _check_unnamed(table: Table, names: Sequence[str]) -> None:
 def _read(path: Path, wanted: Wanted) -> list[np.ndarray]:
     try:
         data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    try:
         if data.startswith(b"\x93NUMPY") or path.suffix.lower() == ".npy":
             return _read_npy(data, wanted)
-        return _read_text(data, wanted)
+        lines = as_text(data).readlines()
+        del data  # as large as the lines
+        return _read_text(lines, wanted)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _read_text(data: bytes, wanted: Wanted) -> list[np.ndarray]:
+def _read_text(lines: list[str], wanted: Wanted) -> list[np.ndarray]:
     try:
-        table = read_table(data, lambda names: {"x", "y"} <= set(map(_plain, names)))
+        table = read_table(lines, lambda names: {"x", "y"} <= set(map(_plain, names)))
         positions = _positions(table.header, table.width, wanted)
         if table.header is None:
+            lookalikes.refuse_known_format(lines)
             _check_unnamed(table, wanted(table.width))
-        lookalikes.refuse_labelled_summary(table)
-        values = table.numbers(positions)
+        try:
+            values = table.numbers(positions)
+        except InputError:
+            lookalikes.refuse_labelled_summary(table)
+            raise
     except InputError:
         # The format is the cause, of which the line that failed is only a symptom.
-        lookalikes.refuse_known_format(data)
+        lookalikes.refuse_known_format(lines)
         raise
-    if table.header is None:
-        lookalikes.refuse_known_format(data)
+    lookalikes.refuse_labelled_summary(table, positions)
     lookalikes.refuse_computed_summary(table, values)
     return list(values.T)
 

@@ -1,6 +1,7 @@
 """Tables of particles, as people save them."""
 
 import contextlib
+import zipfile
 
 import numpy as np
 import pytest
@@ -39,6 +40,11 @@ SAVED = {
     "kinds": "kind,x,y,z,q\nmin,0.5,-1.25,0.001,2\nmax,1,2,3,-4.5\n",
     "one kind": "kind,x,y,z,q\ntotal,0.5,-1.25,0.001,2\ntotal,1,2,3,-4.5\n",
     "names": "name,x,y,z,q\nSummer,0.5,-1.25,0.001,2\nTotally,1,2,3,-4.5\n# Total,1.5,,,\n",
+    "typeset": CLEAN.replace("-", "\u2212"),
+    "dos": CLEAN.replace("\n", "\r\n") + "\x1a",
+    "joined": "\ufeff" + CLEAN.replace("2\n1,", "2\n\ufeffx,y,z,q\n1,"),
+    "open ends": CLEAN.replace("\n", ",\n"),
+    "a note of two lines": 'x,y,z,q,note\n0.5,-1.25,0.001,2,"a\n7,7,7,7,b"\n1,2,3,-4.5,5" pipe\n',
     "latin-1": ("L\xe4nge\n" + CLEAN).encode("latin-1"),
 }
 
@@ -77,6 +83,8 @@ def test_thousands_separators_and_bare_exponents(row, tmp_path):
         (CLEAN + "1,nan,3,4\n", "line 4"),
         (CLEAN + "#N/A,2,3,4\n", "line 4"),
         (CLEAN + '1,2,3,"4\n1,2,3,4\n', "line 4.*quotation"),
+        ('x,y,q\n1,2,"3\n1,2,3\n', "line 2.*quotation"),
+        ("1,2\n1,2,3\n", "line 2 has 3 columns"),
         ("1,2,oops,4\n1,2,3,4\n", "line 1"),
         ("x\ty\tq\n1,234\t2\t3\n", "line 2.*thousands"),
         ("x;y;q\n1,5;2.5;3\n", "one decimal mark"),
@@ -98,6 +106,40 @@ def test_thousands_separators_and_bare_exponents(row, tmp_path):
 def test_an_unclear_table_is_refused_with_its_line(content, message, tmp_path):
     (tmp_path / "t.csv").write_text(content)
     with pytest.raises(ValueError, match=message):
+        read_sources(tmp_path / "t.csv")
+
+
+LONG = "x;y;q\n" + "0,5;1;2\n" * 1500
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ("1.500;1;2", "line 1502: '1.500' may have"),
+        ("1.5;1;2", "line 1502 has '1.5'; use one"),
+        ("1;1;2;3", "line 1502 has 4 columns"),
+        ("1;inf;2", "line 1502, column 'y'"),
+        ("1;1_0;2", "line 1502, column 'y'"),
+        ("1;1\x000;2", "line 1502, column 'y'"),
+        ("\u03a3;1;2\n1;1;1", "line 1502 is labelled"),
+    ],
+)
+def test_a_fault_far_down_is_found(ending, message, tmp_path):
+    (tmp_path / "t.csv").write_bytes((LONG + ending).encode())
+    with pytest.raises(kg.InputError, match=message):
+        read_sources(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-be"])
+def test_a_rare_spelling_far_down_is_read(encoding, tmp_path):
+    (tmp_path / "t.csv").write_bytes((LONG + "1\xa0234,5;1D1;2\n").encode(encoding))
+    assert read_sources(tmp_path / "t.csv")[0].tolist() == [[0.5, 1]] * 1500 + [[1234.5, 10]]
+
+
+def test_a_workbook_is_no_text(tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.csv", "w") as workbook:
+        workbook.writestr("sheet.csv", CLEAN)
+    with pytest.raises(kg.InputError, match="not a text file"):
         read_sources(tmp_path / "t.csv")
 
 

@@ -1,6 +1,5 @@
 """The data blocks of a CIF file, as columns of text."""
 
-import codecs
 import gzip
 import math
 import re
@@ -11,6 +10,7 @@ import gemmi
 import numpy as np
 
 from kernelgen.errors import InputError
+from kernelgen.io.text import as_text
 
 _LARGEST_FILE = 2**28
 _UNKNOWN = {"?", "''", '""'}
@@ -105,16 +105,7 @@ def _text(path: Path) -> str:
         data = stream.read(_LARGEST_FILE + 1)
     if len(data) > _LARGEST_FILE:
         raise InputError(f"the file is larger than the limit of {_LARGEST_FILE} bytes")
-    encoding = "utf-8"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif 0 in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    text = re.sub(r"\r*\n|\r", "\n", text.translate(_PLAIN))
+    text = as_text(data).read().translate(_PLAIN)
     start = re.search(r"(?im)^[ \t]*data_", text)
     if start is None:
         raise InputError("this is not a CIF file, since no line starts with data_")

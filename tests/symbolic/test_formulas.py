@@ -227,6 +227,9 @@ def test_a_sympy_derivative_is_taken():
         ("sin(tan(sinh(atan(asinh(k*r))))) / r", (), 2),
         ("(sin(tan(r)) - tan(sin(r))) * cos(r) / r**7", (), -1 / 30),
         ("exp(k + sin(r)/r) * cos(r) * erfc(r) * Abs(k + r) + r*log(r)", (), 2 * np.exp(3)),
+        ("(exp(k + r) - exp(k))/r * cos(r) * cosh(r) * erfc(r) * exp(r)", (), np.exp(2)),
+        ("Abs(sin(k*r))/r * cos(r) * exp(r) * cosh(r)", (), 2),
+        ("sin(r)/r * exp(-r**2) * cos(k*x0 + d0)", ("x0", "x0"), -(1 / 3 + 2 + 9) * np.cos(5)),
         # From the Taylor series: 1 - (kr)^2 / 6, 0.3 - (0.3 r)^3 / 6r and 1 - 10 (r/k)^2.
         ("sinc(k*r)", ("x0", "x0"), -4 / 3),
         ("sin(0.3*r)/r", ("x0", "x0"), -0.009),

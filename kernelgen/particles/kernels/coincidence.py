@@ -3,16 +3,13 @@
 import math
 import random
 from collections.abc import Set
-from contextlib import suppress
-from fractions import Fraction
 from functools import lru_cache
 
 import sympy as sp
 
 from kernelgen.particles.kernels.symbols import R, axes, geometry
-from kernelgen.symbolic.formula import is_complex, names_in, substitute, with_fractions
-from kernelgen.symbolic.parse import apply
-from kernelgen.symbolic.series.laurent import Expansion, Laurent, NoSeries, as_expression, mp
+from kernelgen.symbolic.formula import is_complex, substitute, with_fractions
+from kernelgen.symbolic.limit import limit_at_zero
 
 _ALWAYS_FINITE = (
     sp.exp,
@@ -54,9 +51,6 @@ _DECADES = (12, 18, 24)
 _NOISE = 1e-40
 _LARGEST = sp.Float("1e1000")
 _MAX_CASES = 4
-#: With more functions, sympy's limit can take hours.
-_FEW_FUNCTIONS = 4
-_MOST_PARTS = 64
 
 
 def may_be_singular(expression: sp.Expr, dim: int) -> bool:
@@ -214,7 +208,7 @@ def _limit(expression: sp.Expr, dim: int) -> sp.Expr | None:
     ):
         positive = {}
     try:
-        limit = _symbolic_limit(_near_zero(path, points[-1]).xreplace(positive))
+        limit = limit_at_zero(_near_zero(path, points[-1]).xreplace(positive), _T)
         limit = limit.xreplace({new: old for old, new in positive.items()})
         if limit.has(sp.zoo, sp.oo, -sp.oo, sp.AccumBounds) and not limit.has(sp.Limit):
             # sympy may see a slow divergence that the numbers hide, but it also errs.
@@ -226,44 +220,6 @@ def _limit(expression: sp.Expr, dim: int) -> sp.Expr | None:
     except _FAILURES:
         found = False
     return limit if found else sp.nan
-
-
-def _symbolic_limit(path: sp.Expr) -> sp.Expr:
-    """A candidate for the limit at t = 0, or NaN. The caller compares it with the numbers."""
-    known: dict[sp.Expr, sp.Expr] = {}
-
-    def limit(node: sp.Expr) -> sp.Expr:
-        if not node.has(_T):
-            return node
-        if node not in known:
-            if len(known) > _MOST_PARTS:
-                return sp.nan
-            if len(node.atoms(sp.Function)) <= _FEW_FUNCTIONS:
-                known[node] = sp.limit(node, _T, 0, "+")
-            elif (term := _constant_term(node)) is not None:
-                known[node] = term
-            else:
-                known[node] = apply(node.func, *map(limit, node.args))
-        return known[node]
-
-    return limit(path)
-
-
-def _constant_term(path: sp.Expr) -> sp.Expr | None:
-    """That of the series in t, if the series has no pole."""
-    moving = {_T: Laurent.term(mp.one, Fraction(1))}
-    with suppress(NoSeries):
-        for depth in (4, 16):
-            expansion = Expansion(moving, True, names_in([path]) - {_T.name}, Fraction(depth))
-            series = expansion.series(path)
-            if series.end > 0:
-                terms = [
-                    sp.sympify(number) * _T ** sp.Rational(power) * as_expression(monomial)
-                    for (power, monomial), number in series.terms.items()
-                    if power <= 0
-                ]
-                return None if any(term.has(_T) for term in terms) else sp.Add(*terms)
-    return None
 
 
 def _decades_of_scale(expression: sp.Expr) -> int:

@@ -1,234 +1,338 @@
-"""What every operator has: its options, its launch, and the means to inspect it."""
+"""What every operator has: its options, its call, binding, and the means to inspect it."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
-import numpy as np
+import loopy as lp
+from numpy.typing import DTypeLike
 
 from kernelgen import transforms
 from kernelgen.codegen import compiler
 from kernelgen.errors import DeviceError, InputError
-from kernelgen.execution import launch, tuning, verify
+from kernelgen.execution import targets
 from kernelgen.execution.call_arrays import CallArrays, precision_of
 from kernelgen.execution.cluster import run_on_cluster
-from kernelgen.execution.cost import Cost, cost_of
-from kernelgen.execution.job import Job
-from kernelgen.execution.repeats import Repeats
-from kernelgen.execution.workspace import Workspace
+from kernelgen.execution.executor import Executor
+from kernelgen.execution.inspection import tuning
+from kernelgen.execution.inspection.cost import Cost, cost_of
+from kernelgen.execution.inspection.export import Export, export
+from kernelgen.execution.inspection.verify import REFERENCE_WORK, KernelArguments, Runner, verify
+from kernelgen.execution.inspection.walks import Sampler, outline, principal
+from kernelgen.execution.progress import ProgressOption
+from kernelgen.execution.replay import Recording, Replay, Replays, kind_of
+from kernelgen.execution.scope import Scope
+from kernelgen.execution.workspace import Workspace, backend_for
+from kernelgen.interop.dask import Client
 from kernelgen.interop.eager import eager_methods
+from kernelgen.interop.pickling import Constructed
+from kernelgen.ir.plan import Launch, Plan, value_of
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.runtime import selection
-from kernelgen.runtime.backend import Array
+from kernelgen.runtime.backend import ArrayLike, Device
 from kernelgen.transforms.tuning.search import Report
 
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+#: The positional arguments and the keywords of a call.
+Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
-# With no call to go by, inspection speaks of a job that fills any device.
+TargetOf: TypeAlias = Callable[[Launch, Scope], compiler.Target]
+
+# With no call to go by, inspection speaks of sizes that fill any device.
 _LARGE = 2**24
 
 
 @eager_methods
-class Operator(ABC):
-    """A subclass describes a call as a job, and offers an example call."""
+class Operator(Constructed, ABC):
+    """A subclass turns a call into a plan, and offers an example call."""
+
+    #: Whether a call gives torch its derivatives.
+    _is_differentiable = False
+    #: The names that the formula gives a meaning to. They win over a call's newer keywords.
+    _names: Sequence[str] = ()
 
     def __init_subclass__(cls) -> None:
         eager_methods(cls)
 
-    @property
-    def _is_differentiable(self) -> bool:
-        """Whether a call gives torch its derivatives."""
-        return False
-
     def __init__(
         self,
         device: selection.Request = None,
-        dtype: Any = None,
-        schedule: launch.Choice = None,
+        dtype: DTypeLike | None = None,
+        schedule: targets.Choice = None,
     ) -> None:
-        launch.check_options(device, schedule)
+        targets.check_options(device, schedule)
         self._device = device
         self._dtype = None if dtype is None else precision_of(dtype)
         self._schedule = schedule
+        self._replays = Replays()
 
     @abstractmethod
-    def _job(self, given: CallArrays, /, *arguments: Any, **keywords: Any) -> Job:
-        """Check a call's arguments, taking each array through `given`."""
+    def _plan(self, call: CallArrays, /, *arguments: Any, **keywords: Any) -> Plan:
+        """Check a call's arguments, taking each array through `call`."""
 
     @abstractmethod
     def _example(self) -> Arguments:
         """The arguments of a small call, at sizes that divide by nothing."""
 
-    def _run(self, given: CallArrays, job: Job, client: Any = None) -> list[Any]:
-        if client is not None:
-            if given.resident:
-                raise InputError(
-                    "client= takes arrays on the host, since each worker has its own device"
-                )
-            job.destinations = given.results(self._wanted(job), np.empty)
-            run_on_cluster(self, job, client)
-            return given.hand_over(job.destinations)
-        if not (given.resident or selection.has_started()):
-            with selection.starting(self._device) as device:
-                if device and self._runs_whole(job) and not launch.rows_at_once(job, device):
-                    target = launch.target_on(job, device, self._schedule, None)
-                    compiler.tuned_code(job.spec, target)
-        workspace = Workspace(given, self._device, job.spec.real_dtype)
-        job.destinations = workspace.results(self._wanted(job))
-        return given.hand_over(self._launch(self._completed(job, workspace), workspace))
+    def _workload(self, kind: str) -> Arguments:
+        """The arguments of a call that keeps a "cpu" or a "gpu" busy."""
+        return self._example()
 
-    @cached_property
-    def _repeats(self) -> Repeats:
-        return Repeats(self._device, self._dtype, self._schedule)
-
-    def _runs_whole(self, job: Job) -> bool:
-        """Whether `_launch` runs the job's own spec."""
-        return True
-
-    def _wanted(self, job: Job) -> list[Any]:
-        """The shape and type of each output that the caller gets."""
-        return list(job.outputs.values())
-
-    def _completed(self, job: Job, workspace: Workspace) -> Job:
-        """The job with those inputs that only a device can make."""
-        return job
-
-    def _launch(self, job: Job, workspace: Workspace) -> list[Array]:
-        return launch.launch(job, workspace, self._schedule)
+    def _options(self) -> dict[str, Any]:
+        """The constructor's keywords that all operators have, where they were given."""
+        device = selection.portable(self._device)
+        dtype = None if self._dtype is None else self._dtype.name
+        options = {"device": device, "dtype": dtype, "schedule": self._schedule}
+        return {name: value for name, value in options.items() if value is not None}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_device": selection.portable(self._device)}
-        state.pop("_repeats", None)
-        return state
+        """For a user's subclass, whose constructor is not known."""
+        return vars(self) | {"_device": selection.portable(self._device), "_replays": Replays()}
+
+    # Calling
+
+    def _call(
+        self,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+        out: ArrayLike = None,
+        progress: ProgressOption = None,
+        client: Client = None,
+    ) -> list[ArrayLike]:
+        """Plan a call and run it, or repeat the launches of an earlier call of its kind."""
+        progress = self._own_progress(progress, keywords)
+        is_plain = out is None and client is None
+        kind = kind_of(keywords, (*arguments, *keywords.values())) if is_plain else None
+        if kind and (replay := self._replays.get(kind[0])) and (results := replay.run(kind[1])):
+            return results
+
+        call = CallArrays(self._dtype, out)
+        plan = self._plan(call, *arguments, **keywords)
+        if client is not None:
+            options = self._device, self._schedule
+            return call.hand_over(run_on_cluster(plan, call, options, client, progress))
+        executor = self._executor(call, plan, self._device, progress)
+        executor.recording = Recording() if kind else None
+        results = executor.run(plan)
+        if kind and executor.recording:
+            replay = Replay.of(executor.recording, executor.workspace, kind[1], self._device)
+            self._replays.keep(kind[0], replay)
+        return call.hand_over(results)
+
+    def _own_progress(self, progress: ProgressOption, keywords: dict[str, Any]) -> ProgressOption:
+        """A formula may have a parameter of this name. The value then joins the keywords."""
+        if progress is None or "progress" not in self._names:
+            return progress
+        keywords["progress"] = progress
+        return None
+
+    def _run(self, call: CallArrays, plan: Plan, progress: ProgressOption) -> list[ArrayLike]:
+        return call.hand_over(self._executor(call, plan, self._device, progress).run(plan))
+
+    def _executor(
+        self, call: CallArrays, plan: Plan, request: selection.Request, progress: ProgressOption
+    ) -> Executor:
+        if not (call.resident or selection.has_started()):
+            # A process's first call generates its code while the driver starts.
+            with selection.starting(request) as device:
+                steps = outline(plan, device) if device else ()
+                for step, scope in steps:
+                    if device and isinstance(step, Launch) and not step.is_auxiliary:
+                        compiler.tuned_code(step.spec, self._target_on(device, step, scope))
+                        break
+        return Executor(Workspace(call, backend_for(call, request)), self._schedule, progress)
+
+    def _target_on(self, device: Device, launch: Launch, scope: Scope) -> compiler.Target:
+        return targets.target_on(device, launch, scope.scalars | scope.nominal, self._schedule)
+
+    # Inspection
 
     def source(
         self,
         language: str = "opencl",
         *arguments: Any,
-        device: Any = None,
-        dtype: Any = None,
+        device: selection.Request = None,
+        dtype: DTypeLike | None = None,
         **keywords: Any,
     ) -> str:
-        """Return the OpenCL or CUDA code.
+        """Return the code as text: the `source` of `export`, which describes the arguments."""
+        return self._export(language, None, arguments, keywords, device, dtype).source
 
-        `device` may be "cpu" or "gpu" for a typical one, which need not be present. Like the other
-        methods of inspection, this also takes the arguments of a call, and then speaks of the
-        kernel that this call would run.
+    def export(
+        self,
+        language: str = "opencl",
+        *arguments: Any,
+        name: str | None = None,
+        device: selection.Request = None,
+        dtype: DTypeLike | None = None,
+        **keywords: Any,
+    ) -> Export:
+        """Return the code of every kernel that a call runs, and how to launch each.
+
+        Args:
+            language: "opencl" or "cuda".
+            *arguments: The arguments of a call, with its `keywords`. Their types and sizes decide
+                the code. Without them it is made for a large call.
+            name: The name of the principal kernel. The names of the others start with it.
+            device: The device to schedule for. "cpu" and "gpu" stand for a typical one, which need
+                not be present.
+            dtype: The precision, if it is not that of the operator or the arrays.
+
+        Raises:
+            InputError: The language, the name or the call's arguments are not valid.
         """
+        return self._export(language, name, arguments, keywords, device, dtype)
+
+    def _export(
+        self,
+        language: str,
+        name: str | None,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+        request: selection.Request,
+        dtype: DTypeLike | None,
+    ) -> Export:
         if language not in ("opencl", "cuda"):
             raise InputError(f"language must be 'opencl' or 'cuda', not {language!r}")
-        given, job = self._inspected(arguments, keywords, dtype)
-        target = self._target(given, job, bool(arguments), language, device)
-        return compiler.tuned_code(job.spec, target).source
+        call, plan = self._inspected(arguments, keywords, dtype)
+        device, target_of = self._targets(call, bool(arguments), language, request)
+        return export(outline(plan, device), target_of, name)
 
-    def reference_kernel(self, *arguments: Any, dtype: Any = None, **keywords: Any) -> Any:
-        """Return the plain, sequential loopy program."""
-        return compiler.reference_program(self._inspected(arguments, keywords, dtype)[1].spec)
+    def reference_kernel(
+        self, *arguments: Any, dtype: DTypeLike | None = None, **keywords: Any
+    ) -> lp.TranslationUnit:
+        """Return the principal kernel as a plain, sequential loopy program.
+
+        It takes the arguments of a call, or none for an example, and `dtype` as `export` does.
+        """
+        plan = self._inspected(arguments, keywords, dtype)[1]
+        return compiler.reference_program(principal(outline(plan))[0].spec)
 
     def tuned_kernel(
         self,
         *arguments: Any,
-        device: Any = None,
-        dtype: Any = None,
+        device: selection.Request = None,
+        dtype: DTypeLike | None = None,
         **keywords: Any,
-    ) -> Any:
-        """Return the scheduled loopy program, for OpenCL. It has the reference's arguments."""
-        given, job = self._inspected(arguments, keywords, dtype)
-        target = self._target(given, job, bool(arguments), "opencl", device)
-        return compiler.tuned_program(job.spec, target)
+    ) -> lp.TranslationUnit:
+        """Return the principal kernel as scheduled for OpenCL. It has the reference's arguments.
 
-    def verify(self, *arguments: Any, dtype: Any = None, **keywords: Any) -> None:
-        """Run the tuned kernel and the reference, and raise `VerificationError` if they differ.
-
-        A particle sum also checks single pairs against mpmath.
+        It takes the arguments of a call, or none, and `device` and `dtype` as `export` does.
         """
-        given, job = self._inspected(arguments, keywords, dtype)
-        workspace = Workspace(given, self._device, job.spec.real_dtype)
-        target = self._target(given, job, bool(arguments), workspace.queue.device.language, None)
-        verify.verify(self._completed(job, workspace), workspace, target, is_example=not arguments)
-        self._check_independently(job, workspace, target)
+        call, plan = self._inspected(arguments, keywords, dtype)
+        chunked_on, target_of = self._targets(call, bool(arguments), "opencl", device)
+        launch, scope = principal(outline(plan, chunked_on))
+        return compiler.tuned_program(launch.spec, target_of(launch, scope))
 
-    def _check_independently(self, job: Job, workspace: Workspace, target: compiler.Target) -> None:  # noqa: B027
-        """Compare with values that owe nothing to generated code."""
+    def verify(self, *arguments: Any, dtype: DTypeLike | None = None, **keywords: Any) -> None:
+        """Run each tuned kernel beside its reference, on the values that a call gives it.
+
+        It takes the arguments of a call, or none for an example. A particle sum also checks
+        single pairs against mpmath.
+
+        Raises:
+            VerificationError: A kernel disagrees.
+        """
+        call, plan = self._inspected(arguments, keywords, dtype)
+        workspace = Workspace(call, backend_for(call, self._device))
+        target_of = self._targets(call, bool(arguments), workspace.device.language, None)[1]
+        sampler = Sampler(workspace, self._schedule, REFERENCE_WORK)
+        verify(plan, sampler, target_of, self._check_independently, not arguments)
+
+    def _check_independently(
+        self, spec: KernelSpec, arguments: KernelArguments, run: Runner
+    ) -> None:
+        """Compare a kernel with values that owe nothing to generated code."""
 
     def tune(
         self,
         *arguments: Any,
         budget: float = 30,
         progress: bool = True,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         **keywords: Any,
     ) -> Report:
-        """Search for `budget` seconds for a faster schedule, and return a table of those tried.
+        """Search for a faster schedule of the principal kernel, and return a table of those tried.
 
         Later calls and processes use the winner for this formula, precision, size class, device
         and driver, unless they pass `schedule=`.
+
+        Args:
+            *arguments: The arguments of a call, with its `keywords`, or none for a large one.
+            budget: The seconds to search for.
+            progress: Whether to show a bar.
+            dtype: The precision, if it is not that of the operator or the arrays.
+
+        Raises:
+            InputError: The record cannot be stored.
         """
-        given, job = self._inspected(arguments, keywords, dtype)
-        workspace = Workspace(given, self._device, job.spec.real_dtype)
+        call, plan = self._inspected(arguments, keywords, dtype)
+        backend = backend_for(call, self._device)
         if not arguments:
-            large = self._workload(workspace.queue.device.kind)
-            job = self._inspected(arguments, keywords, dtype, large)[1]
-        return tuning.tune(self._completed(job, workspace), workspace, budget, progress)
+            call, plan = self._inspected((), keywords, dtype, self._workload(backend.device.kind))
+        return tuning.tune(plan, Workspace(call, backend), budget, progress)
 
-    def _workload(self, kind: str) -> Arguments:
-        """The arguments of a call that keeps a "cpu" or a "gpu" busy."""
-        return self._example()
+    def cost(self, *arguments: Any, dtype: DTypeLike | None = None, **keywords: Any) -> Cost:
+        """Return the `operations`, `functions`, `bytes` and `bytes_accessed` of a call's kernels.
 
-    def cost(self, *arguments: Any, dtype: Any = None, **keywords: Any) -> Cost:
-        """Return the `operations`, `functions`, `bytes` and `bytes_accessed` of a call."""
-        given, job = self._inspected(arguments, keywords, dtype)
-        return self._cost(given, job)
-
-    def _cost(self, given: CallArrays, job: Job) -> Cost:
-        return cost_of(job, {})
+        It takes the arguments of a call, or none for an example. What `bind` would do once, such
+        as sorting points into cells, is not counted, and neither is an FFT.
+        """
+        call, plan = self._inspected(arguments, keywords, dtype)
+        workspace = Workspace(call, backend_for(call, self._device)) if plan.setup else None
+        scope = Scope(workspace).enter(plan)
+        if workspace:
+            Executor(workspace).complete(Plan(setup=plan.setup), scope)
+        return cost_of(plan, scope)
 
     def _inspected(
         self,
         arguments: tuple[Any, ...],
-        keywords: dict[str, Any],
-        dtype: Any,
+        keywords: Mapping[str, Any],
+        dtype: DTypeLike | None,
         stand_in: Arguments | None = None,
-    ) -> tuple[CallArrays, Job]:
+    ) -> tuple[CallArrays, Plan]:
+        """The plan of a call, or of an example with these keywords in the place of its own."""
         keywords = dict(keywords)
-        real_dtype: np.dtype | None = self._dtype if dtype is None else precision_of(dtype)
-        given = CallArrays(real_dtype, keywords.pop("out", None))
+        call = CallArrays(
+            self._dtype if dtype is None else precision_of(dtype), keywords.pop("out", None)
+        )
         if not arguments:
             arguments, example = stand_in or self._example()
-            chosen = {*keywords, *map(str, keywords.get("parameters") or ())}
+            given = keywords.pop("parameters", None) or {}
+            chosen = {*keywords, *map(str, given)}
             values = {k: v for k, v in example.pop("parameters", {}).items() if k not in chosen}
-            keywords = {
-                **example,
-                **keywords,
-                "parameters": {**values, **(keywords.get("parameters") or {})},
-            }
-        return given, self._job(given, *arguments, **keywords)
+            keywords = (
+                example
+                | keywords
+                | ({"parameters": {**values, **given}} if values or given else {})
+            )
+        return call, self._plan(call, *arguments, **keywords)
 
-    def _target(
-        self,
-        given: CallArrays,
-        job: Job,
-        is_call: bool,
-        language: str,
-        request: Any,
-    ) -> compiler.Target:
-        """The target on the device that the call would use, or else on a typical one."""
-        sizes = (job.iterations, job.terms) if is_call else (_LARGE, _LARGE)
+    def _targets(
+        self, call: CallArrays, is_call: bool, language: str, request: selection.Request
+    ) -> tuple[Device | None, TargetOf]:
+        """The device that would cut the call, if it is known, and the target of each launch."""
         kind = request if request in ("cpu", "gpu") else None
         if kind is None:
             selection.check_request(request)
             try:
-                device = Workspace(given, request or self._device, job.spec.real_dtype).queue.device
+                device = backend_for(call, request or self._device).device
             except DeviceError:
                 wanted = str(request or self._device)
                 kind = "gpu" if language == "cuda" or wanted.startswith(("gpu", "cuda")) else "cpu"
             else:
                 if is_call and device.language == language:
-                    rows = launch.rows_at_once(job, device)
-                    return launch.target_on(job, device, self._schedule, rows)
-                if language == "opencl" or device.kind == "gpu":
-                    described = compiler.describe(device)
-                    return launch.target_for(language, described, self._schedule, *sizes)
-                kind = "gpu"
-        return launch.target_for(language, transforms.Device.typical(kind), self._schedule, *sizes)
+                    return device, partial(self._target_on, device)
+                kind = None if language == "opencl" or device.kind == "gpu" else "gpu"
+        described = transforms.Device.typical(kind) if kind else compiler.describe(device)
+
+        def target_of(launch: Launch, scope: Scope) -> compiler.Target:
+            sizes = (launch.iterations, launch.terms)
+            counts = [value_of(size, scope.scalars) if is_call else _LARGE for size in sizes]
+            choice = targets.choice_for(launch, self._schedule)
+            return targets.target_for(language, described, choice, *counts)
+
+        return None, target_of

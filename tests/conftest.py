@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import tempfile
+from collections import namedtuple
 
 import numpy as np
 import pyopencl as cl
@@ -10,6 +11,12 @@ from hypothesis import HealthCheck, settings
 from support import CPU
 
 import kernelgen as kg
+from kernelgen.execution import chunking
+from kernelgen.execution.executor import Executor
+from kernelgen.execution.replay import Replay
+from kernelgen.ir.plan import value_of
+
+Seen = namedtuple("Seen", "kernel iterations scalars")
 
 settings.register_profile(
     "seeded",
@@ -93,3 +100,32 @@ def queue(request):
 def cupy():
     gpu("cuda")
     return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The kernel's class, iterations and scalars for each later launch. No call is replayed."""
+    seen, launch = [], Executor.launch
+
+    def recorded(self, step, scope):
+        scalars = step.scalars_in(scope.scalars)
+        seen.append(Seen(type(step.spec).__name__, value_of(step.iterations, scalars), scalars))
+        launch(self, step, scope)
+
+    monkeypatch.setattr(Executor, "launch", recorded)
+    monkeypatch.setattr(Replay, "run", lambda self, given: None)
+    return seen
+
+
+@pytest.fixture
+def chunks_of(monkeypatch, launches):
+    """A function after which plans are cut to so many iterations, on all but a reduction's axis."""
+
+    def shorten(most):
+        def length(axis, length, load, device):
+            return length if axis.merged else max(most * length // max(load.iterations, 1), 1)
+
+        monkeypatch.setattr(chunking, "chunk_length", length)
+        launches.clear()
+
+    return shorten

@@ -109,3 +109,8 @@ def typed(domains, instructions, dtype=np.float64):
 
 def code(program):
     return lp.generate_code_v2(program).device_code()
+
+
+def without_comment(source):
+    """The code after the comment that opens it."""
+    return source.partition("*/\n")[2]

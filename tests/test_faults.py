@@ -119,7 +119,7 @@ def test_what_the_device_cannot_hold_goes_in_pieces_or_is_refused(random, monkey
     assert_close(kg.P2P(kg.laplace(3))(x, y, q), coulomb(x, y, q))
     with pytest.raises(kg.DeviceError, match=r"120000 bytes.*8000 bytes"):
         kg.P2P(kg.laplace(3))(y, x)
-    with pytest.raises(kg.InputError, match=r"\(3000000000, 1\).*limit"):
+    with pytest.raises(kg.InputError, match=r"\(3000000000,\).*limit"):
         kg.P2P(kg.Kernel("r", 1))([0.0], np.broadcast_to(0.0, 3 * 10**9))
 
 

@@ -34,6 +34,7 @@ class Device:
         local_memory: The bytes of local memory that one group may use.
         max_threads: The most threads in one group.
 
+    >>> from kernelgen.transforms import Device
     >>> Device.of("cpu")
     Device(kind='cpu', vector_bytes=32, cores=8, local_memory=32768, max_threads=1024)
     """

@@ -21,8 +21,8 @@ class Parallel(Tag):
     entry that one of them writes, the result is undefined. `optimize` raises `InputError` if the
     loop's bounds are not arguments, or if the kernel writes an array outside it.
 
+    >>> from kernelgen.transforms import Parallel, optimize
     >>> import loopy as lp
-    >>> from kernelgen.transforms import optimize
     >>> arrays = [lp.GlobalArg("out, a", "float64", "n"), lp.GlobalArg("to", "int32", "n"), ...]
     >>> scatter = lp.make_kernel(
     ...     "{[i]: 0 <= i < n}", "out[to[i]] = a[i]", arrays, lang_version=(2018, 2)

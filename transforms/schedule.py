@@ -66,6 +66,7 @@ class Schedule:
     Raises:
         InputError: A field has the wrong type, or is out of range.
 
+    >>> from kernelgen.transforms import Schedule
     >>> import loopy as lp
     >>> program = lp.make_kernel("{[i]: 0 <= i < n}", "out[i] = 2*a[i]", lang_version=(2018, 2))
     >>> tuned = Schedule(lanes=8).apply(lp.add_dtypes(program, {"a": "float32"}))

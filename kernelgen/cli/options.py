@@ -8,7 +8,7 @@ from typing import Any
 import sympy as sp
 
 from kernelgen.errors import InputError
-from kernelgen.execution.cluster import distributed
+from kernelgen.interop.dask import distributed
 from kernelgen.particles.kernels import catalogue
 from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.symbolic.formula import as_formula

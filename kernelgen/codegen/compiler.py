@@ -26,6 +26,8 @@ class Target:
     schedule: transforms.Schedule | None = None
     #: The device and driver whose tuning records apply, if any.
     hardware: str = ""
+    #: The name of the kernel function, if it is not the spec's own.
+    name: str | None = None
 
 
 @cache
@@ -74,7 +76,7 @@ def tuned_program(spec: KernelSpec, target: Target) -> Any:
 
 def new_code(spec: KernelSpec, target: Target) -> Code:
     with LOOPY_LOCK:
-        return emit(tuned_program(spec, target), target.language)
+        return emit(tuned_program(spec, target), target.language, target.name)
 
 
 @lru_cache(maxsize=256)

@@ -34,6 +34,8 @@ _RESERVED = re.compile(
     | typedef | typeid | typename | typeof | union | unsigned | using | virtual | void | volatile
     | while | write_only | xor | barrier | gid | lid | bIdx | tIdx | blockIdx | threadIdx
     | INFINITY | NAN | (a?(sin|cos|tan)h? | atan2 | copysign | erfc? | exp2? | f?abs | floor | fma
+    | abs_diff | all | any | ceil | clamp | cross | distance | dot | length | mad | mix | normalize
+    | rotate | round | select | shuffle | sign | smoothstep | step | trunc | upsample
     | f?max | f?min | hypot | log(1p)? | pow | r?sqrt)f?""",
     re.VERBOSE,
 )
@@ -51,7 +53,7 @@ def emit(program: lp.TranslationUnit, language: str, name: str | None = None) ->
     no function can have.
     """
     if name is not None:
-        _check_name(name)
+        check_name(name)
     # These two checks are slow. `verify` and the tests run with them on.
     program = lp.set_options(
         program.copy(target=target_for(program, language)),
@@ -70,7 +72,7 @@ def emit(program: lp.TranslationUnit, language: str, name: str | None = None) ->
         if isinstance(item, CallKernel)
     ]
     scratch = {
-        name: _count(p.Product((temporary.dtype.itemsize, *temporary.shape)))
+        name: count_of(p.Product((temporary.dtype.itemsize, *temporary.shape)))
         for name, temporary in kernel.temporary_variables.items()
         if temporary.address_space == lp.AddressSpace.GLOBAL
     }
@@ -78,7 +80,7 @@ def emit(program: lp.TranslationUnit, language: str, name: str | None = None) ->
     return Code(generated.device_code() + "\n", stages, scratch, preamble)
 
 
-def _check_name(name: object) -> None:
+def check_name(name: object) -> None:
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)):
         raise InputError(f"a name is a letter and then letters, digits or _, not {name!r}")
     if _RESERVED.fullmatch(name):
@@ -121,18 +123,18 @@ def _stage(program: lp.TranslationUnit, position: int, definition: Definition) -
             )
             for v in variables
         ],
-        [*map(_count, groups), *[1] * axes][:axes],
+        [*map(count_of, groups), *[1] * axes][:axes],
         [*map(int, threads), *[1] * axes][:axes],
         definition,
     )
 
 
-def _count(expression: Expression) -> Count:
+def count_of(expression: Expression) -> Count:
     if isinstance(expression, p.Variable):
         return expression.name
     if isinstance(expression, p.FloorDiv):
-        return "//", _count(expression.numerator), _count(expression.denominator)
+        return "//", count_of(expression.numerator), count_of(expression.denominator)
     if isinstance(expression, p.Sum | p.Product | p.Min | p.Max):
         symbol = {p.Sum: "+", p.Product: "*", p.Min: "min", p.Max: "max"}[type(expression)]
-        return reduce(lambda a, b: (symbol, a, b), map(_count, expression.children))
+        return reduce(lambda a, b: (symbol, a, b), map(count_of, expression.children))
     return int(expression)

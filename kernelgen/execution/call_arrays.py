@@ -1,23 +1,20 @@
 """The arrays of one call, which together decide its precision and the kind of its results."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kernelgen.errors import InputError
+from kernelgen.ir.dtypes import DOUBLE, SINGLE, number_type
+from kernelgen.ir.plan import Shape
 from kernelgen.runtime import arrays
-from kernelgen.runtime.backend import Array
-
-SINGLE: np.dtype = np.dtype(np.float32)
-DOUBLE: np.dtype = np.dtype(np.float64)
-_COMPLEX: dict[np.dtype, np.dtype] = {
-    SINGLE: np.dtype(np.complex64),
-    DOUBLE: np.dtype(np.complex128),
-}
+from kernelgen.runtime.backend import Array, ArrayLike, Tensor
 
 
-def precision_of(dtype: Any) -> np.dtype:
+def precision_of(dtype: DTypeLike) -> np.dtype:
     """The real type that a `dtype=` option names. A complex type names its parts' type."""
     try:
         char = np.dtype(str(dtype).removeprefix("torch.") if "torch." in str(dtype) else dtype).char
@@ -28,20 +25,18 @@ def precision_of(dtype: Any) -> np.dtype:
     return SINGLE if char in "fF" else DOUBLE
 
 
-def number_type(real_dtype: np.dtype, is_complex: bool) -> np.dtype:
-    return _COMPLEX[real_dtype] if is_complex else real_dtype
-
-
 class CallArrays:
-    def __init__(self, dtype: np.dtype | None = None, out: Any = None) -> None:
+    def __init__(self, dtype: np.dtype | None = None, out: ArrayLike = None) -> None:
         self._dtype = dtype
         self._needs_float64 = False
         self.inputs: list[tuple[str, Array]] = []
+        #: What the caller passed, each with the array that stands for it.
+        self.conversions: list[tuple[ArrayLike, Array]] = []
         #: The inputs and outputs that are on a device.
         self.resident: list[Array] = []
         self._types: set[str] = set()
         #: One of the caller's torch tensors, a CUDA one if there is any.
-        self.tensor: Any = None
+        self.tensor: Tensor = None
         #: What the caller passed as `out`, and the same as arrays.
         self.out = [] if out is None else list(out) if isinstance(out, list | tuple) else [out]
         self.outputs = []
@@ -52,27 +47,28 @@ class CallArrays:
                 arrays.tensors().check_writable(buffer)
             self.outputs.append(self._convert(buffer, "out"))
 
-    def _convert(self, value: Any, name: str) -> Array:
+    def _convert(self, value: ArrayLike, name: str) -> Array:
         array = arrays.as_array(value, name)
         if array is not value and arrays.is_torch(value) and (self.tensor is None or value.is_cuda):
             self.tensor = value
         if not isinstance(array, np.ndarray):
             self.resident.append(array)
         self._types.add(array.dtype.char)
+        self.conversions.append((value, array))
         return array
 
-    def array(self, value: Any, name: str) -> Array:
+    def array(self, value: ArrayLike, name: str) -> Array:
         array = self._convert(value, name)
         self.inputs.append((name, array))
         return array
 
-    def real_array(self, value: Any, name: str) -> Array:
+    def real_array(self, value: ArrayLike, name: str) -> Array:
         array = self.array(value, name)
         if array.dtype.kind == "c":
             raise InputError(f"{name} must be real, and is {array.dtype.name}")
         return array
 
-    def index_array(self, value: Any, name: str) -> Array:
+    def index_array(self, value: ArrayLike, name: str) -> Array:
         # An empty list has no type of its own.
         is_empty = isinstance(value, list | tuple) and not value
         array = self.array(np.zeros(0, int) if is_empty else value, name)
@@ -82,6 +78,16 @@ class CallArrays:
                 f"and is {array.dtype.name} of shape {array.shape}"
             )
         return array
+
+    def fix_precision(self) -> None:
+        """Later arrays have no say in it."""
+        self._dtype = self.result_real_dtype
+
+    def at_same_precision(self, out: ArrayLike = None) -> CallArrays:
+        """The arrays of a call that follows this one's geometry."""
+        later = CallArrays(self.result_real_dtype, out)
+        later._needs_float64 = self._needs_float64
+        return later
 
     def compute_in_float64(self) -> None:
         """For inputs that float32 cannot hold. The results keep their type."""
@@ -105,15 +111,19 @@ class CallArrays:
         is_single = self._types.isdisjoint("edgDG") and not self._types.isdisjoint("fF")
         return SINGLE if is_single else DOUBLE
 
-    def results(
-        self, wanted: Sequence[tuple[tuple[int, ...], np.dtype]], empty: Callable[..., Array]
-    ) -> list[Array]:
-        """The arrays that will hold the results: the caller's `out`, or new ones."""
-        wanted = [(shape, self.result_type(dtype)) for shape, dtype in wanted]
+    def empty_on_host(self, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        if self.tensor is not None:
+            return arrays.tensors().empty_on_host(shape, dtype)
+        try:
+            return np.empty(shape, dtype)
+        except MemoryError as error:
+            raise InputError(f"the result does not fit in memory: {error}") from None
+
+    def checked_out(self, outputs: Collection[tuple[Shape, np.dtype]]) -> list[Array]:
+        """The caller's `out`, if there is one and it can hold these outputs of a plan."""
         if not self.out:
-            if self.tensor is not None and not self.resident:
-                empty = arrays.tensors().empty_on_host
-            return [empty(shape, dtype) for shape, dtype in wanted]
+            return []
+        wanted = [(shape, self.result_type(dtype)) for shape, dtype in outputs]
         if len(self.outputs) != len(wanted):
             raise InputError(f"out has {len(self.outputs)} arrays, for {len(wanted)} results")
         others = list(self.inputs)
@@ -134,7 +144,7 @@ class CallArrays:
             arrays.tensors().mark_written(self.out)
         return self.outputs
 
-    def hand_over(self, results: Sequence[Array]) -> list[Any]:
+    def hand_over(self, results: Sequence[Array]) -> list[ArrayLike]:
         """The results as the kind of array that came in."""
         if self.out:
             return self.out

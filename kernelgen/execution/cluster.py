@@ -1,80 +1,76 @@
-"""Spread a job's rows over the workers of a Dask cluster, each on its own device."""
+"""Run a plan on the workers of a Dask cluster, each with an executor and a device of its own."""
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
-from kernelgen.errors import DeviceError, InputError
+from kernelgen.errors import InputError
+from kernelgen.execution import targets
 from kernelgen.execution.call_arrays import CallArrays
-from kernelgen.execution.job import Job
-from kernelgen.execution.workspace import Workspace
-from kernelgen.runtime import optional
+from kernelgen.execution.executor import Executor
+from kernelgen.execution.progress import ProgressBar, ProgressOption
+from kernelgen.execution.scope import Scope
+from kernelgen.execution.workspace import Workspace, backend_for
+from kernelgen.interop import dask
+from kernelgen.ir.plan import Plan, Source
+from kernelgen.runtime import selection
+from kernelgen.runtime.backend import Array
 
-#: More pieces than workers, so that a slow or lost worker holds up little.
-_PIECES_PER_WORKER = 8
 
+def run_on_cluster(
+    plan: Plan,
+    call: CallArrays,
+    options: tuple[selection.Request, targets.Choice],
+    client: dask.Client,
+    progress: ProgressOption,
+) -> list[Array]:
+    """Deal chunks of the plan's first axis to Dask's workers. All arrays are on the host."""
+    if call.resident:
+        raise InputError("client= takes arrays on the host, since each worker has its own device")
+    count, bar = dask.count_tasks(client), ProgressBar(progress)
+    results = call.checked_out(plan.outputs.values()) or [
+        call.empty_on_host(shape, call.result_type(dtype)) for shape, dtype in plan.outputs.values()
+    ]
+    if not any(array.size for array in results):
+        return results
+    whole = Scope(None).enter(plan, results)
+    chunks, own = [whole], plan.axes[0].arrays.keys() if plan.axes else set()
+    if plan.axes:
+        length = whole.length_of(plan.axes[0])
+        edges = [*range(0, length, -(-length // count)), length]
+        chunks = [whole.cut(plan.axes[0], *bounds) for bounds in pairwise(edges)]
 
-def distributed() -> Any:
+    def piece(chunk: Scope) -> Plan:
+        buffers = chunk.buffers
+        return replace(
+            plan,
+            scalars=chunk.scalars,
+            inputs={n: (chunk.source(n), buffers[n].dtype) for n in own & plan.inputs.keys()},
+            outputs={n: (buffers[n].shape, buffers[n].dtype) for n in plan.outputs},
+        )
+
+    shared = {name: entry for name, entry in plan.inputs.items() if name not in own}
+    task = partial(_run_piece, call.real_dtype, selection.portable(options[0]), options[1])
     try:
-        return optional.load("distributed", "Client")
-    except ImportError as error:
-        raise DeviceError(
-            f"a cluster needs Dask ({error}): pip install 'dask[distributed]'"
-        ) from error
-
-
-def run_on_cluster(operator: Any, job: Job, client: Any) -> None:
-    """Fill the job's destinations, which are on the host as all its inputs are."""
-    dask = distributed()
-    if not isinstance(client, dask.Client) or client.asynchronous:
-        raise InputError(f"client must be a synchronous dask.distributed.Client, not {client!r}")
-    workers = len(client.nthreads())
-    if not workers:
-        raise DeviceError("the cluster has no workers; start some, or call client.wait_for_workers")
-    if not any(array.size for array in job.destinations):
-        return
-
-    own = job.rows.inputs if job.rows else ()
-    # In a list, or Dask would take the mapping apart. A worker that joins later asks its peers.
-    (shared,) = client.scatter(
-        [{name: entry for name, entry in job.inputs.items() if name not in own}],
-        broadcast=True,
-        hash=False,
-    )
-    job = replace(job, inputs={name: job.inputs[name] for name in own})
-    pieces = [job]
-    if job.rows:
-        total = job.rows.total
-        step = -(-total // (_PIECES_PER_WORKER * workers))
-        pieces = [job.piece(start, min(start + step, total)) for start in range(0, total, step)]
-    places = {
-        client.submit(
-            _run_piece, _Parcel(operator, replace(piece, destinations=[])), shared, pure=False
-        ): piece.destinations
-        for piece in pieces
-    }
-    try:
-        for future in dask.as_completed(places, loop=client.loop):
-            for place, result in zip(places.pop(future), future.result(), strict=True):
-                place[...] = result
+        finished = dask.each_result(client, task, [*map(piece, chunks)], shared)
+        for done, (k, arrays) in enumerate(finished, 1):
+            for name, array in zip(plan.outputs, arrays, strict=True):
+                chunks[k].source(name)[...] = array
+            bar.show(done / len(chunks))
     finally:
-        client.cancel([*places, shared])
-
-
-class _Parcel:
-    """Keeps Dask from searching a job's fields for futures, and from rebuilding them."""
-
-    def __init__(self, operator: Any, job: Job) -> None:
-        self.operator, self.job = operator, job
-
-
-def _run_piece(parcel: _Parcel, shared: dict[str, Any]) -> list[np.ndarray]:
-    operator, job = parcel.operator, parcel.job
-    job = replace(
-        job, inputs=job.inputs | shared, destinations=[np.empty(*o) for o in operator._wanted(job)]
-    )
-    results: list[np.ndarray] = operator._launch(
-        job, Workspace(CallArrays(), operator._device, job.spec.real_dtype)
-    )
+        bar.close()
     return results
+
+
+def _run_piece(
+    real_dtype: np.dtype,
+    device: selection.Request,
+    schedule: targets.Choice,
+    plan: Plan,
+    shared: dict[str, tuple[Source, np.dtype]],
+) -> list[Array]:
+    call = CallArrays(real_dtype)
+    executor = Executor(Workspace(call, backend_for(call, device)), schedule)
+    return executor.run(replace(plan, inputs=plan.inputs | shared))

@@ -1,32 +1,34 @@
 """Copy between pyopencl arrays of any strides and type, which pyopencl itself cannot."""
 
 from dataclasses import dataclass
-from typing import Any
 
+import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
-from kernelgen.codegen import compiler
 from kernelgen.errors import InputError
+from kernelgen.execution.targets import run_staged
+from kernelgen.ir.plan import Launch
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.runtime.backend import Array, Backend
-from kernelgen.transforms import Schedule, roles
-from kernelgen.transforms.tuning.defaults import SizeClass
+from kernelgen.transforms import roles
 
 _WIDE = np.dtype(np.int64)
 
 
 @dataclass(frozen=True)
 class Repack(KernelSpec):
-    """Here `real` is the type of the numbers written, which may be an integer type."""
+    """Here `real_dtype` is the type of the numbers written, which may be an integer type."""
+
+    is_irregular = True
 
     source: np.dtype
     axes: int
     reads_complex: bool
     writes_complex: bool
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("repack", self.real_dtype)
         source = writer.input("source", (writer.scalar("source_size", _WIDE),), dtype=self.source)
         result = writer.output("result", (writer.scalar("result_size", _WIDE),))
@@ -57,7 +59,7 @@ def _unit(array: Array) -> np.dtype:
     )
 
 
-def repack(queue: Backend, result: Array, source: Array) -> None:
+def repack(backend: Backend, result: Array, source: Array) -> None:
     spec = Repack(
         _unit(result),
         _unit(source),
@@ -72,8 +74,5 @@ def repack(queue: Backend, result: Array, source: Array) -> None:
             raise InputError("a pyopencl array's offset and strides must be whole elements")
         values |= {name: array, f"{name}_offset": array.offset // unit, f"{name}_size": 2**62}
         values |= {f"{name}_stride{k}": step // unit for k, step in enumerate(array.strides)}
-    device = queue.device
-    schedule = Schedule(threads=min(128, device.max_threads))
-    target = compiler.Target(device.language, compiler.describe(device), SizeClass(), schedule)
     if source.size:
-        queue.run(compiler.tuned_code(spec, target), values)
+        run_staged(backend, Launch(spec, ("count",)), values)

@@ -1,51 +1,46 @@
 """Where one call runs, and how its arrays get there and back."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from kernelgen.errors import DeviceError, InputError
-from kernelgen.execution.call_arrays import DOUBLE, SINGLE, CallArrays, number_type
+from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.repack import repack
+from kernelgen.ir.dtypes import DOUBLE
+from kernelgen.ir.plan import Shape, Source
 from kernelgen.runtime import arrays, selection
-from kernelgen.runtime.backend import Array, Backend
+from kernelgen.runtime.backend import Array, ArrayLike, Backend
 
 #: Indices in kernels are 32 bits wide, and loops are rounded up to whole groups.
 MOST_NUMBERS = 2**31 - 2**28
 
-Shape = tuple[int, ...]
+
+def backend_for(call: CallArrays, request: selection.Request) -> Backend:
+    """The backend that holds the call's device arrays, or else the one that is asked for."""
+    is_double = call.real_dtype == DOUBLE
+    if not call.resident:
+        return selection.select(request, is_double)
+    backend = selection.holding(call.resident, request, call.tensor)
+    if is_double and not backend.device.has_float64:
+        raise DeviceError(
+            f"{backend.device} has no float64; pass float32 arrays or dtype='float32'"
+        )
+    return backend
 
 
 class Workspace:
-    def __init__(self, given: CallArrays, request: selection.Request, real_dtype: np.dtype) -> None:
-        self._given, self.real_dtype = given, real_dtype
+    def __init__(self, call: CallArrays, backend: Backend) -> None:
+        self.call, self.backend, self.device = call, backend, backend.device
         #: Whether results go to host memory.
-        self.on_host = not given.resident
-        self.queue: Backend = (
-            selection.holding(given.resident, request, given.tensor)
-            if given.resident
-            else selection.select(request, needs_float64=real_dtype == DOUBLE)
-        )
-        if real_dtype == DOUBLE and not self.queue.device.has_float64:
-            raise DeviceError(
-                f"{self.queue.device} has no float64; pass float32 arrays or dtype='float32'"
-            )
-
-    def is_ready(self, source: Array, dtype: np.dtype) -> bool:
-        """A quick test for a host array that surely fits and that kernels can take as it is."""
-        return (
-            type(source) is np.ndarray
-            and source.dtype is dtype
-            and (flags := source.flags).c_contiguous
-            and flags.aligned
-            and source.nbytes <= min(self.queue.device.largest_array, MOST_NUMBERS)
-        )
+        self.on_host = not call.resident
+        self._is_cpu = self.device.kind == "cpu"
+        #: Scratch arrays that a finished chunk has left for the next.
+        self._spare: dict[tuple[Shape, np.dtype], list[Array]] = {}
 
     def check_fits(self, shape: Shape, dtype: np.dtype, name: str) -> None:
         """Refuse an array that one kernel cannot index or the device cannot hold."""
-        count, device = math.prod(shape), self.queue.device
+        count, device = math.prod(shape), self.device
         if count * (2 if dtype.kind == "c" else 1) > MOST_NUMBERS:
             raise InputError(
                 f"{name} has shape {shape}, and the limit is {MOST_NUMBERS} real numbers; "
@@ -57,81 +52,74 @@ class Workspace:
                 f"array on {device} is {device.largest_array} bytes; split the call"
             )
 
-    def check_room(self, shape: Shape, dtype: np.dtype, copies: int, job: str) -> None:
-        """Refuse a job that needs this many arrays at once, if the device cannot hold them."""
-        size, device = math.prod(shape) * dtype.itemsize, self.queue.device
+    def check_room(self, shape: Shape, dtype: np.dtype, copies: int, what: str) -> None:
+        """Refuse a call that needs this many arrays at once, if the device cannot hold them."""
+        size, device = math.prod(shape) * dtype.itemsize, self.device
         if size * copies > device.memory:
             raise DeviceError(
-                f"{job} of shape {shape} needs {size * copies} bytes, and {device} has "
+                f"{what} of shape {shape} needs {size * copies} bytes, and {device} has "
                 f"{device.memory}; split the call"
             )
-        self.check_fits(shape, dtype, job)
+        self.check_fits(shape, dtype, what)
 
-    def empty(self, shape: Shape, dtype: np.dtype) -> Array:
-        """A new array where results go."""
+    def result(self, shape: Shape, dtype: np.dtype) -> Array:
+        """A new array for the caller, to hold what a kernel computes in `dtype`."""
+        dtype = self.call.result_type(dtype)
         if self.on_host:
-            try:
-                return np.empty(shape, dtype)
-            except MemoryError as error:
-                raise InputError(f"the result does not fit in memory: {error}") from None
+            return self.call.empty_on_host(shape, dtype)
         size = dtype.itemsize * math.prod(shape)
-        if size > self.queue.device.largest_array:
+        if size > self.device.largest_array:
             raise DeviceError(
                 f"a result of shape {shape} takes {size} bytes, and the largest array on "
-                f"{self.queue.device} is {self.queue.device.largest_array} bytes"
+                f"{self.device} is {self.device.largest_array} bytes"
             )
-        return self.queue.empty(shape, dtype)
+        return self.backend.empty(shape, dtype)
 
     def scratch(self, shape: Shape, dtype: np.dtype) -> Array:
         """An array between kernels. NumPy's have huge pages, which are far quicker to touch."""
-        in_host_memory = self.on_host and self.queue.device.kind == "cpu"
-        return (self.empty if in_host_memory else self.queue.empty)(shape, dtype)
+        if spare := self._spare.get((shape, dtype)):
+            return spare.pop()
+        self._spare.clear()
+        in_host_memory = self.on_host and self._is_cpu
+        return (np.empty if in_host_memory else self.backend.empty)(shape, dtype)
 
-    def take(self, source: Array | tuple[Array, ...], dtype: np.dtype) -> Array:
-        """An array, or a tuple of columns side by side, in the form that kernels read."""
+    def release(self, scratch: Array) -> None:
+        self._spare.setdefault((scratch.shape, scratch.dtype), []).append(scratch)
+
+    def packed(self, source: Source, dtype: np.dtype) -> Array:
+        """The source as one contiguous array of this type, on the side where it is."""
         if isinstance(source, tuple):
             on_host = all(isinstance(column, np.ndarray) for column in source)
             shape = (source[0].shape[0], len(source))
-            packed = np.empty(shape, dtype) if on_host else self.queue.empty(shape, dtype)
+            packed = np.empty(shape, dtype) if on_host else self.backend.empty(shape, dtype)
             for k, column in enumerate(source):
                 self.copy(packed[:, k], column)
             return packed
         if source.dtype == dtype and arrays.is_contiguous(source):
             return source
-        packed = (np.empty if isinstance(source, np.ndarray) else self.queue.empty)(
-            source.shape, dtype
-        )
+        empty = np.empty if isinstance(source, np.ndarray) else self.backend.empty
+        packed = empty(source.shape, dtype)
         self.copy(packed, source)
         return packed
 
-    def resident(self, array: Array) -> Array:
-        """A taken array in the form for many launches: on the device, unless that is the host."""
-        stays = not isinstance(array, np.ndarray) or self.queue.device.kind == "cpu"
-        return array if stays else self.queue.upload(array)
+    def readable(self, source: Source, dtype: np.dtype) -> Array:
+        """The source as kernels read it: packed, and on the device unless that is the host."""
+        array = self.packed(source, dtype)
+        stays = self._is_cpu or not isinstance(array, np.ndarray)
+        return array if stays else self.backend.upload(array)
 
-    def staged(self, array: Array) -> Array:
-        """An input at the call's precision, in the form for many launches."""
-        return self.resident(
-            self.take(array, number_type(self.real_dtype, array.dtype.kind == "c"))
-        )
-
-    def writable(self, result: Array) -> Array:
+    def writable(self, result: Array, dtype: np.dtype) -> Array:
         """The result itself if kernels can write it on the device, or else an array that is."""
-        in_reach = not isinstance(result, np.ndarray) or self.queue.device.kind == "cpu"
-        if in_reach and result.dtype.isnative and arrays.is_contiguous(result):
+        in_reach = self._is_cpu or not isinstance(result, np.ndarray)
+        if in_reach and result.dtype == dtype and arrays.is_contiguous(result):
             return result
-        return self.scratch(result.shape, result.dtype.newbyteorder("="))
+        return self.scratch(result.shape, dtype)
 
-    def deliver(self, result: Array, written: Array) -> None:
-        """Complete a result, once what `writable` gave for it is written."""
-        if written is not result:
-            self.copy(result, written)
-
-    def fetch(self, array: Array) -> np.ndarray:
-        """A copy on the host, for checks and small results."""
-        if isinstance(array, np.ndarray):
-            return array
-        return self.queue.download(self.take(array, array.dtype))
+    def fetch(self, source: Source) -> np.ndarray:
+        """The values on the host, for checks and small results."""
+        if isinstance(source, np.ndarray):
+            return source
+        return self.backend.download(self.packed(source, source.dtype))
 
     def extremes(self, integers: Array) -> tuple[int, int]:
         """The least and the greatest of one or more, found where they are."""
@@ -139,39 +127,46 @@ class Workspace:
         is_ready = isinstance(integers, np.ndarray) or (
             integers.dtype in (np.int32, np.int64) and arrays.is_contiguous(integers)
         )
-        return self.queue.extremes(
-            integers if is_ready else self.take(integers, np.dtype(np.int64))
+        return self.backend.extremes(
+            integers if is_ready else self.packed(integers, np.dtype(np.int64))
         )
 
-    def check_indices(self, indices: Array, name: str, lowest: int, count: int) -> None:
-        if not indices.size:
-            return
-        least, most = self.extremes(indices)
-        if least < lowest or most >= count:
-            raise InputError(
-                f"{name} has the index {least if least < lowest else most}, "
-                f"and its range is {lowest} to {count - 1}"
-            )
-
-    def results(self, wanted: Sequence[tuple[Shape, np.dtype]]) -> list[Array]:
-        """The caller's `out`, or new arrays."""
-        return self._given.results(wanted, self.empty)
+    def add(self, total: Array, term: Array) -> None:
+        """Add one staged array to another."""
+        if isinstance(total, np.ndarray):
+            total += self.fetch(term)
+        else:
+            self.backend.add(total, term)
 
     def copy(self, destination: Array, source: Array) -> None:
         """Copy between arrays of one shape, of any strides and type."""
-        if isinstance(destination, np.ndarray):
+        is_from_host = isinstance(source, np.ndarray)
+        if not isinstance(destination, np.ndarray):
+            if is_from_host:
+                source = self.backend.upload(np.asarray(source, destination.dtype, order="C"))
+            self.backend.copy(destination, source, repack)
+        elif (
+            not is_from_host
+            and source.dtype == destination.dtype
+            and arrays.is_contiguous(destination)
+        ):
+            self.backend.download(self.packed(source, source.dtype), destination)
+        else:
             destination[...] = self.fetch(source)
-            return
-        if isinstance(source, np.ndarray):
-            source = self.queue.upload(np.ascontiguousarray(source, destination.dtype))
-        self.queue.copy(destination, source, repack)
 
 
-def to_host(value: Any, name: str) -> np.ndarray:
-    """Any array of the caller's, whatever its strides, read on its own queue or stream."""
-    given = CallArrays()
-    array = given.array(value, name)
-    if given.resident:
-        return Workspace(given, None, SINGLE).fetch(array)
+def fetch_from(call: CallArrays, source: Source) -> np.ndarray:
+    """One of a call's arrays on the host, read on the queue or stream that they are on."""
+    if isinstance(source, tuple):
+        return np.column_stack([fetch_from(call, column) for column in source])
+    if not arrays.is_array(source) or isinstance(source, np.ndarray):
+        return np.asarray(source)
+    return Workspace(call, selection.holding(call.resident, None, call.tensor)).fetch(source)
+
+
+def to_host(value: ArrayLike, name: str) -> np.ndarray:
+    """Any array of the caller's, whatever its strides."""
+    call = CallArrays()
+    array = fetch_from(call, call.array(value, name))
     # A tensor's memory may move, and the caller may keep this array.
-    return np.asarray(array) if given.tensor is None else array.copy()
+    return array if call.tensor is None or call.resident else array.copy()

@@ -7,24 +7,35 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kernelgen.errors import FormulaError, InputError
 from kernelgen.execution import checks
-from kernelgen.execution.call_arrays import CallArrays, number_type
-from kernelgen.execution.job import ChunkAxis, Job, Source
-from kernelgen.execution.workspace import Workspace, to_host
+from kernelgen.execution.call_arrays import CallArrays
+from kernelgen.execution.progress import ProgressOption
+from kernelgen.execution.targets import Choice
+from kernelgen.execution.workspace import to_host
 from kernelgen.fractals import measures
 from kernelgen.fractals.growth import Z
 from kernelgen.fractals.iteration import EscapeSpec
 from kernelgen.fractals.orbit import BLOCK_STEPS
-from kernelgen.fractals.tiles import TiledJob, launch_tiles
-from kernelgen.fractals.view import Band, Grid, View
+from kernelgen.fractals.rounds import in_rounds
+from kernelgen.fractals.view import Grid, View
 from kernelgen.fractals.zoom import deep as zoom
 from kernelgen.fractals.zoom.contraction import contraction_of
 from kernelgen.fractals.zoom.reference import Request
+from kernelgen.interop.dask import Client
 from kernelgen.ir import parameters as ir_parameters
+from kernelgen.ir.dtypes import number_type
+from kernelgen.ir.plan import (
+    ChunkAxis,
+    Launch,
+    Plan,
+    Source,
+)
 from kernelgen.operator import Arguments, Operator
-from kernelgen.runtime.backend import Array
+from kernelgen.runtime.backend import Array, ArrayLike
+from kernelgen.runtime.selection import Request as DeviceRequest
 from kernelgen.symbolic.formula import Formula, as_formula, names_in, weight
 from kernelgen.transforms.device import LONGEST_AXIS
 
@@ -34,7 +45,25 @@ _MISTAKEN = dict.fromkeys("xyZC", "The orbit is z and the point c, with parts re
 
 
 class EscapeTime(Operator):
-    """Counts the steps z -> formula(z, c) until |z| > radius, from z = start(c)."""
+    """Counts the steps z -> formula(z, c) until |z| > radius, from z = start(c).
+
+    Args:
+        formula: One step, as text or sympy, in z and c. Every other name is a parameter.
+        start: The first z, as a formula in c. "c" gives a Julia set.
+        radius: An orbit that is farther than this from 0 has escaped.
+        device: Where to run, such as "cpu" or "gpu". By default where the arrays are.
+        dtype: "float32" or "float64". By default that of the arrays.
+        schedule: A `transforms.Schedule`, or "cpu" or "gpu" for the default of that kind.
+
+    Raises:
+        FormulaError: A formula cannot be read, or `start` has z in it.
+        InputError: Another argument is not one of these.
+
+    >>> import kernelgen as kg
+    >>> mandelbrot = kg.EscapeTime("z**2 + c")
+    >>> mandelbrot([0, 1, 0.5, 3j], max_iter=50)
+    array([50,  3,  5,  1], dtype=int32)
+    """
 
     def __init__(
         self,
@@ -42,9 +71,9 @@ class EscapeTime(Operator):
         start: Formula = "0",
         radius: float = 2,
         *,
-        device: Any = None,
-        dtype: Any = None,
-        schedule: Any = None,
+        device: DeviceRequest = None,
+        dtype: DTypeLike | None = None,
+        schedule: Choice = None,
     ) -> None:
         super().__init__(device, dtype, schedule)
         self._formula, self._start = as_formula(formula), as_formula(start)
@@ -54,69 +83,84 @@ class EscapeTime(Operator):
         if isinstance(number, complex) or not 0 < number < math.inf:
             raise InputError(f"radius must be a positive, finite number, not {radius!r}")
         self._radius = number
-        self._parameters = tuple(sorted(names_in([self._formula, self._start]) - {"z", "c"}))
+        self._names = tuple(sorted(names_in([self._formula, self._start]) - {"z", "c"}))
         self._weight = 4 + weight([self._formula])
 
     def __call__(
         self,
         /,
-        c: Any,
+        c: ArrayLike | View,
         max_iter: int = 1000,
         *,
         output: str = "count",
         parameters: Mapping[Any, Any] | None = None,
-        out: Any = None,
-        client: Any = None,
+        out: ArrayLike = None,
+        client: Client = None,
+        progress: ProgressOption = None,
         **values: Any,
-    ) -> Any:
-        """Return, for an array or a `View`, the first n with |z_n| > radius, or `max_iter`.
+    ) -> ArrayLike:
+        """Return the first n with |z_n| > radius, or `max_iter`, in an int32 array of c's shape.
 
-        `output` may also be "smooth", for a continuous count, or "distance", for an estimate of
-        the distance to the set. Parameters that are arrays of length B give B results, stacked.
+        Args:
+            c: An array of points, of any shape, or a `View`.
+            max_iter: The most steps to take.
+            output: "count", "smooth" for a continuous count, or "distance" for an estimate of the
+                distance to the set. The last two are floats.
+            parameters: The formula's parameters by name. Arrays of length B among them give B
+                results, stacked along a new first axis.
+            out: An array to overwrite with the result.
+            client: A Dask client, whose workers then share the images or the rows.
+            progress: False to show no bar in a long call.
+            **values: The parameters by keyword.
+
+        Raises:
+            InputError: A parameter is missing, or the view is deeper than the precision allows.
+            FormulaError: The view needs deep zoom, and the formula is not a polynomial.
         """
-        given = CallArrays(self._dtype, out)
-        job = self._job(given, c, max_iter, output=output, parameters=parameters, **values)
-        return self._run(given, job, client)[0]
+        values |= {"output": output, "parameters": parameters}
+        return self._call((c, max_iter), values, out, progress, client)[0]
+
+    def _constructor_call(self) -> Arguments:
+        own = {"start": self._start, "radius": self._radius}
+        own = {
+            name: value for name, value in own.items() if value != {"start": 0, "radius": 2}[name]
+        }
+        return (self._formula,), own | self._options()
 
     def _example(self) -> Arguments:
         c = np.add.outer(1j * np.linspace(-1.3, 1.2, 31), np.linspace(-2.1, 1.1, 37))
-        return (c,), {"max_iter": 29, "parameters": dict.fromkeys(self._parameters, 0.3)}
+        return (c,), {"max_iter": 29, "parameters": dict.fromkeys(self._names, 0.3)}
 
     def _workload(self, kind: str) -> Arguments:
         view = View(-0.5, 3, (4000, 6000) if kind == "gpu" else (400, 600))
         return (view,), {**self._example()[1], "max_iter": 1000}
 
-    def _launch(self, job: Job, workspace: Workspace) -> list[Array]:
-        return launch_tiles(job, workspace, self._schedule)
-
-    def _job(
+    def _plan(
         self,
-        given: CallArrays,
+        call: CallArrays,
         /,
-        c: Any,
+        c: ArrayLike | View | Grid,
         max_iter: int = 1000,
         *,
         output: str = "count",
         parameters: Mapping[Any, Any] | None = None,
         **values: Any,
-    ) -> Job:
-        """Here c may also be a `Band` or a `Grid`."""
+    ) -> Plan:
         max_iter = checks.as_count(max_iter, "max_iter", 0, MAX_ITER)
         if not isinstance(output, str) or output not in measures.OUTPUTS:
             raise InputError(f"output must be 'count', 'smooth' or 'distance', not {output!r}")
-        values = checks.gather(self._parameters, values, parameters, _MISTAKEN)
-        numbers, batched = _split(given, {name: values[name] for name in self._parameters})
-        band = Band(c, 0, c.shape[0]) if isinstance(c, View) else c
-        where = Grid.of(band) if isinstance(band, Band) else c
-        where = where if isinstance(where, Grid) else given.array(c, "c")
-        spec = self._spec(given.real_dtype, numbers, batched, output, isinstance(where, Grid))
-        job = self._plain_job(spec, where, max_iter, numbers, batched)
-        if not (isinstance(band, Band) and job.iterations):
-            return job
-        view, real_dtype = band.view, spec.real_dtype
+        values = checks.gather(self._names, values, parameters, _MISTAKEN)
+        numbers, batched = _split(call, {name: values[name] for name in self._names})
+        where = Grid.of(c) if isinstance(c, View) else c
+        where = where if isinstance(where, Grid) else call.array(c, "c")
+        spec = self._spec(call.real_dtype, numbers, batched, output, isinstance(where, Grid))
+        plan = self._plain_plan(spec, where, max_iter, numbers, batched)
+        if not (isinstance(c, View) and all(plan.outputs["result"][0])):
+            return plan
+        view, real_dtype = c, spec.real_dtype
         if view.width + max(map(abs, view.center)) > float(np.finfo(real_dtype).max):
             raise InputError(f"the view is beyond the range of {real_dtype}; use dtype='float64'")
-        radius = job.scalars["radius"]
+        radius = plan.scalars["radius"]
         formulas = self._formula, self._start
 
         def parameter(name: str) -> np.ndarray:
@@ -130,21 +174,21 @@ class EscapeTime(Operator):
             view, formulas, numbers, real_dtype, radius, max_iter, contraction
         )
         if difference is None:
-            return job
+            return plan
 
         spec = replace(spec, difference=difference)
-        job = self._plain_job(spec, where, max_iter, numbers, batched)
-        scalars = job.scalars
-        reach = scalars.get("horizon", radius), scalars.get("n_steps", max_iter)
+        plan = self._plain_plan(spec, where, max_iter, numbers, batched)
+        scalars = plan.scalars
+        reach: tuple[Any, Any] = scalars.get("horizon", radius), scalars.get("n_steps", max_iter)
         request = Request(difference, (), view.center, view._spacing, radius, *reach, real_dtype)
         references = zoom.zoom_of(request, _each_image(numbers, batched))
-        job.inputs |= references.inputs
-        job.scalars |= references.scalars
-        job.scalars["n_leaps"] = min(job.scalars["n_leaps"], max_iter // BLOCK_STEPS)
-        if batched and job.rows:
-            per_image = references.inputs.keys() - {"reference"}
-            job.rows = replace(job.rows, inputs=(*job.rows.inputs, *per_image))
-        return job
+        plan.inputs |= references.inputs
+        plan.scalars |= references.scalars
+        plan.scalars["n_leaps"] = min(plan.scalars["n_leaps"], max_iter // BLOCK_STEPS)
+        if batched:
+            per_image = dict.fromkeys(references.inputs.keys() - {"reference"}, 0)
+            plan.axes[0].arrays = {**plan.axes[0].arrays, **per_image}
+        return plan
 
     def _spec(
         self,
@@ -174,15 +218,15 @@ class EscapeTime(Operator):
             difference=None,
         )
 
-    def _plain_job(
+    def _plain_plan(
         self,
         spec: EscapeSpec,
         where: Grid | Array,
         max_iter: int,
         numbers: Mapping[str, complex],
         batched: Mapping[str, Array],
-    ) -> TiledJob:
-        """The job, but for a deep zoom's references."""
+    ) -> Plan:
+        """The plan, but for a deep zoom's references."""
         real_dtype, shape = spec.real_dtype, tuple(where.shape)
         scalars = {
             "radius": self._radius,
@@ -194,46 +238,42 @@ class EscapeTime(Operator):
             scalars["horizon"] = measures.horizon(real_dtype, self._radius)
             scalars["n_steps"] = min(max_iter + measures.SETTLING + 2, MAX_ITER)
         inputs: dict[str, tuple[Source, np.dtype]] = {}
-        work, axes = spec.step_work(self._weight) * max_iter, []
+        # Images are cut first, then the rows of one, then the pixels of a row.
+        axes: list[ChunkAxis] = []
         if batched:
             scalars["n_images"] = count = next(iter(batched.values())).shape[0]
             # Side by side, so that they reach the device in one copy.
             any_complex = not spec.complex_names.isdisjoint(batched)
             inputs["batch"] = tuple(batched.values()), number_type(real_dtype, any_complex)
-            each = work * math.prod(shape)
-            axes.append(ChunkAxis(count, "n_images", None, ("batch",), each, LONGEST_AXIS))
+            axes.append(ChunkAxis("n_images", {"result": 0, "batch": 0}, most=LONGEST_AXIS))
+        first = len(axes)
         if isinstance(where, Grid):
             scalars |= where.scalars()
-            axes.append(
-                ChunkAxis(shape[0], "n_rows", "first_row", (), work * shape[1], LONGEST_AXIS)
-            )
-            axes.append(ChunkAxis(shape[1], "n_columns", "first_column", (), work))
+            axes.append(ChunkAxis("n_rows", {"result": first}, "first_row", most=LONGEST_AXIS))
+            axes.append(ChunkAxis("n_columns", {"result": first + 1}, "first_column"))
         else:
             inputs["points"] = where, number_type(real_dtype, True)
             scalars["n_points"] = math.prod(shape)
-            for k, length in enumerate(shape):
-                each = work * math.prod(shape[k + 1 :])
-                axes.append(ChunkAxis(length, "n_points", None, ("points",), each))
-        shape = (scalars["n_images"], *shape) if batched else shape
-        return TiledJob(
-            spec,
-            scalars,
-            inputs,
-            {"result": (shape, spec.result_type)},
-            math.prod(shape),
-            rows=axes[0] if axes else None,
-            inner=tuple(axes[1:]),
+            axes += [
+                ChunkAxis("n_points", {"points": k, "result": first + k}) for k in range(len(shape))
+            ]
+        pixels = ("n_images",) * first + (
+            ("n_rows", "n_columns") if spec.on_grid else ("n_points",)
         )
+        step_work = spec.step_work(self._weight)
+        launch = Launch(spec, pixels, weight=step_work * max_iter)
+        outputs = {"result": ((count, *shape) if batched else shape, spec.result_type)}
+        return Plan([in_rounds(launch, max_iter, step_work)], scalars, inputs, outputs, axes)
 
 
 def _split(
-    given: CallArrays, values: Mapping[str, Any]
+    call: CallArrays, values: Mapping[str, Any]
 ) -> tuple[dict[str, complex], dict[str, Array]]:
     """The parameters that are one number, and those that are an array with one for each image."""
     numbers, batched = {}, {}
     for name, value in values.items():
         if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0:
-            batched[name] = given.array(value, name)
+            batched[name] = call.array(value, name)
         else:
             numbers[name] = checks.as_number(value, name)
     shapes = {name: tuple(array.shape) for name, array in batched.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
 
 import loopy as lp
 import numpy as np
@@ -11,7 +12,7 @@ import sympy as sp
 
 from kernelgen.fractals import measures
 from kernelgen.fractals.growth import C
-from kernelgen.fractals.orbit import RADIUS, UNIT, Orbit
+from kernelgen.fractals.orbit import BLOCK_STEPS, RADIUS, UNIT, Orbit
 from kernelgen.fractals.zoom.difference import SHIFT, Difference
 from kernelgen.fractals.zoom.perturbed import PerturbedOrbit
 from kernelgen.ir import parameters
@@ -21,6 +22,9 @@ from kernelgen.symbolic.formula import weight as weight_of
 from kernelgen.symbolic.lowering.tape import INDEX, Expression
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
+
+#: How many nearby calls tell whether a pixel is chaotic, and how near, in units of the last place.
+_NUDGES, _NUDGE = 12, 64
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,55 @@ class EscapeSpec(KernelSpec):
             table = len(self.difference.columns) * (1 + len(self.difference.anchors))
             weight = weight_of([self.difference.step]) + 20 * table
         return {"count": weight, "smooth": weight + 10, "distance": 3 * weight + 10}[self.output]
+
+    def describe(self) -> list[str]:
+        results = {
+            "count": "the first n with |z_n| > radius, or max_iter",
+            "smooth": "a continuous count of the steps until |z| > radius, or max_iter",
+            "distance": "an estimate of the distance to the set, and 0 inside it",
+        }
+        lines = [f"result is {results[self.output]}, where", ""]
+        lines += [f"    z_0 = {self.start},  z_(n+1) = {self.formula} at z = z_n", ""]
+        grid = "c is center at the pixel middle, and grows to the right and upwards by spacing."
+        lines.append(grid if self.on_grid else "c is each of the points.")
+        deep = (
+            "Each orbit is followed as its difference from a reference, which the host tabulates."
+        )
+        return lines + [deep] * bool(self.difference)
+
+    def meanings(self) -> dict[str, str]:
+        return parameters.meanings_of(self.parameters) | {
+            "n_leaps": f"max_iter // {BLOCK_STEPS}, the blocks of steps between tests for the exit",
+            "n_steps": f"max_iter + {measures.SETTLING + 2}",
+            "horizon": f"{measures.horizon(self.real_dtype, 0):g}, or the radius if that is more",
+            "batch": f"each image's {', '.join(self.batched)}",
+            "middle_re": "the column of the centre, (n_columns - 1) / 2",
+            "middle_im": "the row of the centre, (n_rows - 1) / 2",
+            "spacing_re": "the distance between two columns",
+            "spacing_im": "the distance between two rows",
+            "first_row": "0, or the number of the first row if these are a part of the picture",
+            "first_column": "0, or likewise",
+        }
+
+    def nudged(self, arguments: dict[str, Any]) -> list[dict[str, Any]]:
+        """Orbits near the boundary are chaotic, so there a pixel follows the rounding."""
+        turns = np.exp(2j * np.pi * (np.arange(_NUDGES) + 0.3) / _NUDGES)
+        steps = _NUDGE * float(np.finfo(self.real_dtype).eps) * turns * np.resize([1, 0.1], _NUDGES)
+        arrays = {name: arguments[name] for name in ("points", "states") if name in arguments}
+        nearby = [
+            arguments | {n: a + step * np.maximum(abs(a), 1) for n, a in arrays.items()}
+            for step in steps.tolist()
+        ]
+        if self.on_grid:
+            center, middle, spacing = (
+                complex(arguments[f"{name}_re"], arguments[f"{name}_im"])
+                for name in ("center", "middle", "spacing")
+            )
+            # In pixels. A deep zoom rounds only a pixel's offset from the centre.
+            size = abs(middle) + 1 + (0 if self.difference else max(abs(center), 1) / abs(spacing))
+            for other, moved in zip(nearby, middle + size * steps, strict=True):
+                other["middle_re"], other["middle_im"] = moved.real, moved.imag
+        return nearby
 
     def tuning_key(self) -> str:
         return key_of(

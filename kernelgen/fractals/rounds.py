@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
-from functools import lru_cache
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymbolic.primitives as p
 
-from kernelgen.execution import launch
-from kernelgen.execution.call_arrays import number_type
-from kernelgen.execution.job import Job
-from kernelgen.execution.workspace import Workspace
 from kernelgen.fractals import measures
 from kernelgen.fractals.iteration import EscapeSpec
 from kernelgen.fractals.orbit import BLOCK_STEPS, Orbit, Variable
-from kernelgen.runtime.backend import Array
-from kernelgen.symbolic.formula import weight
+from kernelgen.ir.dtypes import number_type
+from kernelgen.ir.plan import (
+    Host,
+    HostStep,
+    Launch,
+    Progress,
+    Scratch,
+    Step,
+)
 from kernelgen.symbolic.lowering.tape import INDEX, Expression
 from kernelgen.transforms import roles
 
@@ -66,77 +70,62 @@ class RoundSpec(EscapeSpec):
         return count
 
 
-def _settings(spec: EscapeSpec) -> dict[str, Any]:
-    return {field.name: getattr(spec, field.name) for field in fields(EscapeSpec)}
+def in_rounds(launch: Launch, max_iter: int, step_work: int) -> Step:
+    """The launch itself if it is short enough, as a deep zoom is, since its steps are limited."""
+    spec: Any = launch.spec
+    steps = steps_in_a_round(step_work)
+    if max_iter <= max(1000, 3 * steps) or spec.difference:
+        return launch
+    return HostStep("follows long orbits in rounds", partial(_rounds, launch, steps), [launch])
 
 
-def needs_rounds(job: Job) -> bool:
-    """A deep zoom does not, since its steps are limited."""
-    spec: Any = job.spec
-    max_iter = job.scalars["max_iter"]
-    is_long = max_iter > 1000 and max_iter > 3 * _steps_in_a_round(spec)
-    return bool(is_long and job.iterations and not spec.difference)
+def steps_in_a_round(step_work: int) -> int:
+    return max(_WORK_IN_A_ROUND // step_work, 1)
 
 
-@lru_cache(maxsize=64)
-def _steps_in_a_round(spec: EscapeSpec) -> int:
-    return max(_WORK_IN_A_ROUND // spec.step_work(4 + weight([spec.formula])), 1)
+def _rounds(launch: Launch, steps: int, host: Host) -> Iterator[Step]:
+    """An orbit that escapes in some round stays at that round's start.
 
-
-def launch_in_rounds(job: Job, workspace: Workspace, choice: launch.Choice) -> list[Array]:
-    """Fill the job's destinations.
-
-    An orbit that escapes in some round stays at that round's start. The last round follows each
-    orbit from where it is, and the steps that it took before are added to the result.
+    The last round follows each orbit from where it is, and its earlier steps are added to that.
     """
-    spec: Any = job.spec
-    max_iter, steps = job.scalars["max_iter"], _steps_in_a_round(spec)
-    if _all_escape(job, workspace, choice, steps):
-        return job.destinations
-    ((shape, dtype),) = job.outputs.values()
+    spec: Any = launch.spec
+    settings = {field.name: getattr(spec, field.name) for field in fields(EscapeSpec)}
+
+    def part(
+        spec: EscapeSpec, length: int, blocks: int, into: str, is_first: bool = False
+    ) -> Launch:
+        sizes = {"max_iter": (length,), "n_leaps": (blocks,), "is_first": (is_first,)}
+        sizes["n_steps"] = (length + measures.SETTLING + 2,)
+        return Launch(spec, launch.iterations, arrays={"result": into}, sizes=sizes)
+
+    # Most pictures need no more than this.
+    yield part(spec, steps, steps // BLOCK_STEPS, "result")
+    result = host.fetch("result")
+    if not (result == (0 if spec.output == "distance" else steps)).any():
+        return
+
     width = 1 + len(measures.directions_for(spec.output, spec.formula, spec.start))
-    states = np.zeros((*shape, width), number_type(spec.real_dtype, True))
-    taken, is_running = np.zeros(shape, np.int64), np.ones(shape, bool)
-
-    def run(length: int, is_first: bool, is_last: bool) -> list[Array]:
-        outputs = {"result": (shape, dtype if is_last else INDEX)}
-        outputs |= {} if is_last else {"reached": (states.shape, states.dtype)}
-        scalars = {"max_iter": length, "n_leaps": (length - 1) // BLOCK_STEPS, "is_first": is_first}
-        rows = job.rows and replace(job.rows, inputs=(*job.rows.inputs, "states"))
-        piece = replace(
-            job,
-            spec=RoundSpec(**_settings(spec), is_last=is_last),
-            scalars=job.scalars | scalars | {"n_steps": length + measures.SETTLING + 2},
-            inputs=job.inputs | {"states": (states, states.dtype)},
-            outputs=outputs,
-            rows=rows,
-            destinations=[np.empty(*output) for output in outputs.values()],
-        )
-        return launch.launch(piece, workspace, choice)
-
+    states = np.zeros((*result.shape, width), number_type(spec.real_dtype, True))
+    taken, is_running = np.zeros(result.shape, np.int64), np.ones(result.shape, bool)
+    yield Scratch({"inside": (result.shape, INDEX), "reached": (states.shape, states.dtype)})
     # The first round takes no step, and only stores the starts. The last sees `steps` + 1 points.
-    whole, rest = divmod(max_iter - steps - 1, steps)
+    whole, rest = divmod(host.scalars["max_iter"] - steps - 1, steps)
     for k, length in enumerate([0, rest, *[steps] * whole]):
-        counts, reached = run(length + 1, k == 0, is_last=False)
-        is_running &= counts > length
-        np.copyto(states, reached, where=is_running[..., None] | (k == 0))
+        host.define("states", states, states.dtype)
+        yield part(
+            RoundSpec(**settings, is_last=False),
+            length + 1,
+            length // BLOCK_STEPS,
+            "inside",
+            k == 0,
+        )
+        is_running &= host.fetch("inside") > length
+        np.copyto(states, host.fetch("reached"), where=is_running[..., None] | (k == 0))
         taken += length * is_running
+        yield Progress(k / (whole + 2))
         if not is_running.any():
             break
-    (result,) = run(steps + 1, False, is_last=True)
-    result = result if spec.output == "distance" else (result + taken).astype(dtype)
-    workspace.copy(job.destinations[0], result)
-    return job.destinations
-
-
-def _all_escape(job: Job, workspace: Workspace, choice: launch.Choice, steps: int) -> bool:
-    """Fill the destinations as for so many steps, and say whether more would change nothing."""
-    spec: Any = job.spec
-    scalars = {
-        "max_iter": steps,
-        "n_leaps": steps // BLOCK_STEPS,
-        "n_steps": steps + measures.SETTLING + 2,
-    }
-    (result,) = launch.launch(replace(job, scalars=job.scalars | scalars), workspace, choice)
-    bounded = 0 if spec.output == "distance" else steps
-    return not (workspace.fetch(result) == bounded).any()
+    host.define("states", states, states.dtype)
+    yield part(RoundSpec(**settings, is_last=True), steps + 1, steps // BLOCK_STEPS, "result")
+    if spec.output != "distance":
+        host.write("result", (host.fetch("result") + taken).astype(result.dtype))

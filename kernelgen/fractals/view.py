@@ -8,17 +8,28 @@ from typing import Any
 from kernelgen.errors import InputError
 from kernelgen.execution.checks import as_count
 from kernelgen.interop.eager import eager_methods
+from kernelgen.interop.pickling import Constructed
 
 MAX_SIDE = 2**24
 MAX_DIGITS = 10_000
 
 
 @eager_methods
-@dataclass(frozen=True, init=False)
-class View:
+@dataclass(frozen=True, init=False, repr=False)
+class View(Constructed):
     """Square pixels, sampled at their centres, `width / shape[1]` apart. Row 0 is at the top.
 
-    `center` is a complex number or a pair (re, im). Decimal text keeps all its digits.
+    Args:
+        center: A complex number or a pair (re, im). Decimal text keeps all its digits.
+        width: The extent along the real axis, as a number or as text.
+        shape: The rows and the columns.
+
+    Raises:
+        InputError: A number is not finite, the width is not positive, or a side is above 2**24.
+
+    >>> import kernelgen as kg
+    >>> kg.View(("-0.75", "0.1"), "1e-40", (1080, 1920))
+    View(('-0.75', '0.1'), '1E-40', (1080, 1920))
     """
 
     center: tuple[Decimal, Decimal]
@@ -38,18 +49,12 @@ class View:
         if self.width <= 0:
             raise InputError(f"width must be positive, not {width!r}")
 
+    def _constructor_call(self) -> tuple[tuple[object, ...], dict[str, object]]:
+        return (tuple(map(str, self.center)), str(self.width), self.shape), {}
+
     @property
     def _spacing(self) -> float:
         return float(Context(prec=34).divide(self.width, max(self.shape[1], 1)))
-
-
-@dataclass(frozen=True)
-class Band:
-    """The rows of a view from `start` to `stop`, which get the same bits as in the whole view."""
-
-    view: View
-    start: int
-    stop: int
 
 
 @dataclass(frozen=True)
@@ -65,15 +70,11 @@ class Grid:
     spacing: complex
 
     @staticmethod
-    def of(band: Band) -> "Grid":
-        view = band.view
+    def of(view: View) -> "Grid":
         rows, columns = view.shape
-        return Grid(
-            (band.stop - band.start, columns),
-            complex(*map(float, view.center)),
-            complex((columns - 1) / 2, (rows - 1) / 2 - band.start),
-            complex(view._spacing, view._spacing),
-        )
+        middle = complex((columns - 1) / 2, (rows - 1) / 2)
+        spacing = complex(view._spacing, view._spacing)
+        return Grid(view.shape, complex(*map(float, view.center)), middle, spacing)
 
     def scalars(self) -> dict[str, Any]:
         result: dict[str, Any] = {"first_row": 0, "first_column": 0}

@@ -49,3 +49,13 @@ def scalars(values: Mapping[str, float | complex]) -> dict[str, float]:
         else:
             result[stem] = value
     return result
+
+
+def meanings_of(names: Sequence[str]) -> dict[str, str]:
+    """What each argument that `declare` may have made stands for."""
+    parts = {"": "the parameter", "_re": "the real part of", "_im": "the imaginary part of"}
+    return {
+        code_name("p", k, name) + suffix: f"{words} {name}"
+        for k, name in enumerate(names)
+        for suffix, words in parts.items()
+    }

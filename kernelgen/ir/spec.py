@@ -2,25 +2,49 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from operator import methodcaller
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
+import loopy as lp
 import numpy as np
 import sympy as sp
+
+if TYPE_CHECKING:
+    from kernelgen.ir.plan import Host
 
 
 @dataclass(frozen=True)
 class KernelSpec(ABC):
     """Subclasses are frozen dataclasses of numbers, text, tuples, dtypes and sympy expressions."""
 
+    #: Whether each iteration takes its own path through memory, which SIMD lanes cannot speed up.
+    is_irregular: ClassVar[bool] = False
+
     real_dtype: np.dtype
 
     @abstractmethod
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         """Return the plain loopy program, with its roles marked."""
+
+    def describe(self) -> list[str]:
+        """Lines for the opening comment of its code, which say what it computes."""
+        return (inspect.getdoc(self) or "").splitlines()
+
+    def meanings(self) -> dict[str, str]:
+        """What to pass for the arguments whose names do not say it."""
+        return {}
+
+    def typical_bounds(self, host: Host) -> dict[str, int]:
+        """Values for the loop bounds that the kernel reads from memory, to count its work by."""
+        return {}
+
+    def nudged(self, arguments: dict[str, Any]) -> list[dict[str, Any]]:
+        """Arguments that differ from these as rounding might, if that can show in a result."""
+        return []
 
     def tuning_key(self) -> str | None:
         """What tuning records are filed under, or None for a kernel that is not worth tuning.

@@ -12,7 +12,7 @@ from kernelgen.runtime.tensors import has_derivatives
 class DifferentiableExpm(torch.autograd.Function):
     @staticmethod
     def forward(a: Any, operator: Any) -> Any:
-        return operator._call(a=a)
+        return operator._apply(a=a)
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, Any], result: Any) -> None:
@@ -27,7 +27,7 @@ class DifferentiableExpm(torch.autograd.Function):
         if has_derivatives([a, cotangent]):
             gradient = _frechet(context.operator, a.mH, cotangent)
         else:
-            gradient = context.operator._call(a=a, cotangent=cotangent)
+            gradient = context.operator._apply(a=a, cotangent=cotangent)
         return gradient, None
 
     @staticmethod
@@ -36,7 +36,7 @@ class DifferentiableExpm(torch.autograd.Function):
         with in_forward_mode(context) as (a,):
             if has_derivatives([a, tangent]):
                 return _frechet(context.operator, a, tangent)
-            return context.operator._call(a=a, e=tangent)
+            return context.operator._apply(a=a, e=tangent)
 
     @staticmethod
     def vmap(info: Any, axes: tuple[int, None], a: Any, operator: Any) -> tuple[Any, int]:

@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any
 
+import loopy as lp
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kernelgen.errors import InputError
 from kernelgen.execution import checks
-from kernelgen.execution.call_arrays import CallArrays, number_type
-from kernelgen.execution.job import ChunkAxis, Job
+from kernelgen.execution.call_arrays import CallArrays
+from kernelgen.execution.progress import ProgressOption
+from kernelgen.execution.targets import Choice
 from kernelgen.execution.workspace import MOST_NUMBERS
 from kernelgen.ir import parameters
+from kernelgen.ir.dtypes import number_type
+from kernelgen.ir.plan import (
+    ChunkAxis,
+    Launch,
+    Plan,
+)
 from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.linalg.loops import Indices, Loops
 from kernelgen.linalg.subscripts import Layout, Subscripts, lay_out
 from kernelgen.operator import Arguments, Operator
-from kernelgen.runtime.backend import Array
+from kernelgen.runtime.backend import Array, ArrayLike
+from kernelgen.runtime.selection import Request
 from kernelgen.symbolic.lowering.tape import INDEX
 from kernelgen.symbolic.lowering.value import Value
 
@@ -48,6 +57,20 @@ class ContractionSpec(KernelSpec):
     #: operand is the addend.
     weights: tuple[tuple[str, bool], ...]
 
+    def describe(self) -> list[str]:
+        terms = [
+            f"{'conj ' * each.conjugate}operand{n}[{', '.join(each.subscripts)}]"
+            for n, each in enumerate(self.operands)
+        ]
+        names = dict(self.weights)
+        addend = f" + beta * {terms.pop()}" if "beta" in names else ""
+        total = f"the sum over {', '.join(self.loops.summed)} of " * bool(self.loops.summed)
+        product = "alpha * " * ("alpha" in names) + total + " * ".join(terms)
+        return [f"result[{', '.join(self.output)}] = {product}{addend}"]
+
+    def meanings(self) -> dict[str, str]:
+        return parameters.meanings_of([name for name, _ in self.weights]) | self.loops.meanings()
+
     def tuning_key(self) -> str:
         return key_of(
             "ContractionRecipe",
@@ -59,7 +82,7 @@ class ContractionSpec(KernelSpec):
             self.weights,
         )
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("contract", self.real_dtype)
         lengths = self.loops.declare(writer)
         names = [name for name, _ in self.weights]
@@ -116,67 +139,81 @@ def _loops_for(layout: Layout, factors: int) -> tuple[Loops, dict[str, int]]:
     return loops, scalars
 
 
-def contraction_job(
+def contraction_plan(
     real_dtype: np.dtype,
     layout: Layout,
     arrays: Sequence[Array],
     conjugated: Sequence[bool],
     weights: Mapping[str, float | complex],
     is_complex: bool = False,
-) -> Job:
+) -> Plan:
     loops, scalars = _loops_for(layout, len(arrays) - ("beta" in weights))
     kinds = [array.dtype.kind == "c" for array in arrays]
     complex_weights = tuple((name, isinstance(value, complex)) for name, value in weights.items())
     is_complex = is_complex or any(kinds) or any(kind for _, kind in complex_weights)
     operands = tuple(map(Operand, layout.operands, kinds, conjugated))
-    entries, terms, rows = math.prod(layout.shape), scalars["n_terms"], None
-    if layout.cut is not None:
-        rows = ChunkAxis(
-            layout.shape[0],
-            loops.count(layout.output[0]),
-            None,
-            tuple(f"operand{n}" for n in layout.cut),
-            work=entries // layout.shape[0] * max(terms, 1) * len(arrays) * (1 + is_complex),
-        )
-    return Job(
-        ContractionSpec(real_dtype, loops, operands, layout.output, is_complex, complex_weights),
+    spec = ContractionSpec(real_dtype, loops, operands, layout.output, is_complex, complex_weights)
+    # The entries, by the scalars that a chunk changes.
+    entries = tuple(dict.fromkeys(map(loops.count, layout.output)))
+    cut = {"result": 0, **{f"operand{n}": 0 for n in layout.cut or ()}}
+    return Plan(
+        [Launch(spec, entries, ("n_terms",), len(arrays) * (1 + is_complex))],
         scalars | parameters.scalars(weights),
-        {
-            f"operand{n}": (array, number_type(real_dtype, kinds[n]))
-            for n, array in enumerate(arrays)
-        },
+        {f"operand{n}": (a, number_type(real_dtype, kinds[n])) for n, a in enumerate(arrays)},
         {"result": (layout.shape, number_type(real_dtype, is_complex))},
-        entries,
-        terms,
-        rows,
+        [] if layout.cut is None else [ChunkAxis(loops.count(layout.output[0]), cut)],
     )
 
 
 class Contraction(Operator):
-    """A sum of products in the notation of `numpy.einsum`, such as "ij,ej->ei"."""
+    """A sum of products in the notation of `numpy.einsum`, such as "ij,ej->ei".
+
+    Args:
+        subscripts: The letters of each operand and of the result, with "..." for further axes.
+        device: Where to run, such as "cpu" or "gpu". By default where the arrays are.
+        dtype: "float32" or "float64". By default that of the arrays.
+        schedule: A `transforms.Schedule`, or "cpu" or "gpu" for the default of that kind.
+
+    Raises:
+        FormulaError: The subscripts cannot be read.
+
+    >>> import kernelgen as kg
+    >>> kg.Contraction("ij,j->i")([[1.0, 2.0], [3.0, 4.0]], [10.0, 1.0])
+    array([12., 34.])
+    """
 
     def __init__(
-        self, subscripts: str, *, device: Any = None, dtype: Any = None, schedule: Any = None
+        self,
+        subscripts: str,
+        *,
+        device: Request = None,
+        dtype: DTypeLike | None = None,
+        schedule: Choice = None,
     ) -> None:
         super().__init__(device, dtype, schedule)
         self._text, self._subscripts = subscripts, Subscripts.parse(subscripts)
-        self._names = tuple(f"operand {n}" for n in range(len(self._subscripts.operands)))
+        self._labels = tuple(f"operand {n}" for n in range(len(self._subscripts.operands)))
 
-    def __repr__(self) -> str:
-        return f"Contraction({self._text!r})"
+    def _constructor_call(self) -> Arguments:
+        return (self._text,), self._options()
 
-    def __call__(self, /, *operands: Any, out: Any = None) -> Any:
-        given = CallArrays(self._dtype, out)
-        return self._run(given, self._job(given, *operands))[0]
+    def __call__(
+        self, /, *operands: ArrayLike, out: ArrayLike = None, progress: ProgressOption = None
+    ) -> ArrayLike:
+        """Return what `numpy.einsum` would for these arrays, in `out` if that is given.
 
-    def _job(self, given: CallArrays, /, *operands: Any, **keywords: Any) -> Job:
-        checks.gather((), {}, keywords.pop("parameters", None))
-        checks.gather((), keywords, None)
-        if len(operands) != len(self._names):
-            raise InputError(f"{self!r} takes {len(self._names)} operands, not {len(operands)}")
-        arrays = list(map(given.array, operands, self._names))
-        layout = lay_out(self._subscripts, tuple(a.shape for a in arrays), self._names)
-        return contraction_job(given.real_dtype, layout, arrays, [False] * len(arrays), {})
+        Raises:
+            InputError: The operands' number or shapes do not fit the subscripts.
+        """
+        return self._call(operands, {}, out, progress)[0]
+
+    def _plan(self, call: CallArrays, /, *operands: ArrayLike, **keywords: Any) -> Plan:
+        checks.gather((), keywords, keywords.pop("parameters", None))
+        if len(operands) != len(self._labels):
+            raise InputError(f"{self!r} takes {len(self._labels)} operands, not {len(operands)}")
+        arrays = list(map(call.array, operands, self._labels))
+        layout = lay_out(self._subscripts, tuple(a.shape for a in arrays), self._labels)
+        return contraction_plan(call.real_dtype, layout, arrays, [False] * len(arrays), {})
 
     def _example(self) -> Arguments:
         letters = sorted({k for term in self._subscripts.operands for k in term})

@@ -1,119 +1,167 @@
 """The matrix exponential and its derivatives, as the user calls them."""
 
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kernelgen.errors import InputError
 from kernelgen.execution import checks
-from kernelgen.execution.call_arrays import CallArrays, number_type
-from kernelgen.execution.job import ChunkAxis, Job
-from kernelgen.execution.workspace import Workspace
+from kernelgen.execution.call_arrays import CallArrays
+from kernelgen.execution.progress import ProgressOption
+from kernelgen.execution.targets import Choice
 from kernelgen.interop.eager import eager
-from kernelgen.linalg.squaring import Exponential, batch_at_once, combination
-from kernelgen.linalg.steps import PRODUCT
+from kernelgen.ir.dtypes import number_type
+from kernelgen.ir.plan import (
+    Host,
+    HostStep,
+    Plan,
+    Shape,
+)
+from kernelgen.linalg.squaring import batch_axis, check_room_for, exponential_steps
 from kernelgen.operator import Arguments, Operator
 from kernelgen.runtime.arrays import has_derivatives, is_torch
-from kernelgen.runtime.backend import Array
-from kernelgen.symbolic.lowering.tape import INDEX
+from kernelgen.runtime.backend import Array, ArrayLike
+from kernelgen.runtime.selection import Request
 
 
 def expm(
-    a: Any, *, out: Any = None, device: Any = None, dtype: Any = None, schedule: Any = None
-) -> Any:
-    """Return the exponential of each square matrix in the last two axes."""
-    return Expm(device=device, dtype=dtype, schedule=schedule)(a, out=out)
+    a: ArrayLike,
+    *,
+    out: ArrayLike = None,
+    device: Request = None,
+    dtype: DTypeLike | None = None,
+    schedule: Choice = None,
+    progress: ProgressOption = None,
+) -> ArrayLike:
+    """Return the exponential of each square matrix in the last two axes.
+
+    Args:
+        a: (..., n, n), real or complex. A torch tensor gets its derivatives.
+        out: An array to overwrite with the result, which has the same shape.
+        device: Where to run, such as "cpu" or "gpu". By default where the arrays are.
+        dtype: "float32" or "float64". By default that of the arrays.
+        schedule: A `transforms.Schedule`, or "cpu" or "gpu" for the default of that kind.
+        progress: False to show no bar in a long call.
+
+    Raises:
+        InputError: The matrices are not square.
+        DeviceError: The device cannot hold the work on one of them.
+    """
+    return Expm(device=device, dtype=dtype, schedule=schedule)(a, out=out, progress=progress)
 
 
 def expm_frechet(
-    a: Any, e: Any, *, out: Any = None, device: Any = None, dtype: Any = None, schedule: Any = None
-) -> Any:
-    """Return L(a, e), the derivative of exp(a + t e) at t = 0."""
-    return Expm(device=device, dtype=dtype, schedule=schedule)._call(out=out, a=a, e=e)
+    a: ArrayLike,
+    e: ArrayLike,
+    *,
+    out: ArrayLike = None,
+    device: Request = None,
+    dtype: DTypeLike | None = None,
+    schedule: Choice = None,
+    progress: ProgressOption = None,
+) -> ArrayLike:
+    """Return L(a, e), the derivative of exp(a + t e) at t = 0.
+
+    `e` and the result have the (..., n, n) shape of `a`. The rest is as for `expm`.
+    """
+    return Expm(device=device, dtype=dtype, schedule=schedule)._apply(out, progress, a=a, e=e)
 
 
 def expm_adjoint(
-    a: Any,
-    cotangent: Any,
+    a: ArrayLike,
+    cotangent: ArrayLike,
     *,
-    out: Any = None,
-    device: Any = None,
-    dtype: Any = None,
-    schedule: Any = None,
-) -> Any:
-    """Return L(a^H, cotangent), the gradient by a of Re <cotangent, exp(a)>."""
-    return Expm(device=device, dtype=dtype, schedule=schedule)._call(
-        out=out, a=a, cotangent=cotangent
-    )
+    out: ArrayLike = None,
+    device: Request = None,
+    dtype: DTypeLike | None = None,
+    schedule: Choice = None,
+    progress: ProgressOption = None,
+) -> ArrayLike:
+    """Return L(a^H, cotangent), the gradient by a of Re <cotangent, exp(a)>.
+
+    `cotangent` and the result have the (..., n, n) shape of `a`. The rest is as for `expm`.
+    """
+    operator = Expm(device=device, dtype=dtype, schedule=schedule)
+    return operator._apply(out, progress, a=a, cotangent=cotangent)
 
 
 class Expm(Operator):
-    """`expm` as an operator. Inspection and `tune` speak of one of its matrix products."""
+    """`expm` as an operator, which can be inspected and tuned. Its options are those of `expm`.
 
-    def __init__(self, *, device: Any = None, dtype: Any = None, schedule: Any = None) -> None:
+    Its principal kernel is the matrix product, whose tuning record serves all its products.
+
+    >>> import kernelgen as kg
+    >>> kg.linalg.Expm()([[0.0, 3.0], [0.0, 0.0]]).round(12)
+    array([[1., 3.],
+           [0., 1.]])
+    """
+
+    _is_differentiable = True
+
+    def __init__(
+        self, *, device: Request = None, dtype: DTypeLike | None = None, schedule: Choice = None
+    ) -> None:
         super().__init__(device, dtype, schedule)
 
-    def __call__(self, a: Any, *, out: Any = None) -> Any:
+    def _constructor_call(self) -> Arguments:
+        return (), self._options()
+
+    def __call__(
+        self, a: ArrayLike, *, out: ArrayLike = None, progress: ProgressOption = None
+    ) -> ArrayLike:
+        """The arguments, the result and the errors are those of `expm`."""
         if out is None and is_torch(a) and has_derivatives([a]):
             from kernelgen.linalg.autograd import DifferentiableExpm
 
             return DifferentiableExpm.apply(a, self)
-        return self._call(out=out, a=a)
-
-    @property
-    def _is_differentiable(self) -> bool:
-        return True
+        return self._apply(out, progress, a=a)
 
     @eager
-    def _call(self, *, out: Any = None, **inputs: Any) -> Any:
-        given = CallArrays(self._dtype, out)
-        arrays, number = _read(given, inputs)
-        shape, work = arrays[0].shape, Workspace(given, self._device, given.real_dtype)
-        work.check_room(shape, number, len(arrays) + 1, "the exponential")
-        step = batch_at_once(work, shape[-1], number, len(arrays))
-        (result,) = work.results([(shape, number)])
-        if result.size:
-            direct = work.writable(result)
-            exponential = Exponential(work, self._schedule, adjoint="cotangent" in inputs)
-            exponential.run(list(map(work.staged, arrays)), direct, step)
-            work.deliver(result, direct)
-        return given.hand_over([result])[0]
+    def _apply(
+        self, out: ArrayLike = None, progress: ProgressOption = None, **inputs: ArrayLike
+    ) -> ArrayLike:
+        call = CallArrays(self._dtype, out)
+        return self._run(call, self._plan_of(call, inputs), progress)[0]
 
-    def _job(self, given: CallArrays, /, a: Any, **keywords: Any) -> Job:
-        """One product, for inspection. Random numbers stand for its factors."""
+    def _plan(self, call: CallArrays, /, a: ArrayLike, **keywords: Any) -> Plan:
         checks.gather((), keywords, keywords.pop("parameters", None))
-        (a,), number = _read(given, {"a": a})
-        n = a.shape[-1]
-        batch = a.size // max(n * n, 1)
-        spec, sizes, count = combination(number, n, 1, PRODUCT)
-        matrix = np.random.default_rng(0).random((n, n * (1 + (number.kind == "c"))))
-        factor = (
-            np.broadcast_to(matrix.astype(given.real_dtype).view(number), (batch, n, n)),
-            number,
-        )
-        return Job(
-            spec,
-            {**sizes, count: sizes[count] * batch, "batch": batch, "first": 0},
-            {"left0": factor, "right0": factor, "table": (np.arange(2 * batch), INDEX)},
-            {"result0": ((batch, n, n), number)},
-            a.size,
-            n,
-            ChunkAxis(batch, count, None, ("left0", "right0"), 8 * n**3),
+        return self._plan_of(call, {"a": a})
+
+    def _plan_of(self, call: CallArrays, inputs: dict[str, ArrayLike]) -> Plan:
+        arrays, number = _read(call, inputs)
+        shape, are_complex = arrays[0].shape, tuple(a.dtype.kind == "c" for a in arrays)
+        n, types = shape[-1], (number_type(call.real_dtype, each) for each in are_complex)
+        named = {f"matrices{k}": pair for k, pair in enumerate(zip(arrays, types, strict=True))}
+        return Plan(
+            exponential_steps(n, number, are_complex, "cotangent" in inputs) if all(shape) else [],
+            {"batch": math.prod(shape[:-2])},
+            named,
+            {"result": (shape, number)},
+            [batch_axis(dict.fromkeys([*named, "result"]), n, number)],
+            [HostStep("checks the memory", partial(_check_room, shape, number, len(arrays)))],
         )
 
     def _example(self) -> Arguments:
-        return (np.zeros((3, 37, 37)),), {}
+        return (np.random.default_rng(0).standard_normal((3, 37, 37)),), {}
 
     def _workload(self, kind: str) -> Arguments:
-        return (np.zeros((256 if kind == "gpu" else 8, 128, 128)),), {}
+        return (np.random.default_rng(0).random((256 if kind == "gpu" else 8, 128, 128)),), {}
 
 
-def _read(given: CallArrays, inputs: dict[str, Any]) -> tuple[list[Array], np.dtype]:
+def _check_room(shape: Shape, number: np.dtype, order: int, host: Host) -> None:
+    host.check_room(shape, number, order + 1, "the exponential")
+    check_room_for(shape[-1], number, order, host)
+
+
+def _read(call: CallArrays, inputs: dict[str, Any]) -> tuple[list[Array], np.dtype]:
     """The arrays, and the type of the result."""
-    arrays = [given.array(value, name) for name, value in inputs.items()]
+    arrays = [call.array(value, name) for name, value in inputs.items()]
     shape = arrays[0].shape
     if len(shape) < 2 or shape[-1] != shape[-2]:
         raise InputError(f"a must be a square matrix or a batch of them, and has shape {shape}")
     if arrays[-1].shape != shape:
         raise InputError(f"{[*inputs][-1]} has shape {arrays[-1].shape}, and a has shape {shape}")
-    return arrays, number_type(given.real_dtype, any(array.dtype.kind == "c" for array in arrays))
+    return arrays, number_type(call.real_dtype, any(array.dtype.kind == "c" for array in arrays))

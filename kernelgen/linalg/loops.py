@@ -77,6 +77,12 @@ class Loops:
             "n_terms": math.prod(lengths[k] for k in self.summed),
         }
 
+    def meanings(self) -> dict[str, str]:
+        both = {"n_entries": self.outer, "n_terms": self.summed}
+        return {
+            name: " * ".join(f"n_{k}" for k in letters) or "1" for name, letters in both.items()
+        }
+
     def declare(self, writer: KernelWriter) -> dict[str, Any]:
         """Declare the sizes. Returns the length of each index, and of "entries" and "terms"."""
         lengths = {k: writer.size(f"n_{k}") for k in self.outer + self.tiled + self.summed}

@@ -1,15 +1,24 @@
 """The steps of the matrix exponential: a Taylor polynomial, with scaling and squaring."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from importlib import resources
 
 import numpy as np
 
-from kernelgen.execution import launch
-from kernelgen.execution.call_arrays import DOUBLE, SINGLE
 from kernelgen.execution.workspace import Workspace
+from kernelgen.ir.dtypes import DOUBLE, SINGLE
+from kernelgen.ir.plan import (
+    ChunkAxis,
+    Host,
+    HostStep,
+    Launch,
+    Scratch,
+    Size,
+    Step,
+)
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.linalg.loops import Loops
 from kernelgen.linalg.steps import (
@@ -21,7 +30,6 @@ from kernelgen.linalg.steps import (
     Scaling,
     Weights,
 )
-from kernelgen.runtime.backend import Array
 from kernelgen.symbolic.lowering.tape import INDEX
 from kernelgen.transforms.device import LONGEST_AXIS
 
@@ -41,120 +49,116 @@ _ARRAYS = 8
 #: Arrays of this size keep a device busy for far longer than a launch takes.
 _BYTES_PER_CORE = 2**21
 
-#: A matrix alone, or a matrix and its derivative.
-Jet = Sequence[Array]
+#: The name of a matrix alone, or those of a matrix and its derivative.
+Jet = Sequence[str]
 
 
-def check_room_for(work: Workspace, n: int, number: np.dtype, order: int) -> None:
+def batch_axis(arrays: dict[str, int | None], n: int, number: np.dtype) -> ChunkAxis:
+    """The matrices that go through the steps together."""
+    per_core = _BYTES_PER_CORE / max(n * n * number.itemsize, 1)
+    return ChunkAxis("batch", arrays, most=LONGEST_AXIS, most_per_core=per_core)
+
+
+def check_room_for(n: int, number: np.dtype, order: int, host: Host | Workspace) -> None:
     """Refuse a matrix that is too large even alone. A jet has `order` arrays."""
-    work.check_room((n, n), number, order * (_ARRAYS + 1), "the exponential")
+    host.check_room((n, n), number, order * (_ARRAYS + 1), "the exponential")
 
 
-def batch_at_once(work: Workspace, n: int, number: np.dtype, order: int) -> int:
-    """How many matrices go through the steps together."""
-    check_room_for(work, n, number, order)
-    device = work.queue.device
-    room = min(_BYTES_PER_CORE * device.cores, device.memory // (4 * order * _ARRAYS))
-    return min(max(room // max(n * n * number.itemsize, 1), 1), LONGEST_AXIS)
+@lru_cache(maxsize=64)
+def exponential_steps(
+    n: int, number: np.dtype, are_complex: tuple[bool, ...], adjoint: bool
+) -> list[Step]:
+    """Write "result" for "batch" matrices: exp(a) of "matrices0", or with "matrices1" L(a, e).
+
+    The matrices stay on the device. The host reads only how often each must be squared.
+    """
+    return _Exponential(n, number, len(are_complex)).steps(are_complex, adjoint)
 
 
-@lru_cache(maxsize=256)
-def combination(
-    number: np.dtype, n: int, products: int, weights: Weights
-) -> tuple[Combination, dict[str, int], str]:
-    """The spec, its sizes for one matrix, and the size that grows with the batch."""
-    lengths = {"b": 1, "i": n, "j": n, "k": n}
-    loops = Loops.choose(("bik", "bkj"), "bij", lengths)
-    spec = Combination(np.dtype(number.char.lower()), loops, number.kind == "c", products, weights)
-    return spec, loops.scalars(lengths), loops.count("b")
-
-
-class Exponential:
-    """Runs the steps on matrices that stay on the device. The host reads only the squarings."""
-
-    def __init__(self, work: Workspace, choice: launch.Choice, adjoint: bool = False) -> None:
-        self.work, self.choice, self.adjoint = work, choice, adjoint
-
-    def run(self, inputs: Jet, result: Array, step: int) -> None:
-        """Write exp(a) for `inputs` [a], and its derivative for [a, e], `step` matrices at once."""
-        work, n = self.work, result.shape[-1]
-        total = result.size // n**2
-        self.n, self.number, self.step = n, result.dtype, min(step, total)
+class _Exponential:
+    def __init__(self, n: int, number: np.dtype, order: int) -> None:
+        self.n, self.number, self.real_dtype = n, number, np.finfo(number).dtype
+        stems = "x", "square", "cube", "rest", "right", "left", "b", "a"
+        self.jets = {stem: [f"{stem}{k}" for k in range(order)] for stem in stems}
         # The result's own array serves as one.
-        count = _ARRAYS * len(inputs) - 1
-        arrays = [work.scratch((self.step, n, n), self.number) for _ in range(count)]
-        if total <= step:
-            self._piece(inputs, result, arrays)
-            return
-        *inputs, result = (array.reshape(total, n, n) for array in (*inputs, result))
-        for start in range(0, total, step):
-            part = result[start : start + step]
-            direct = work.writable(part)
-            self._piece([work.staged(x[start : start + step]) for x in inputs], direct, arrays)
-            work.deliver(part, direct)
+        self.jets["a"][-1] = "result"
+        lengths = {"b": 1, "i": n, "j": n, "k": n}
+        self.loops = Loops.choose(("bik", "bkj"), "bij", lengths)
+        self.sizes = {name: (size,) for name, size in self.loops.scalars(lengths).items()}
 
-    def _piece(self, inputs: Jet, result: Array, arrays: list[Array]) -> None:
-        self.batch, arrays = result.size // self.n**2, [*arrays, result]
-        x, square, cube, rest, right, left, b, a = zip(*[iter(arrays)] * len(inputs), strict=True)
-        squarings = self._scale(inputs, x)
-        self._combine([square], x, x)
-        self._combine([cube], x, square)
-        self._combine([a, b, left, right, rest], cube, cube, _SUMS, [x, square, cube])
-        self._combine([x, square], a, b, _BOTH_FACTORS, [left, right])
+    def steps(self, are_complex: tuple[bool, ...], adjoint: bool) -> list[Step]:
+        n, real_dtype, is_complex = self.n, self.real_dtype, self.number.kind == "c"
+        x, square, cube, rest, right, left, b, a = self.jets.values()
+        matrices = [name for jet in self.jets.values() for name in jet if name != "result"]
+        small = {"sums": ("batch", n), "counts": ("batch",), "factors": ("batch", 2)}
+        steps: list[Step] = [
+            Scratch(dict.fromkeys(matrices, (("batch", n, n), self.number))),
+            Scratch({name: (shape, real_dtype) for name, shape in small.items()}),
+            Scratch({"table": (("batch",), INDEX)}),
+            self._small(
+                ColumnSums(real_dtype, are_complex[0]),
+                ("batch", n),
+                matrices="matrices0",
+                result="sums",
+            ),
+            self._small(Halvings(real_dtype, _THRESHOLDS[real_dtype]), ("batch",)),
+        ]
+        for k, reads_complex in enumerate(are_complex):
+            scaling = Scaling(real_dtype, reads_complex, is_complex, adjoint and k == 0)
+            steps.append(
+                self._small(scaling, ("batch", n, n), matrices=f"matrices{k}", result=x[k])
+            )
+        typical = [*self._combine([a], x, square, _PRODUCT_PLUS, [rest]), *self._combine([b], a, a)]
+        return [
+            *steps,
+            # The one wait. The device has work again before the host plans the squarings.
+            HostStep("reads the counts of squarings", _read_counts),
+            *self._combine([square], x, x),
+            *self._combine([cube], x, square),
+            *self._combine([a, b, left, right, rest], cube, cube, _SUMS, [x, square, cube]),
+            *self._combine([x, square], a, b, _BOTH_FACTORS, [left, right]),
+            HostStep(
+                "lists the matrices for the last product and for each squaring",
+                self._square,
+                typical,
+            ),
+        ]
 
+    def _square(self, host: Host) -> Iterator[Step]:
+        x, square, _, rest, _, _, b, a = self.jets.values()
+        squarings, batch = host.scalars["squarings"], host.scalars["batch"]
         # Squaring swaps two arrays, so a matrix with an odd number of them starts in the second.
-        turns, batch, odd = (a, b), self.batch, squarings & 1
-        many = squarings >= _MANY_SQUARINGS
+        turns, odd, many = (a, b), squarings & 1, squarings >= _MANY_SQUARINGS
         evens, n_many = batch - int(np.count_nonzero(odd)), int(np.count_nonzero(many))
         # All matrices, those with the most squarings in front. Then all again, by parity.
         by_parity = 2 * odd + ~many if n_many else odd
         orders = [keys.argsort(kind="stable") for keys in (-squarings, by_parity)]
-        self.table = self.work.resident(np.concatenate(orders, dtype=INDEX))
-        excess = [self.work.scratch((batch, self.n), self.number) for _ in turns if n_many]
+        host.define("table", np.concatenate(orders, dtype=INDEX), INDEX)
+        excess = "excess0", "excess1"
+        yield Scratch(dict.fromkeys(excess, (("batch", self.n), self.number)))
         parities = range(batch, batch + evens), range(batch + evens, 2 * batch)
         for k, listed in enumerate(parities):
-            self._combine([turns[k]], x, square, _PRODUCT_PLUS, [rest], listed)
-            if n_many:
-                some = listed[: np.count_nonzero(many & (odd == k))]
+            yield from self._combine([turns[k]], x, square, _PRODUCT_PLUS, [rest], listed)
+            if n_many and (some := listed[: np.count_nonzero(many & (odd == k))]):
                 factors = {"left": x[0], "right": square[0], "addend": rest[0]}
-                self._refine_diagonal(some, turns[k][0], excess[k], **factors)
-        for to_go in range(int(squarings[orders[0][0]]), 0, -1):
+                yield self._diagonal(some, result=turns[k][0], excess=excess[k], **factors)
+        for to_go in range(int(squarings.max(initial=0)), 0, -1):
             old, new = to_go % 2, 1 - to_go % 2
             source, listed = turns[old], range(np.count_nonzero(squarings >= to_go))
-            self._combine([turns[new]], source, source, listed=listed)
-            if n_many:
+            yield from self._combine([turns[new]], source, source, listed=listed)
+            if some := listed[:n_many]:
                 factors = {"left": source[0], "right": source[0], "earlier": excess[old]}
-                self._refine_diagonal(listed[:n_many], turns[new][0], excess[new], **factors)
+                yield self._diagonal(some, result=turns[new][0], excess=excess[new], **factors)
 
-    def _refine_diagonal(
-        self, listed: range, result: Array, excess: Array, **factors: Array
-    ) -> None:
-        if listed:
-            spec = Diagonal(self.work.real_dtype, self.number.kind == "c", "earlier" in factors)
-            values = {"table": self.table, "first": listed.start, "excess": excess, **factors}
-            self._launch(spec, len(listed) * self.n, result=result, **values)
-
-    def _scale(self, inputs: Jet, scaled: Jet) -> np.ndarray:
-        """Halve each matrix until it is small, and return how often."""
-        work, batch, real_dtype, n = self.work, self.batch, self.work.real_dtype, self.n
-        sums = work.scratch((batch, n), real_dtype)
-        spec = ColumnSums(real_dtype, inputs[0].dtype.kind == "c")
-        self._launch(spec, batch * n, matrices=inputs[0], result=sums)
-        counts, factors = work.scratch((batch,), real_dtype), work.scratch((batch, 2), real_dtype)
-        self.table = work.scratch((batch,), INDEX)
-        found = {"counts": counts, "factors": factors, "table": self.table}
-        self._launch(Halvings(real_dtype, _THRESHOLDS[real_dtype]), batch, sums=sums, **found)
-        for k, (source, result) in enumerate(zip(inputs, scaled, strict=True)):
-            kinds = (source.dtype.kind == "c", self.number.kind == "c")
-            scaling = Scaling(real_dtype, *kinds, self.adjoint and k == 0)
-            self._launch(scaling, batch * n * n, matrices=source, factors=factors, result=result)
-        # The one wait. The device has work again before the host plans the squarings.
-        return work.fetch(counts).astype(np.int16)
-
-    def _launch(self, spec: KernelSpec, entries: int, **arrays: Array) -> None:
-        queue, sizes = self.work.queue, {"batch": self.batch, "n": self.n, "n_entries": entries}
+    def _small(self, spec: KernelSpec, entries: Size, **arrays: str) -> Launch:
         # No length of a sum is given, or the size of the batch would decide how to split it.
-        queue.run(launch.code_for(spec, queue.device, self.choice, entries), sizes | arrays)
+        sizes = {"n": (self.n,), "n_entries": entries}
+        return Launch(spec, entries, arrays=arrays, sizes=sizes, is_auxiliary=True)
+
+    def _diagonal(self, listed: range, **arrays: str) -> Launch:
+        spec = Diagonal(self.real_dtype, self.number.kind == "c", "earlier" in arrays)
+        launch = self._small(spec, (len(listed), self.n), **arrays)
+        return replace(launch, sizes={**launch.sizes, "first": (listed.start,)})
 
     def _combine(
         self,
@@ -164,21 +168,21 @@ class Exponential:
         weights: Weights = PRODUCT,
         addends: Sequence[Jet] = (),
         listed: range | None = None,
-    ) -> None:
-        """Write weighted sums of a product, for the matrices at `listed` in the table."""
-        queue, n = self.work.queue, self.n
-        listed = range(self.batch) if listed is None else listed
-        for order in range(len(left) if listed else 0):
+    ) -> Iterator[Launch]:
+        """Write weighted sums of a product, for the matrices at `listed` in the table, or all."""
+        n, count, is_complex = self.n, self.loops.count("b"), self.number.kind == "c"
+        sizes: dict[str, Size] = {**self.sizes, "first": (listed.start if listed else 0,)}
+        sizes[count] += ("batch" if listed is None else len(listed),)
+        for order in range(len(left) if listed is None or listed else 0):
             if order:
                 weights = tuple((0.0, *row[1:]) for row in weights)
-            spec, sizes, count = combination(self.number, n, order + 1, weights)
-            values = {**sizes, "batch": self.batch, "table": self.table, "first": listed.start}
-            values[count] *= len(listed)
-            values["left0"], values["right0"] = left[0], right[order]
-            values["left1"], values["right1"] = left[order], right[0]
+            arrays = {"left0": left[0], "right0": right[order]}
+            arrays |= {"left1": left[order], "right1": right[0]} if order else {}
             for name, jets in (("addend", addends), ("result", results)):
-                for k, jet in enumerate(jets):
-                    values[f"{name}{k}"] = jet[order]
-            queue.run(
-                launch.code_for(spec, queue.device, self.choice, self.step * n * n, n), values
-            )
+                arrays |= {f"{name}{k}": jet[order] for k, jet in enumerate(jets)}
+            spec = Combination(self.real_dtype, self.loops, is_complex, order + 1, weights)
+            yield Launch(spec, ("batch", n, n), (n,), 2 * (1 + 3 * is_complex), arrays, sizes)
+
+
+def _read_counts(host: Host) -> None:
+    host.scalars["squarings"] = host.fetch("counts").astype(np.int16)

@@ -179,6 +179,15 @@ class Combination(KernelSpec):
     #: For each result: the weight of I, that of each addend, and that of the products.
     weights: Weights
 
+    def describe(self) -> list[str]:
+        addends = [f"addend{k}" for k in range(len(self.weights[0]) - 2)]
+        products = " + ".join(f"left{k} right{k}" for k in range(self.products))
+        lines = ["For each of the matrices that table lists from first on,", ""]
+        for k, row in enumerate(self.weights):
+            terms = zip(row, ["I", *addends, f"({products})"], strict=True)
+            lines.append(f"    result{k} = " + " + ".join(f"{w:.6g} {x}" for w, x in terms if w))
+        return lines
+
     def tuning_key(self) -> str:
         """That of the plain product, whose schedule serves all."""
         return key_of("Combination", self.real_dtype, self.loops, self.is_complex, 1, PRODUCT)

@@ -5,6 +5,7 @@ imported them already, and nobody else should wait for that.
 """
 
 import sys
+from collections.abc import Hashable
 from functools import cache
 from typing import Any
 
@@ -13,7 +14,7 @@ import pyopencl.array as cl_array
 
 from kernelgen.errors import InputError
 from kernelgen.runtime import cuda
-from kernelgen.runtime.backend import Array
+from kernelgen.runtime.backend import Array, ArrayLike
 
 
 def is_torch(value: object) -> bool:
@@ -41,7 +42,7 @@ def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray | cl_array.Array) or is_cupy(value) or is_torch(value)
 
 
-def as_array(value: Any, name: str) -> Array:
+def as_array(value: ArrayLike, name: str) -> Array:
     """A NumPy, pyopencl or CuPy array of numbers, which shares memory with `value` if it can."""
     if type(value) is np.ndarray or isinstance(value, cl_array.Array) or is_cupy(value):
         array = value
@@ -66,6 +67,19 @@ def is_contiguous(array: Array) -> bool:
     if isinstance(array, np.ndarray):
         return array.flags.c_contiguous and array.flags.aligned
     return bool(array.flags.c_contiguous and not getattr(array, "offset", 0))
+
+
+def plain_layout(value: ArrayLike) -> Hashable | None:
+    """The kind, shape and type of an array of floats that kernels take as it is, or else None."""
+    if type(value) is np.ndarray:
+        flags, place = value.flags, None
+        is_plain = flags.c_contiguous and flags.aligned
+    elif is_cupy(value):
+        is_plain, place = value.flags.c_contiguous, value.data.device_id
+    else:
+        return tensors().plain_layout(value) if is_torch(value) else None
+    is_plain = is_plain and value.ndim and value.dtype.kind in "fc"
+    return (place, value.shape, value.dtype) if is_plain else None
 
 
 def broadcast_to(array: Array, shape: tuple[int, ...]) -> Array:

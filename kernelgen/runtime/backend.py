@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
@@ -17,8 +17,13 @@ from kernelgen.runtime.code import Code
 from kernelgen.runtime.libraries.sorting import Runs, sort_with
 from kernelgen.runtime.libraries.transform import Transform
 
+# CuPy and torch are optional, so these cannot be unions.
 #: A NumPy array, or an array of a backend's own.
-Array = Any
+Array: TypeAlias = Any
+#: What a caller may pass: a NumPy, pyopencl or CuPy array, a torch tensor or a list of numbers.
+ArrayLike: TypeAlias = Any
+#: A torch tensor.
+Tensor: TypeAlias = Any
 
 #: Held around all use of loopy. Neither isl nor Python's warning filters can serve two threads.
 LOOPY_LOCK = forks.lock()
@@ -64,6 +69,14 @@ class Program:
     code: Code
     #: The backend's own object for each stage.
     functions: Sequence[Any]
+
+
+class Launcher(Protocol):
+    """The part of a backend that a repeated call needs."""
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> ArrayLike: ...
+
+    def run(self, code: Code, values: Mapping[str, Any]) -> None: ...
 
 
 class Backend(ABC):
@@ -113,7 +126,7 @@ class Backend(ABC):
         return None
 
     @classmethod
-    def holding(cls, arrays: Sequence[Array], tensor: Any) -> Backend:
+    def holding(cls, arrays: Sequence[Array], tensor: Tensor) -> Backend:
         """The backend on the queue of its own arrays, some of which may stand for `tensor`."""
         raise NotImplementedError
 
@@ -128,8 +141,8 @@ class Backend(ABC):
         """A device array with the values of a contiguous host array, which must not change."""
 
     @abstractmethod
-    def download(self, array: Array) -> np.ndarray:
-        """A host array with the values of a contiguous device array."""
+    def download(self, array: Array, into: np.ndarray | None = None) -> np.ndarray:
+        """A host array with the values of a contiguous device array: a new one, or `into`."""
 
     def mapped(self, array: Array, writes: bool) -> AbstractContextManager[np.ndarray]:
         """The memory of a contiguous array on a CPU device, with no copy."""
@@ -148,6 +161,10 @@ class Backend(ABC):
     def run(self, code: Code, values: Mapping[str, Any]) -> None:
         self.launch(self.build(code), values)
 
+    def launcher_for(self, tensor: Tensor) -> Launcher:
+        """What launches on tensors like this one as they are, or on arrays if it is None."""
+        return self
+
     @abstractmethod
     def finish(self) -> None:
         """Wait for all that was launched."""
@@ -160,6 +177,10 @@ class Backend(ABC):
         A backend whose library cannot do so calls `by_kernel(self, destination, source)`.
         """
         destination[...] = source
+
+    def add(self, total: Array, term: Array) -> None:
+        """Add one contiguous device array to another."""
+        total += term
 
     def extremes(self, integers: Array) -> tuple[int, int]:
         """The least and the greatest of one or more contiguous integers."""

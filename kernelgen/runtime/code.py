@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 #: An integer, a size's name, or (operator, left, right).
@@ -25,6 +25,22 @@ def evaluate(count: Count, sizes: Mapping[str, Any]) -> int:
     if kind is int or kind is str:
         return int(count if kind is int else sizes[count])
     return _OPERATORS[count[0]](evaluate(count[1], sizes), evaluate(count[2], sizes))
+
+
+def printed(count: Count, is_operand: bool = False) -> str:
+    """The count as Python would write it."""
+    if isinstance(count, int | str):
+        return str(count)
+    symbol, left, right = count
+    if symbol in ("min", "max"):
+        return f"{symbol}({printed(left)}, {printed(right)})"
+    if symbol == "+":
+        # The number last, as in n - 1.
+        terms = sorted((left, right), key=lambda term: isinstance(term, int))
+        text = " + ".join(map(printed, terms)).replace("+ -", "- ")
+    else:
+        text = f"{printed(left, True)} {symbol} {printed(right, True)}"
+    return f"({text})" if is_operand else text
 
 
 def evaluator(counts: Sequence[Count]) -> Callable[[Mapping[str, Any]], tuple[int, ...]]:
@@ -85,6 +101,13 @@ class Code:
     preamble: str = ""
     #: Makes the same code with at most so many threads in a group. It is not stored.
     with_threads: Callable[[int], Code] | None = None
+
+    @cached_property
+    def arrays(self) -> dict[str, bool]:
+        """The arrays that a caller passes, each with whether it is written."""
+        passed = [a for stage in self.stages for a in stage.arguments if a.name not in self.scratch]
+        written = {a.name for a in passed if a.is_written}
+        return {a.name: a.name in written for a in passed if a.is_array}
 
     def to_dict(self) -> dict[str, Any]:
         stages = [asdict(stage) for stage in self.stages]

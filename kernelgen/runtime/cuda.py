@@ -73,7 +73,7 @@ def _survey() -> tuple[list[Device], str | None]:
     ], None
 
 
-class _Function:
+class Function:
     """A compiled stage, with its launch worked out as far as the code decides it."""
 
     def __init__(self, module: Any, stage: Stage) -> None:
@@ -87,10 +87,10 @@ class _Function:
 
 
 @lru_cache(maxsize=256)
-def _build(device: Device, code: Code) -> Program:
-    def compile_stages(code: Code) -> list[_Function]:
+def build_on(device: Device, code: Code) -> Program:
+    def compile_stages(code: Code) -> list[Function]:
         module = cupy().RawModule(code=code.source)
-        return [_Function(module, stage) for stage in code.stages]
+        return [Function(module, stage) for stage in code.stages]
 
     return build_within_limits(
         code, device.max_threads, compile_stages, lambda f: f.kernel.max_threads_per_block
@@ -170,10 +170,10 @@ class CudaBackend(Backend):
         with self.current() as cp:
             return _upload(cp, array)
 
-    def download(self, array: Array) -> np.ndarray:
+    def download(self, array: Array, into: np.ndarray | None = None) -> np.ndarray:
         with self.current():
             _refuse_capture(_READS_BACK)
-            return np.asarray(array.get())
+            return np.asarray(array.get(out=into))
 
     def finish(self) -> None:
         with self.current() as cp:
@@ -182,12 +182,12 @@ class CudaBackend(Backend):
 
     def build(self, code: Code) -> Program:
         with self.current():
-            return _build(self.device, code)
+            return build_on(self.device, code)
 
     def run(self, code: Code, values: Mapping[str, Any]) -> None:
         # One switch of the device and the stream serves both steps.
         with self.current() as cp:
-            _launch(cp, _build(self.device, code), values)
+            _launch(cp, build_on(self.device, code), values)
 
     def launch(self, program: Program, values: Mapping[str, Any]) -> None:
         with self.current() as cp:
@@ -196,6 +196,10 @@ class CudaBackend(Backend):
     def copy(self, destination: Array, source: Array, by_kernel: Callable[..., None]) -> None:
         with self.current():
             destination[...] = source
+
+    def add(self, total: Array, term: Array) -> None:
+        with self.current():
+            total += term
 
     def extremes(self, integers: Array) -> tuple[int, int]:
         with self.current():

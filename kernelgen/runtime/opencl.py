@@ -206,9 +206,9 @@ class OpenCLBackend(Backend):
     def upload(self, array: np.ndarray) -> Array:
         return cl_array.to_device(self.handle, array)
 
-    def download(self, array: Array) -> np.ndarray:
+    def download(self, array: Array, into: np.ndarray | None = None) -> np.ndarray:
         self._keep_order()
-        return np.asarray(array.get(self.handle))
+        return np.asarray(array.get(self.handle, into))
 
     @contextmanager
     def mapped(self, array: Array, writes: bool) -> Iterator[np.ndarray]:
@@ -299,6 +299,11 @@ class OpenCLBackend(Backend):
 
     def copy(self, destination: Array, source: Array, by_kernel: Callable[..., None]) -> None:
         by_kernel(self, destination, source)
+
+    def add(self, total: Array, term: Array) -> None:
+        self._keep_order()
+        super().add(total.with_queue(self.handle), term)
+        self._keep_order()
 
     def extremes(self, integers: Array) -> tuple[int, int]:
         if isinstance(integers, np.ndarray):

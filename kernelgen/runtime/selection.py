@@ -42,7 +42,8 @@ def check_request(request: object) -> None:
 
 def portable(request: Request) -> Request:
     """The request in a form that pickles."""
-    return opencl.wrap(request).device.id if isinstance(request, cl.CommandQueue) else request
+    device = opencl.wrap(request).device if isinstance(request, cl.CommandQueue) else request
+    return device.id if isinstance(device, Device) else device
 
 
 def matches(request: Request, device: Device) -> bool:

@@ -1,6 +1,6 @@
 """Torch tensors as arrays, and arrays as tensors. Imported only when torch is in use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -17,6 +17,7 @@ _NAMES += " float32 float64 complex64 complex128"
 #: The types that kernels read. Autocast's narrower floats become float32 first.
 NUMPY_TYPES = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
 TORCH_TYPES = {dtype: kind for kind, dtype in NUMPY_TYPES.items()}
+_FLOATS = {kind for kind, dtype in NUMPY_TYPES.items() if dtype.kind in "fc"}
 
 #: A longer list holds numbers, and not arguments.
 _MOST_ARGUMENTS = 256
@@ -29,7 +30,7 @@ def _has_dual_level() -> bool:
     return bool(forward_ad._current_level >= 0)
 
 
-def _has_tangent(tensor: Any) -> bool:
+def _has_tangent(tensor: torch.Tensor) -> bool:
     return _has_dual_level() and forward_ad.unpack_dual(tensor).tangent is not None
 
 
@@ -83,7 +84,7 @@ def check_no_tangents(values: Any, name: str) -> None:
         raise no_tangent(name)
 
 
-def check_dense(tensor: Any, name: str) -> None:
+def check_dense(tensor: torch.Tensor, name: str) -> None:
     """Refuse a tensor whose numbers do not lie in memory as an array's do."""
     if tensor.is_nested:
         raise InputError(f"{name} is a nested tensor; make a call for each of {name}.unbind()")
@@ -100,18 +101,22 @@ def check_dense(tensor: Any, name: str) -> None:
         raise InputError(f"{name} is on the device {tensor.device}; move it to 'cpu' or 'cuda'")
 
 
-def _check_not_traced() -> None:
+def _is_traced() -> bool:
     recording = torch._C._len_torch_dispatch_stack() and torch._C._get_dispatch_mode(
         torch._C._TorchDispatchModeKey.PROXY
     )
-    if recording or torch._C._is_tracing():
+    return bool(recording or torch._C._is_tracing())
+
+
+def _check_not_traced() -> None:
+    if _is_traced():
         raise InputError(
             "torch.jit.trace, make_fx and torch.func.linearize cannot see into kernelgen, and "
             "would record this result as a constant; use torch.compile or torch.func.jvp"
         )
 
 
-def check_writable(tensor: Any) -> None:
+def check_writable(tensor: torch.Tensor) -> None:
     """Refuse an `out` that `as_array` would have to copy."""
     check_dense(tensor, "out")
     if tensor.dtype not in NUMPY_TYPES:
@@ -133,14 +138,14 @@ def mark_written(buffers: Sequence[Any]) -> None:
             torch.autograd.graph.increment_version(buffer)
 
 
-def wide_type(tensor: Any) -> Any:
+def wide_type(tensor: torch.Tensor) -> Any:
     """The torch type in which kernels read the tensor."""
     if tensor.dtype in NUMPY_TYPES:
         return tensor.dtype
     return torch.complex64 if tensor.is_complex() else torch.float32
 
 
-def as_array(tensor: Any, name: str) -> Array:
+def as_array(tensor: torch.Tensor, name: str) -> Array:
     """A NumPy or CuPy array, which shares the tensor's memory if it can."""
     check_dense(tensor, name)
     _check_not_traced()
@@ -167,10 +172,28 @@ def as_array(tensor: Any, name: str) -> Array:
     )
 
 
+def plain_layout(tensor: torch.Tensor) -> Hashable | None:
+    """As `arrays.plain_layout`, for a tensor on the current GPU that `as_array` would not copy."""
+    is_plain = (
+        type(tensor) is torch.Tensor
+        and tensor.is_cuda
+        and tensor.layout is torch.strided
+        and (dtype := tensor.dtype) in _FLOATS
+        and not (tensor.is_nested or tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
+        and not (tensor.requires_grad and torch.is_grad_enabled())
+        and not (_has_dual_level() or is_transformed() or _is_traced())
+        and torch._C._has_storage(tensor)
+        and tensor.is_contiguous()
+        and (shape := tensor.shape)
+        and (device := tensor.get_device()) == torch._C._cuda_getDevice()
+    )
+    return (device, shape, dtype) if is_plain else None
+
+
 class _HostMemory:
     """Shows NumPy a tensor's memory. `Tensor.numpy` would bar the tensor from ever growing."""
 
-    def __init__(self, tensor: Any) -> None:
+    def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor, dtype = tensor, NUMPY_TYPES[tensor.dtype]
         self.__array_interface__ = {
             "version": 3,
@@ -181,7 +204,7 @@ class _HostMemory:
         }
 
 
-def byte_strides(tensor: Any) -> tuple[int, ...] | None:
+def byte_strides(tensor: torch.Tensor) -> tuple[int, ...] | None:
     """None for a contiguous tensor."""
     if tensor.is_contiguous():
         return None
@@ -189,7 +212,7 @@ def byte_strides(tensor: Any) -> tuple[int, ...] | None:
     return tuple([step * size for step in tensor.stride()])
 
 
-def _view_on_host(tensor: Any) -> np.ndarray:
+def _view_on_host(tensor: torch.Tensor) -> np.ndarray:
     if not tensor.numel():
         return np.empty(tuple(tensor.shape), NUMPY_TYPES[tensor.dtype])
     return np.asarray(_HostMemory(tensor))

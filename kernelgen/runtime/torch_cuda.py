@@ -4,7 +4,7 @@ CuPy still launches the kernels, but on torch's current stream, and all memory i
 torch's rules for streams, graphs and sharing hold for results and scratch alike.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, lru_cache
 from typing import Any
@@ -12,24 +12,27 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernelgen.runtime.backend import Array
-from kernelgen.runtime.cuda import CudaBackend, cupy, is_capturing
+from kernelgen.errors import DeviceError
+from kernelgen.runtime.backend import Array, Launcher
+from kernelgen.runtime.code import Code, evaluate
+from kernelgen.runtime.cuda import CudaBackend, Function, build_on, cupy, is_capturing
 from kernelgen.runtime.tensors import NUMPY_TYPES, TORCH_TYPES, byte_strides
 
 cp = cupy()
+_BYTE = np.dtype(np.uint8)
 
 
 class _TensorMemory(cp.cuda.UnownedMemory):  # type: ignore[name-defined]
-    tensor: Any
+    tensor: torch.Tensor
 
 
-def _pointer_to(tensor: Any, size: int) -> Any:
+def _pointer_to(tensor: torch.Tensor, size: int) -> Any:
     memory = _TensorMemory(tensor.data_ptr(), size, None, tensor.get_device())
     memory.tensor = tensor
     return cp.cuda.MemoryPointer(memory, 0)
 
 
-def view_of(tensor: Any) -> Array:
+def view_of(tensor: torch.Tensor) -> Array:
     """A CuPy array on a tensor's memory."""
     shape, dtype, strides = tuple(tensor.shape), NUMPY_TYPES[tensor.dtype], byte_strides(tensor)
     size = tensor.nbytes
@@ -60,6 +63,9 @@ class TorchBackend(CudaBackend):
     def _allocate(self, size: int) -> Any:
         return _pointer_to(torch.empty(size, dtype=torch.uint8, device=self._place), size)
 
+    def launcher_for(self, tensor: torch.Tensor | None) -> Launcher:
+        return self if tensor is None else _TensorLauncher(self)
+
     def current(self) -> AbstractContextManager[Any]:
         return self._switched()
 
@@ -75,6 +81,39 @@ class TorchBackend(CudaBackend):
                 yield cp
                 if joins:
                     theirs.wait_event(ours.record())
+
+
+class _TensorLauncher:
+    """Passes tensors' addresses, with no CuPy array around them. Its device is the current one."""
+
+    def __init__(self, backend: TorchBackend) -> None:
+        self._device, self._index, self._place = backend.device, backend.index, backend._place
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> torch.Tensor:
+        try:
+            return torch.empty(shape, dtype=TORCH_TYPES[dtype], device=self._place)
+        except RuntimeError as error:
+            raise DeviceError(f"{self._device} could not run a kernel: {error}") from error
+
+    def run(self, code: Code, values: Mapping[str, Any]) -> None:
+        program = build_on(self._device, code)
+        if sizes := program.code.scratch:
+            scratch = {n: self.empty((evaluate(sizes[n], values),), _BYTE) for n in sizes}
+            values = {**values, **scratch}
+        with _stream(self._index, torch._C._cuda_getCurrentRawStream(self._index)):
+            for function in program.functions:
+                if min(groups := function.groups(values)) > 0:
+                    arguments = [kind(values[name]) for name, kind in _conversions(function)]
+                    function.kernel(groups, function.threads, tuple(arguments))
+
+
+@lru_cache(maxsize=256)
+def _conversions(function: Function) -> list[tuple[str, Callable[[Any], object]]]:
+    return [(name, scalar or _pointer) for name, scalar in function.arguments]
+
+
+def _pointer(array: Array) -> object:
+    return np.uint64(array.data_ptr()) if type(array) is torch.Tensor else array
 
 
 _backend = cache(TorchBackend)

@@ -4,22 +4,32 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import loopy as lp
 import numpy as np
 import sympy as sp
+from numpy.typing import DTypeLike
 
 from kernelgen.errors import InputError
 from kernelgen.execution import checks
-from kernelgen.execution.call_arrays import CallArrays, number_type
-from kernelgen.execution.job import Job
-from kernelgen.execution.workspace import Workspace
+from kernelgen.execution.call_arrays import CallArrays
+from kernelgen.execution.progress import ProgressOption
+from kernelgen.execution.targets import Choice
 from kernelgen.ir import parameters as ir_parameters
+from kernelgen.ir.dtypes import number_type
+from kernelgen.ir.plan import (
+    Fourier,
+    Launch,
+    Plan,
+    Scratch,
+    Step,
+)
 from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.operator import Arguments, Operator
 from kernelgen.runtime import arrays
-from kernelgen.runtime.backend import Array
+from kernelgen.runtime.backend import Array, ArrayLike
 from kernelgen.runtime.libraries.transform import Transform
-from kernelgen.spectral.plan import ARRAYS, transformed
+from kernelgen.runtime.selection import Request
 from kernelgen.symbolic.formula import Formula, as_formula, names_in
 from kernelgen.symbolic.lowering.lower import lower
 from kernelgen.symbolic.lowering.value import Value
@@ -36,10 +46,22 @@ class TransferSum(KernelSpec):
     #: Each parameter's name, whether it is complex, and whether each row has its own.
     parameters: tuple[tuple[str, bool, bool], ...]
 
+    def describe(self) -> list[str]:
+        return [
+            "result[k] is the sum over rows of spectra[row, k] * transfer, where",
+            "",
+            f"    transfer = {self.transfer}",
+            "",
+            "x is step * k below first_negative, and step * (k - n) from there on.",
+        ]
+
+    def meanings(self) -> dict[str, str]:
+        return ir_parameters.meanings_of([name for name, _, _ in self.parameters])
+
     def tuning_key(self) -> str:
         return key_of("TransferSum", self.real_dtype, self.transfer, self.parameters)
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("transfer_sum", self.real_dtype)
         n_rows, width, n, half = map(writer.size, ("n_rows", "width", "n", "first_negative"))
         step = writer.number("step", False)
@@ -73,74 +95,76 @@ class Convolution(Operator):
     """The sum over rows of ifft(fft(row) * transfer(x)), where x is the frequency.
 
     Every other name in the formula is a parameter: one number, or one for each row.
+
+    Args:
+        transfer: The transfer function, as text or sympy.
+        device: Where to run, such as "cpu" or "gpu". By default where the arrays are.
+        dtype: "float32" or "float64". By default that of the arrays.
+        schedule: A `transforms.Schedule`, or "cpu" or "gpu" for the default of that kind.
+
+    Raises:
+        FormulaError: The formula cannot be read.
+
+    >>> import kernelgen as kg
+    >>> delay = kg.Convolution("exp(-2*pi*I*x*shift)")
+    >>> delay([[1.0, 2.0, 3.0]], shift=1).round(12)
+    array([3., 1., 2.])
     """
 
     def __init__(
-        self, transfer: Formula, *, device: Any = None, dtype: Any = None, schedule: Any = None
+        self,
+        transfer: Formula,
+        *,
+        device: Request = None,
+        dtype: DTypeLike | None = None,
+        schedule: Choice = None,
     ) -> None:
         super().__init__(device, dtype, schedule)
         self._transfer = as_formula(transfer)
         self._names = sorted(names_in([self._transfer]) - {_FREQUENCY})
 
-    def __repr__(self) -> str:
-        return f"Convolution({str(self._transfer)!r})"
+    def _constructor_call(self) -> Arguments:
+        return (self._transfer,), self._options()
 
     def __call__(
         self,
         /,
-        rows: Any,
+        rows: ArrayLike,
         spacing: float = 1.0,
         *,
         parameters: Mapping[Any, Any] | None = None,
-        out: Any = None,
+        out: ArrayLike = None,
+        progress: ProgressOption = None,
         **values: Any,
-    ) -> Any:
-        """Return one row. x is in cycles per unit of `spacing`, as `numpy.fft.fftfreq` gives it."""
-        given = CallArrays(self._dtype, out)
-        job, source = self._describe(given, rows, spacing, parameters, values)
-        work = Workspace(given, self._device, given.real_dtype)
-        shape, number = job.inputs["spectra"][0].shape, number_type(given.real_dtype, True)
-        work.check_room(shape, number, ARRAYS, "the convolution")
-        forward = Transform(
-            source.shape[-1], given.real_dtype, source.dtype.kind != "c", False, "backward"
-        )
-        (result,) = work.results([((forward.n,), forward.sides[0][1])])
+    ) -> ArrayLike:
+        """Return one row of n samples, which is real if the rows are.
 
-        # The spectra of host arrays need not come back from the device.
-        stays = work.queue.has_fft(forward)
-        spectra = work.scratch((*source.shape[:-1], shape[1]), number) if stays else None
-        job.inputs["spectra"] = transformed(work, forward, source, spectra), number
-        (total,) = self._launch(job, work)
-        return given.hand_over([transformed(work, replace(forward, inverse=True), total, result)])[
-            0
-        ]
+        Args:
+            rows: (..., n) samples.
+            spacing: The distance between samples. x is in cycles per unit of it, as
+                `numpy.fft.fftfreq` gives it.
+            parameters: The formula's parameters by name: numbers, or arrays of the shape (...).
+            out: An array to overwrite with the result.
+            progress: False to show no bar in a long call.
+            **values: The parameters by keyword.
 
-    def _job(
+        Raises:
+            InputError: A shape is wrong, or a parameter is missing or unknown.
+        """
+        values["parameters"] = parameters
+        return self._call((rows, spacing), values, out, progress)[0]
+
+    def _plan(
         self,
-        given: CallArrays,
+        call: CallArrays,
         /,
-        rows: Any,
-        spacing: float = 1.0,
+        rows: ArrayLike,
+        spacing: Any = 1.0,
         *,
         parameters: Mapping[Any, Any] | None = None,
-        **values: Any,
-    ) -> Job:
-        """The generated step alone, for inspection. Random numbers stand for the spectra."""
-        job, _ = self._describe(given, rows, spacing, parameters, values)
-        blank, number = job.inputs["spectra"]
-        row = np.random.default_rng(0).random(2 * blank.shape[1]).view(complex)
-        job.inputs["spectra"] = np.broadcast_to(row, blank.shape), number
-        return job
-
-    def _describe(
-        self,
-        given: CallArrays,
-        rows: Any,
-        spacing: Any,
-        parameters: Mapping[Any, Any] | None,
-        keywords: Mapping[str, Any],
-    ) -> tuple[Job, Array]:
-        source = given.array(rows, "rows")
+        **keywords: Any,
+    ) -> Plan:
+        source = call.array(rows, "rows")
         if not source.ndim or not source.shape[-1]:
             raise InputError(f"rows must have samples in its last axis, not shape {source.shape}")
         spacing = checks.as_number(spacing, "spacing")
@@ -160,20 +184,29 @@ class Convolution(Operator):
         for k, name in enumerate(self._names):
             code, value = ir_parameters.code_name("p", k, name), values[name]
             if isinstance(value, list | tuple | range) or (arrays.is_array(value) and value.ndim):
-                columns[code] = _for_each_row(given.array(value, name), source.shape[:-1], name)
+                columns[code] = _for_each_row(call.array(value, name), source.shape[:-1], name)
                 kinds.append((name, columns[code].dtype.kind == "c", True))
                 continue
             value = checks.as_number(value, name)
             kinds.append((name, isinstance(value, complex), False))
             scalars |= {code: value.real, f"{code}_re": value.real, f"{code}_im": value.imag}
-        real_dtype = given.real_dtype
+        real_dtype = call.real_dtype
         inputs = {
             code: (a, number_type(real_dtype, a.dtype.kind == "c")) for code, a in columns.items()
         }
-        number = number_type(real_dtype, True)
-        inputs["spectra"] = np.broadcast_to(0j, (count, width)), number
+        forward = Transform(n, real_dtype, is_real, False, "backward")
+        (_, samples), (_, number) = forward.sides
+        spectra = {"spectra": ((*source.shape[:-1], width), number), "total": ((width,), number)}
         spec = TransferSum(real_dtype, self._transfer, tuple(kinds))
-        return Job(spec, scalars, inputs, {"result": ((width,), number)}, width, count), source
+        steps: list[Step] = [
+            Scratch(spectra),
+            Fourier(forward, "rows", "spectra"),
+            Launch(spec, ("width",), ("n_rows",), arrays={"result": "total"}),
+            Fourier(replace(forward, inverse=True), "total", "result"),
+        ]
+        return Plan(
+            steps, scalars, inputs | {"rows": (source, samples)}, {"result": ((n,), samples)}
+        )
 
     def _example(self) -> Arguments:
         random = np.random.default_rng(0)

@@ -1,31 +1,42 @@
 """Batched one-dimensional Fourier transforms."""
 
-import contextlib
-import os
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kernelgen.errors import InputError
 from kernelgen.execution.call_arrays import CallArrays, precision_of
 from kernelgen.execution.checks import as_count
-from kernelgen.execution.workspace import MOST_NUMBERS, Workspace
+from kernelgen.execution.executor import Executor
+from kernelgen.execution.fourier import ARRAYS, by_device_library
+from kernelgen.execution.workspace import MOST_NUMBERS, Workspace, backend_for
 from kernelgen.interop.eager import eager
+from kernelgen.interop.pickling import Constructed
+from kernelgen.ir.plan import Fourier, Plan
 from kernelgen.runtime import arrays, selection
-from kernelgen.runtime.backend import Array, Backend
+from kernelgen.runtime.backend import ArrayLike, Backend
 from kernelgen.runtime.libraries.transform import Transform
-from kernelgen.spectral import rescale
-
-#: The arrays that a transform may need at one time: its two sides, a copy and a work area.
-ARRAYS = 4
-_HOST_CORES = os.cpu_count() or 1
+from kernelgen.runtime.selection import Request
 
 
-class FFTPlan:
+class FFTPlan(Constructed):
     """Transforms of length `n` along the last axis, for any number of rows.
 
-    With `real`, rows are real and spectra hold n // 2 + 1 frequencies. Left out, it follows
-    `dtype`, which otherwise only names the precision. `norm` is as in `numpy.fft`.
+    Args:
+        n: The length of a row.
+        dtype: The precision, as a real or a complex type.
+        real: Whether rows are real, so that spectra hold n // 2 + 1 frequencies. By default it
+            follows `dtype`.
+        norm: "backward", "ortho" or "forward", as in `numpy.fft`.
+        device: Where to run, such as "cpu" or "gpu". By default where the arrays are.
+
+    Raises:
+        InputError: An argument is not one of these.
+
+    >>> import kernelgen as kg
+    >>> kg.FFTPlan(4).forward([1.0, 1.0, 1.0, 1.0]).real
+    array([4., 0., 0.])
     """
 
     #: CuPy's, once such an array has come. `torch.compile` fails to trace a search for CuPy.
@@ -35,11 +46,11 @@ class FFTPlan:
     def __init__(
         self,
         n: int,
-        dtype: Any = np.float64,
+        dtype: DTypeLike = np.float64,
         real: bool | None = None,
         norm: str | None = "backward",
         *,
-        device: Any = None,
+        device: Request = None,
     ) -> None:
         selection.check_request(device)
         if norm not in (None, "backward", "ortho", "forward"):
@@ -48,109 +59,74 @@ class FFTPlan:
         if real is None:
             real = "complex" not in str(dtype if "torch." in str(dtype) else np.dtype(dtype))
         self._device = device
-        #: For each CUDA device that CuPy arrays have come from: its queue, and a number of
+        #: For each CUDA device that CuPy arrays have come from: its backend, and a number of
         #: entries that surely fits.
-        self._known: dict[int, tuple[Any, int]] = {}
+        self._known: dict[int, tuple[Backend, int]] = {}
         self._forward, self._inverse = (
             Transform(n, precision, bool(real), inverse, norm or "backward")
             for inverse in (False, True)
         )
 
-    def forward(self, rows: Any, *, out: Any = None) -> Any:
-        """Return the spectra. `out` may be the memory of `rows`."""
+    def forward(self, rows: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
+        """Return the spectra of (..., n) rows. `out` may be the memory of `rows`.
+
+        Raises:
+            InputError: The rows have another length, or are complex in a real plan.
+        """
         return self._call(self._forward, rows, "rows", out)
 
-    def inverse(self, spectra: Any, *, out: Any = None) -> Any:
-        """Return the rows. `out` may be the memory of `spectra`."""
+    def inverse(self, spectra: ArrayLike, *, out: ArrayLike = None) -> ArrayLike:
+        """Return the (..., n) rows of spectra. `out` may be the memory of `spectra`.
+
+        Raises:
+            InputError: The spectra are not as long as `forward` gives them.
+        """
         return self._call(self._inverse, spectra, "spectra", out)
 
-    def __repr__(self) -> str:
-        t = self._forward
-        return f"FFTPlan({t.n}, {t.real_dtype.name!r}, real={t.halved}, norm={t.norm!r})"
+    def _constructor_call(self) -> tuple[tuple[object, ...], dict[str, object]]:
+        t, device = self._forward, selection.portable(self._device)
+        options = {"real": t.halved, "norm": t.norm} | ({"device": device} if device else {})
+        return (t.n, t.real_dtype.name), options
 
     def __getstate__(self) -> dict[str, Any]:
+        """For a user's subclass, whose constructor is not known."""
         device = selection.portable(self._device)
         return vars(self) | {"_device": device, "_known": {}, "_known_type": None}
 
-    def _call(self, transform: Transform, value: Any, name: str, out: Any) -> Any:
+    def _call(self, transform: Transform, value: ArrayLike, name: str, out: ArrayLike) -> ArrayLike:
         (n, reads), (m, writes) = transform.sides
         is_plain = out is None and type(value) is self._known_type
         if is_plain and value.dtype == reads and value.shape[-1:] == (n,):
             # A transform on a GPU can take less time than the general checks below.
-            queue, most = self._known.get(value.data.device_id, (None, 0))
+            backend, most = self._known.get(value.data.device_id, (None, 0))
             if (
-                0 < value.size <= most
+                backend
+                and 0 < value.size <= most
                 and value.flags.c_contiguous
-                and queue.fft_takes(value, transform)
+                and backend.fft_takes(value, transform)
             ):
-                result = queue.empty((*value.shape[:-1], m), writes)
-                by_device_library(queue, transform, value, result)
+                result = backend.empty((*value.shape[:-1], m), writes)
+                by_device_library(backend, transform, value, result)
                 return result
         return self._checked_call(transform, value, name, out=out)
 
     @eager
-    def _checked_call(self, transform: Transform, value: Any, name: str, out: Any) -> Any:
+    def _checked_call(
+        self, transform: Transform, value: ArrayLike, name: str, out: ArrayLike
+    ) -> ArrayLike:
         (n, reads), (m, writes) = transform.sides
-        given = CallArrays(transform.real_dtype, out)
-        source = (given.array if reads.kind == "c" else given.real_array)(value, name)
+        call = CallArrays(transform.real_dtype, out)
+        source = (call.array if reads.kind == "c" else call.real_array)(value, name)
         if source.shape[-1:] != (n,):
             raise InputError(f"{self!r} takes {name} of length {n}, not of shape {source.shape}")
-        work, shape = Workspace(given, self._device, transform.real_dtype), (*source.shape[:-1], m)
-        if source.size:
-            larger, number = (source.shape, reads) if reads.kind == "c" else (shape, writes)
-            work.check_room(larger, number, ARRAYS, "the transform")
+        work = Workspace(call, backend_for(call, self._device))
         if out is None and arrays.is_cupy(value):
             # Small enough in either direction, whatever the rows' length.
-            most = min(work.queue.device.memory // (16 * ARRAYS), MOST_NUMBERS // 2)
-            self._known[value.data.device_id] = work.queue, most
+            most = min(work.device.memory // (16 * ARRAYS), MOST_NUMBERS // 2)
+            self._known[value.data.device_id] = work.backend, most
             self._known_type = type(value)
         # Unlike other results, this one may overlap its input.
-        given.inputs.clear()
-        result = work.results([(shape, writes)])[0] if given.out else None
-        return given.hand_over([transformed(work, transform, source, result)])[0]
-
-
-def transformed(
-    work: Workspace, transform: Transform, source: Array, result: Array = None
-) -> Array:
-    """Return the transform of any rows: in `result`, or else where the workspace's results go."""
-    (_, reads), (m, writes) = transform.sides
-    queue, shape = work.queue, (*source.shape[:-1], m)
-    if not source.size:
-        return work.empty(shape, writes) if result is None else result
-    if work.on_host and not queue.has_fft(transform):
-        return _by_scipy(transform, source.astype(reads, copy=False), result, queue.device.cores)
-    result = work.empty(shape, writes) if result is None else result
-    source, direct = work.resident(work.take(source, reads)), work.writable(result)
-    if not queue.fft_takes(source, transform):
-        unaligned, source = source, work.scratch(source.shape, reads)
-        work.copy(source, unaligned)
-    in_the_way = source is not direct and arrays.may_overlap(source, direct)
-    if in_the_way or not queue.fft_takes(direct, transform):
-        direct = work.scratch(shape, writes)
-    if queue.device.kind == "cpu":
-        with contextlib.ExitStack() as maps:
-            rows = values = maps.enter_context(queue.mapped(direct, writes=True))
-            if source is not direct:
-                rows = maps.enter_context(queue.mapped(source, writes=False))
-            _by_scipy(transform, rows, values, queue.device.cores)
-    else:
-        by_device_library(queue, transform, source, direct)
-    work.deliver(result, direct)
-    return result
-
-
-def _by_scipy(transform: Transform, rows: np.ndarray, result: Array, cores: int) -> Array:
-    values = transform.on_host(rows, min(cores, _HOST_CORES), overwrite=rows is result)
-    if result is None:
-        return values
-    if not (rows is result and np.may_share_memory(values, result)):
-        result[...] = values
-    return result
-
-
-def by_device_library(queue: Backend, transform: Transform, source: Array, result: Array) -> None:
-    """Transform contiguous, aligned device arrays."""
-    source = rescale.prepared(queue, transform, source)
-    queue.fft(transform, source, result)
-    rescale.normalise(queue, transform, result)
+        call.inputs.clear()
+        inputs, outputs = {"rows": (source, reads)}, {"result": ((*source.shape[:-1], m), writes)}
+        plan = Plan([Fourier(transform, "rows", "result")], {}, inputs, outputs)
+        return call.hand_over(Executor(work).run(plan))[0]

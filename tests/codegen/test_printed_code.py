@@ -10,7 +10,6 @@ import pytest
 from support import assert_close, code, compile_cuda, coulomb, gaps, make, particles
 
 import kernelgen as kg
-from kernelgen.codegen import compiler
 from kernelgen.codegen.emit import emit, printed_as_emitted
 from kernelgen.runtime.code import evaluate
 from kernelgen.transforms import Schedule
@@ -59,13 +58,10 @@ def test_two_cuda_sources_compile_in_one_file(tmp_path):
         kg.P2P(ROUGH, schedule=schedule, dtype="float32"),
         *[kg.NearField(ROUGH, 0.5, schedule=Schedule(threads=32))] * 2,
     ]
-    sources = []
-    for k, operator in enumerate(operators):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(compiler, "emit", lambda *given, k=k: emit(*given[:2], f"sum{k}"))
-            patch.setattr(compiler, "tuned_code", compiler.new_code)
-            sources.append(operator.source("cuda", device="gpu"))
-    assert compile_cuda("".join(sources), tmp_path).count(".entry") == len(operators)
+    sources = [
+        op.export("cuda", name=f"sum{k}", device="gpu").source for k, op in enumerate(operators)
+    ]
+    assert compile_cuda("".join(sources), tmp_path).count(".entry") == 1 + 1 + 3 + 3
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 from support import ROOT
 
 import kernelgen as kg
+from kernelgen.execution.inspection.walks import outline, principal
 
 KEYS = json.loads((ROOT / "tests" / "records_v1" / "keys.json").read_text())
 
@@ -57,4 +58,5 @@ CASES = {
 @pytest.mark.parametrize("name", KEYS)
 def test_a_tuning_key_is_that_of_version_1(name):
     operator, arguments, keywords = CASES[name]
-    assert operator._inspected(arguments, keywords, None)[1].spec.tuning_key() == KEYS[name]
+    launch, _ = principal(outline(operator._inspected(arguments, keywords, None)[1]))
+    assert launch.spec.tuning_key() == KEYS[name]

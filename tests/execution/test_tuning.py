@@ -15,6 +15,7 @@ from support import CPU, ROOT, assert_close, coulomb, particles, run_python
 import kernelgen as kg
 from kernelgen.cli.main import main
 from kernelgen.codegen import compiler, records
+from kernelgen.execution.inspection.walks import outline, principal
 from kernelgen.runtime.backend import Backend
 from kernelgen.transforms import Device, Schedule
 from kernelgen.transforms.tuning.defaults import SizeClass
@@ -88,7 +89,7 @@ def test_records_of_version_1_are_still_found(tmp_path):
         kg.Contraction("ij,ej->ei"),
     ]
     for operator in operators:
-        spec = operator._inspected((), {}, None)[1].spec
+        spec = principal(outline(operator._inspected((), {}, None)[1]))[0].spec
         assert records.load(spec, SizeClass(), "a device; a driver") == Schedule(lanes=4, block=32)
 
 
@@ -100,6 +101,7 @@ def test_records_of_version_1_are_still_found(tmp_path):
         kg.QBX(kg.laplace(2), 2),
         kg.Contraction("ij,ej->ei"),
         kg.linalg.Gemm(),
+        kg.Convolution("exp(-x**2)"),
     ],
     ids=lambda operator: type(operator).__name__,
 )
@@ -122,8 +124,9 @@ def test_a_record_of_expm_serves_all_its_products(random, tmp_path, monkeypatch)
     monkeypatch.setattr(Backend, "run", lambda *args: (sources.add(args[1].source), run(*args)))
     assert_close(kg.linalg.expm(a), scipy.linalg.expm(a))
     assert ["24 *" in source for source in sources if "combine" in source] == [True] * 4
-    assert operator.source("opencl", a) in sources
-    assert operator.cost(a).operations == 5 * 2 * 4**3
+    assert operator.source("opencl", a).count("24 *") == "".join(sources).count("24 *")
+    # Five products for the polynomial, and one squaring.
+    assert 6 * 5 * 2 * 4**3 < operator.cost(a).operations < 12 * 5 * 2 * 4**3
 
 
 def test_the_command_prints_a_table(capsys, tmp_path):

@@ -5,11 +5,12 @@ import dataclasses
 import loopy as lp
 import pyopencl as cl
 import pytest
+from support import without_comment
 
 import kernelgen as kg
 from kernelgen.codegen import compiler
 from kernelgen.codegen.mathlib import dialect
-from kernelgen.execution import verify
+from kernelgen.execution.inspection import verify
 from kernelgen.fractals import measures
 from kernelgen.particles.kernels import coincidence
 from kernelgen.transforms.tuning import verification
@@ -79,7 +80,7 @@ def test_the_gpus_schedule_passes_on_a_cpu():
 def test_the_tuned_kernel_has_the_text_that_runs(kind):
     op = kg.P2P(kg.gaussian(3), dtype="float32")
     text = lp.generate_code_v2(op.tuned_kernel(device=kind)).device_code()
-    assert text.strip() == op.source("opencl", device=kind).strip()
+    assert text.strip() == without_comment(op.source("opencl", device=kind)).strip()
 
 
 def test_a_drivers_error_is_not_swallowed(queue, monkeypatch):
@@ -97,12 +98,12 @@ def test_only_chaotic_pixels_may_differ(output, dtype, monkeypatch):
     f, view = kg.EscapeTime("z**2 + c", dtype=dtype), kg.View(-0.7436 + 0.1318j, 0.01, (60, 80))
     assert f.verify(view, 1000, output=output) is None
 
-    outputs_of, calls = verify.outputs_of, []
+    outputs_of = verify.outputs_of
 
-    def one_pixel_off(*arguments):
-        (result,) = outputs_of(*arguments)
-        result[0, 0] += not calls
-        calls.append(1)
+    def one_pixel_off(code, *arguments):
+        (result,) = outputs_of(code, *arguments)
+        # Only tuned code can be made again with fewer threads.
+        result[0, 0] += code.with_threads is not None
         return [result]
 
     monkeypatch.setattr(verify, "outputs_of", one_pixel_off)

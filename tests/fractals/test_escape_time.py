@@ -9,7 +9,6 @@ import sympy as sp
 from support import compile_cuda
 
 import kernelgen as kg
-from kernelgen.execution import launch
 from kernelgen.fractals.growth import growth_of
 
 
@@ -85,14 +84,15 @@ def test_growth_bounds_exist_only_where_they_hold():
         assert growth_of(formula) is None
 
 
-def test_a_julia_set_on_a_view(place, monkeypatch):
+def test_a_julia_set_on_a_view(place, chunks_of, launches):
     view = kg.View(center=("0.1", "0.3"), width=3, shape=(21, 37))
     c = 0.1 + 0.3j + ((np.arange(37) - 18) - 1j * (np.arange(21) - 10)[:, None]) * 3 / 37
     expected = numpy_counts(lambda z, c: z * z + (-0.4 + 0.6j), c, 40, start=c, radius=2.5)
     f = kg.EscapeTime("z**2 + k", start="c", radius=2.5, **place)
     assert (f(view, max_iter=40, k=-0.4 + 0.6j) == expected).all()
-    monkeypatch.setattr(launch, "rows_at_once", lambda job, device: 8)
+    chunks_of(8 * 37)
     assert (f(view, max_iter=40, k=-0.4 + 0.6j) == expected).all()
+    assert len(launches) == 3
 
 
 def test_a_radius_whose_square_overflows():

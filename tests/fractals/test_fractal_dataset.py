@@ -9,7 +9,6 @@ from matplotlib import colormaps
 from support import compile_cuda
 
 import kernelgen as kg
-from kernelgen.execution import launch
 from kernelgen.fractals.images import dataset as module
 
 
@@ -81,16 +80,13 @@ def test_the_draws_are_splitmix64():
     assert states == (np.random.get_state()[1].tolist(), python_random.getstate())
 
 
-def test_a_data_loader_gets_a_batch_from_one_launch(device, monkeypatch):
+def test_a_data_loader_gets_a_batch_from_one_launch(device, launches):
     torch = pytest.importorskip("torch")
     dataset = kg.FractalDataset(9, 8, length=10, framework="torch", device=device)
     expected = kg.FractalDataset(9, 8, device=device).batch(range(10))
-    kernels, run = [], launch.run
-    monkeypatch.setattr(
-        launch, "run", lambda *a: kernels.append(a[0].stages[0].function) or run(*a)
-    )
+    launches.clear()
     batches = list(torch.utils.data.DataLoader(dataset, batch_size=4))
-    assert kernels.count("escape_time") == len(batches) == 3
+    assert [each.kernel for each in launches].count("EscapeSpec") == len(batches) == 3
     assert batches[0].is_cuda == str(device).startswith("cuda")
     assert (torch.cat(batches).cpu().numpy() == expected).all()
     assert (dataset.batch(torch.tensor([9]))[0] == dataset[-1]).all()

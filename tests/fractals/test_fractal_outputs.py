@@ -1,15 +1,13 @@
 """Smooth counts, distances, batches and tiles, against known values and NumPy."""
 
-import pickle
-
 import mpmath
 import numpy as np
 import pyopencl.array as cl_array
 import pytest
 
 import kernelgen as kg
-from kernelgen.execution import launch
-from kernelgen.fractals.view import Band
+from kernelgen.fractals import rounds
+from kernelgen.runtime.backend import Backend
 
 SHIP = "(Abs(re(z)) + I*Abs(im(z)))**2 + c"
 
@@ -98,38 +96,37 @@ def test_the_distance_uses_a_jacobian_where_it_must(device):
     assert distances == pytest.approx(expected, rel=1e-9)
 
 
-def test_tiles_and_bands_give_the_same_bits(device, monkeypatch):
+def test_tiles_give_the_same_bits(device, chunks_of, launches):
     f, view = kg.EscapeTime("z**2 + k", start="c", device=device), kg.View(0.1j, 3, (7, 45))
     ks = np.array([-1, 0.3 + 0.5j, -0.8 + 0.2j])
     whole = f(view, 60, k=ks)
     z = 0.1j + ((np.arange(45) - 22) - 1j * (np.arange(7) - 3)[:, None]) * 3 / 45
     assert ((whole[1] > 1) == (abs(z) <= 2) & (abs(z * z + ks[1]) <= 2)).all()
     assert f(view, 60, k=ks[:0]).shape == (0, 7, 45)
-    assert (f(pickle.loads(pickle.dumps(Band(view, 2, 5))), 60, k=ks) == whole[:, 2:5]).all()
 
-    launches, run = [], launch.run
-    monkeypatch.setattr(launch, "run", lambda *a: launches.append(a[1].iterations) or run(*a))
-    monkeypatch.setattr(launch, "rows_at_once", lambda job, _: 16 if job.iterations > 16 else None)
+    chunks_of(16)
     assert (f(view, 60, k=ks) == whole).all()
-    assert launches == [16, 16, 13] * 21
+    assert [each.iterations for each in launches] == [16, 16, 13] * 21
 
 
-def test_a_long_render_goes_in_short_pieces(monkeypatch):
-    sizes = []
-    monkeypatch.setattr(launch, "run", lambda code, job, _: sizes.append(job.iterations))
+def test_a_long_render_goes_in_short_pieces(monkeypatch, launches):
+    kg.devices()
+    monkeypatch.setattr(Backend, "run", lambda *arguments: None)
+    monkeypatch.setattr(rounds, "steps_in_a_round", lambda work: 10**7)
     kg.EscapeTime("z**2 + k", start="c")(kg.View(0, 1, (2, 10**5)), 10**7, k=[0j, 0j])
-    assert sum(sizes) == 4 * 10**5
+    assert sum(each.iterations for each in launches) == 4 * 10**5
     kg.EscapeTime("z**2 + c")(np.zeros((1, 2, 10**5)), 10**7)
-    assert sum(sizes) == 6 * 10**5
-    assert max(sizes) <= 2**14
+    assert sum(each.iterations for each in launches) == 6 * 10**5
+    assert max(each.iterations for each in launches) <= 2**14
 
 
-def test_a_batch_of_device_arrays(queue, monkeypatch):
+def test_a_batch_of_device_arrays(queue, chunks_of, launches):
     c, k = (cl_array.to_device(queue, np.array(a)) for a in ([[1, 0], [0.5, 3]], [1.0, 0.0, 3.0]))
     f, expected = kg.EscapeTime("z**2 + k*c"), [[[3, 9], [5, 1]], [[9, 9]] * 2, [[1, 9], [2, 1]]]
     assert f(c, 9, k=k).get().tolist() == expected
-    monkeypatch.setattr(launch, "rows_at_once", lambda job, device: 1)
+    chunks_of(1)
     assert f(c, 9, k=k).get().tolist() == expected
+    assert len(launches) == 12
 
 
 @pytest.mark.parametrize(

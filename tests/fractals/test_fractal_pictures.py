@@ -60,8 +60,8 @@ def test_bad_colors_are_refused(values, options, message):
         kg.colorize(values, **options)
 
 
-def test_the_command_writes_counts_band_by_band(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(fractal, "_FEWEST_IN_A_BAND", 1)
+def test_the_command_writes_counts_row_by_row(tmp_path, capsys, chunks_of):
+    chunks_of(5)
     path = tmp_path / "counts.npy"
     assert main(["fractal", "z**2 + c", "--width=5", "--size=5x3", "-o", str(path)]) == 0
     counts = np.load(path)

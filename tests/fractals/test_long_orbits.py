@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import kernelgen as kg
-from kernelgen.execution import launch
 from kernelgen.fractals import rounds
 
 
@@ -56,16 +55,13 @@ def test_a_view_that_floats_resolve_is_not_perturbed(width, k):
 
 
 @pytest.fixture
-def short_rounds(monkeypatch):
-    """A function that makes rounds short, and gives the list of each later launch's steps."""
+def short_rounds(monkeypatch, launches):
+    """A function that makes rounds short, and gives the list of the later launches."""
 
     def shorten():
-        steps, run = [], launch.run
-        monkeypatch.setattr(rounds, "_steps_in_a_round", lambda spec: 101)
-        monkeypatch.setattr(
-            launch, "run", lambda *a: (steps.append(a[1].scalars["max_iter"]), run(*a))
-        )
-        return steps
+        monkeypatch.setattr(rounds, "steps_in_a_round", lambda work: 101)
+        launches.clear()
+        return launches
 
     return shorten
 
@@ -77,7 +73,7 @@ def test_rounds_give_what_one_launch_gives(output, place, short_rounds):
     mandelbrot = kg.EscapeTime("z**2 + c", start="c", **place)
     whole, steps = mandelbrot(c, 1050, output=output), short_rounds()
     np.testing.assert_allclose(mandelbrot(c, 1050, output=output), whole, rtol=1e-9)
-    assert max(steps) == 102
+    assert max(each.scalars["max_iter"] for each in steps) == 102
 
 
 def test_rounds_over_views_and_images(short_rounds):

@@ -128,14 +128,16 @@ def test_device_arrays_strides_and_out(queue, random):
     assert_close(out.get(), fields @ matrix.T)
 
 
-def test_a_job_in_pieces_is_the_same(random, monkeypatch):
-    monkeypatch.setattr("kernelgen.execution.launch.rows_at_once", lambda job, device: 2)
+def test_a_contraction_in_chunks_is_the_same(random, chunks_of, launches):
     for subscripts, shapes in [
         ("ij,dej->dei", [(35, 35), (3, 301, 35)]),
         ("mij,ej->mei", [(3, 35, 35), (1003, 35)]),
     ]:
         operands = [numbers(random, *shape) for shape in shapes]
-        assert_close(kg.Contraction(subscripts)(*operands), np.einsum(subscripts, *operands))
+        expected = np.einsum(subscripts, *operands)
+        chunks_of(2 * expected[0].size)
+        assert_close(kg.Contraction(subscripts)(*operands), expected)
+        assert len(launches) == 2
 
 
 def test_the_tuned_kernel_agrees_with_its_reference(place):

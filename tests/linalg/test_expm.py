@@ -9,8 +9,6 @@ import scipy.special
 from support import assert_close, compile_cuda
 
 import kernelgen as kg
-from kernelgen.codegen import compiler
-from kernelgen.execution import launch
 from kernelgen.linalg import expm, expm_adjoint, expm_frechet, squaring
 from kernelgen.runtime.opencl import OpenCLBackend
 
@@ -123,9 +121,8 @@ def test_cuda_tensors_stay_tensors(cupy, random):
 
 
 def test_the_sums_of_powers_compile_as_cuda(tmp_path):
-    spec = squaring.combination(np.dtype(np.complex64), 64, 2, squaring._SUMS)[0]
-    target = launch.target_for("cuda", kg.transforms.Device.typical("gpu"), None, 2**20, 64)
-    assert ".entry" in compile_cuda(compiler.tuned_code(spec, target).source, tmp_path)
+    code = kg.linalg.Expm().export("cuda", np.zeros((256, 64, 64), np.complex64), device="gpu")
+    assert compile_cuda(code.source, tmp_path).count(".entry") == len(code.steps)
 
 
 def test_empty_batches():

@@ -6,17 +6,15 @@ import pytest
 from support import assert_close, gaps, particles
 
 import kernelgen as kg
-from kernelgen.execution import launch
-from kernelgen.particles.operators import long_sums
+from kernelgen.execution import targets
+from kernelgen.particles.builders import plans
 
 
 @pytest.fixture
-def sources_seen(monkeypatch):
-    counts, run = [], launch.run
-    monkeypatch.setattr(long_sums, "_FEW", 40)
-    monkeypatch.setattr(launch, "work_at_once", lambda job, device: 1)
-    monkeypatch.setattr(launch, "run", lambda *a: (counts.append(a[1].terms), run(*a)))
-    return counts
+def sources_seen(monkeypatch, launches):
+    monkeypatch.setattr(plans, "_FEW_SOURCES", 40)
+    monkeypatch.setattr(targets, "work_at_once", lambda device, dtype: 1)
+    return lambda: [each.scalars["n_sources"] for each in launches]
 
 
 @pytest.mark.parametrize("listed", [None, np.arange(100)[::-1] - 1])
@@ -28,10 +26,20 @@ def test_a_sum_keeps_its_exclusions(listed, queue, sources_seen, random):
     assert_close(operator(x, y, q, target_to_source=listed), matrix[:, :-1] @ q)
     result = operator(x, cl_array.to_device(queue, y), q, target_to_source=listed)
     assert_close(result.get(), matrix[:, :-1] @ q)
-    assert max(sources_seen) == 40
+    assert max(sources_seen()) == 40
 
 
 def test_a_minimum_for_one_target(sources_seen, random):
     x, y, _ = particles(random, 1, 150, dtype=np.float32)
     assert_close(kg.P2P(kg.Kernel("r", 3), reduction="min")(x, y), gaps(x, y)[1].min(axis=1))
-    assert sources_seen == [40, 40, 40, 30]
+    assert sources_seen() == [40, 40, 40, 30]
+
+
+def test_an_expansion_finds_an_intruder_among_the_last_sources(sources_seen, random):
+    _, y, q = particles(random, 0, 150, dim=2)
+    series, x = kg.QBX(kg.laplace(2), 4), np.array([[3.0, 3.0]])
+    assert_close(series(x, y, q, centers=x), -np.log(gaps(x, y)[1]) @ q / (2 * np.pi))
+    y[-1] = 3.1
+    with pytest.raises(kg.InputError, match="diverges"):
+        series(x, y, q, centers=x + 0.1)
+    assert max(sources_seen()) == 40

@@ -9,7 +9,6 @@ import scipy.special
 from support import assert_close, compile_cuda, gaps, particles
 
 import kernelgen as kg
-from kernelgen.execution import launch
 from kernelgen.transforms import Schedule
 
 
@@ -22,7 +21,7 @@ def stokeslet_matrix(x, y):
     return blocks.transpose(0, 2, 1, 3).reshape(3 * len(x), 3 * len(y)) / (16 * np.pi)
 
 
-def test_a_matrix_kernel_goes_point_by_point(place, random, monkeypatch):
+def test_a_matrix_kernel_goes_point_by_point(place, random, chunks_of, launches):
     x, y, _ = particles(random, 19, 41)
     x[3] = y[5]
     operator, exact = kg.P2P(kg.stokeslet(3), **place), stokeslet_matrix(x, y)
@@ -31,8 +30,9 @@ def test_a_matrix_kernel_goes_point_by_point(place, random, monkeypatch):
     assert_close(operator.entries(x, y, rows, columns, mu=2), exact[rows, columns])
     assert operator.entries(x, y, [], [], mu=2).shape == (0,)
     assert operator.matrix(x, y[:0], mu=2).shape == (57, 0)
-    monkeypatch.setattr(launch, "rows_at_once", lambda job, device: 4)
+    chunks_of(4 * 41)
     assert_close(operator.matrix(x, y, mu=2, out=np.empty((123, 57)).T), exact)
+    assert len(launches) == 5
 
 
 def test_a_complex_matrix_without_its_diagonal(device, dtype, random):

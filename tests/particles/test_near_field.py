@@ -6,7 +6,7 @@ import pytest
 from support import assert_close, compile_cuda, coulomb, gaps, particles
 
 import kernelgen as kg
-from kernelgen.execution import launch
+from kernelgen.execution import targets
 
 LISTS = {
     "target_boxes": [3, 1, 4],
@@ -74,15 +74,13 @@ def test_a_cutoff(place, random):
         operator(x, np.r_[y, [[0, np.nan, 0]]], np.r_[q, 1])
 
 
-def test_a_long_sum_with_crowded_cells_goes_in_pieces(place, random, monkeypatch):
-    monkeypatch.setattr(launch, "work_at_once", lambda job, device: 2e7)
-    counts, run = [], launch.run
-    monkeypatch.setattr(launch, "run", lambda *args: (counts.append(1), run(*args)))
+def test_a_long_sum_with_crowded_cells_goes_in_pieces(place, random, launches, monkeypatch):
+    monkeypatch.setattr(targets, "work_at_once", lambda device, dtype: 2e7)
     x, y, q = particles(random, 900, 700)
     x[:600] *= 0.1
     out = np.full((900, 2), np.nan)[:, 0]
     assert_close(near_field(3, 0.4, **place)(x, y, q, out=out), dense(x, y, q, 0.4))
-    assert len(counts) > 5
+    assert sum(each.kernel == "BoxSpec" for each in launches) > 3
 
 
 def test_clusters_far_apart_and_pairs_right_at_the_cutoff(device):

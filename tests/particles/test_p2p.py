@@ -8,7 +8,6 @@ from support import assert_close, coulomb, gaps, particles
 
 import kernelgen as kg
 from kernelgen.codegen import compiler
-from kernelgen.execution import launch
 from kernelgen.particles.kernels.coincidence import value_at_zero
 
 
@@ -206,12 +205,13 @@ def test_long_float32_sums_keep_their_digits(device):
     )
 
 
-def test_a_long_sum_goes_in_pieces_with_the_same_result(monkeypatch, random):
+def test_a_long_sum_goes_in_pieces_with_the_same_result(chunks_of, launches, random):
     _, y, q = particles(random, 0, 150)
     operator = kg.P2P(kg.Kernel("exp(-r)", 3), exclude_self=True)
     whole = operator(y, y, q)
-    monkeypatch.setattr(launch, "rows_at_once", lambda job, device: 64)
+    chunks_of(64)
     assert operator(tuple(y.T), y, q).tobytes() == whole.tobytes()
+    assert [each.iterations for each in launches] == [64, 64, 22]
 
 
 def test_new_values_and_sizes_do_not_rebuild(random):

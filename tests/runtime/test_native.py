@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.special
-from support import assert_close, coulomb, needs_native, particles, run_python
+from support import assert_close, coulomb, needs_native, particles, run_python, without_comment
 
 import kernelgen as kg
 from kernelgen.runtime import selection
@@ -181,7 +181,7 @@ def test_it_runs_the_text_that_source_gives(random, monkeypatch):
     )
     problem = particles(random)
     assert_close(LAPLACE(*problem), coulomb(*problem))
-    assert texts[-1] == LAPLACE.source("opencl", *problem)
+    assert texts[-1] == without_comment(LAPLACE.source("opencl", *problem))
 
 
 def test_its_place_among_the_devices():

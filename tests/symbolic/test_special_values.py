@@ -7,7 +7,7 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.special
-from support import assert_close, gaps, typed
+from support import assert_close, gaps, typed, without_comment
 
 import kernelgen as kg
 from kernelgen import transforms
@@ -115,7 +115,8 @@ def test_powers_follow_c_at_every_pair_of_special_values(dtype):
 def test_no_function_of_the_compiler_gets_a_vector(dtype):
     op = kg.P2P(kg.Kernel([text.replace("z", "r") for text in UNARY], 2), dtype=dtype)
     calls = re.findall(
-        r"\b(?:a?(?:sin|cos|tan)h?|sqrt|exp|log|pow|erfc?)\((.*?)[,)]", op.source(device="cpu")
+        r"\b(?:a?(?:sin|cos|tan)h?|sqrt|exp|log|pow|erfc?)\((.*?)[,)]",
+        without_comment(op.source(device="cpu")),
     )
     assert calls and all(re.fullmatch(r"x\.s\w", argument) for argument in calls)
 

@@ -16,7 +16,6 @@ from kernelgen.execution.checks import as_count
 from kernelgen.fractals import EscapeTime, View, colorize
 from kernelgen.fractals.images.colors import palette_of
 from kernelgen.fractals.measures import OUTPUTS
-from kernelgen.fractals.view import Band
 
 #: The values of all samples are in memory at once, since their range decides the colours.
 _MOST_SAMPLES = 2**30
@@ -65,7 +64,7 @@ def run(options: argparse.Namespace) -> None:
             np.save(stream, values, allow_pickle=False)
         else:
             _write_png(stream, _picture(values, view, output, options), output, options)
-    if not any(_escaped(values[band.start : band.stop], output, options) for band in _bands(view)):
+    if not any(_escaped(values[band], output, options) for band in _bands(view)):
         print(
             f"kernelgen: warning: no pixel escaped in {options.max_iter} steps, so "
             f"{options.output} is blank; raise --max-iter, or change --center or --width",
@@ -97,26 +96,22 @@ def _view(options: argparse.Namespace) -> View:
     return View(center, options.width, (rows, columns))
 
 
-def _bands(view: View, multiple: int = 1) -> Iterator[Band]:
+def _bands(view: View, multiple: int = 1) -> Iterator[slice]:
+    """Sets of rows, so that colouring needs little memory beside the samples."""
     rows, columns = view.shape
     step = max(rows // _MOST_BANDS, _FEWEST_IN_A_BAND // columns) // multiple * multiple + multiple
-    return (Band(view, start, min(start + step, rows)) for start in range(0, rows, step))
+    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 def _render(fractal: EscapeTime, view: View, call: dict[str, Any], quiet: bool) -> np.ndarray:
     from tqdm import tqdm
 
-    # A first row shows the user's mistakes before the bar is drawn, and the values' type.
-    first = fractal(Band(view, 0, 1), **call)
-    try:
-        values = np.empty(view.shape, first.dtype)
-    except MemoryError as error:
-        raise InputError(f"the samples do not fit in memory: {error}") from None
-    with tqdm(total=view.shape[0], unit="row", disable=quiet) as bar:
-        for band in _bands(view):
-            values[band.start : band.stop] = fractal(band, **call)
-            bar.update(band.stop - band.start)
-    return values
+    # With a delay, the bar is not drawn before the call has been checked.
+    rows = view.shape[0]
+    with tqdm(total=rows, unit="row", disable=quiet, delay=1e-6, mininterval=0) as bar:
+        values = fractal(view, **call, progress=lambda done: bar.update(int(done * rows) - bar.n))
+        bar.update(rows - bar.n)
+    return np.asarray(values)
 
 
 def _levels(values: np.ndarray, view: View, output: str, max_iter: int) -> np.ndarray:
@@ -132,7 +127,7 @@ def _picture(values: np.ndarray, view: View, output: str, options: argparse.Name
 
     def each_band() -> Iterator[np.ndarray]:
         for band in _bands(view, factor):
-            levels = _levels(values[band.start : band.stop], view, output, options.max_iter)
+            levels = _levels(values[band], view, output, options.max_iter)
             yield levels.astype(np.float32)
 
     low, high = np.inf, -np.inf

@@ -1,26 +1,35 @@
 """Synthetic training images: one formula, with random parameters for each image."""
 
+import math
 import os
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import SINGLE, CallArrays
+from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.checks import as_count
-from kernelgen.execution.job import Job
-from kernelgen.execution.workspace import Workspace, to_host
+from kernelgen.execution.progress import ProgressOption
+from kernelgen.execution.targets import Choice
+from kernelgen.execution.workspace import to_host
 from kernelgen.fractals.escape_time import MAX_ITER, EscapeTime
 from kernelgen.fractals.images import colors, draws
 from kernelgen.fractals.images.shading import BYTE
-from kernelgen.fractals.tiles import launch_tiles
 from kernelgen.fractals.view import MAX_SIDE, Grid
+from kernelgen.ir.dtypes import SINGLE
+from kernelgen.ir.plan import (
+    ChunkAxis,
+    Plan,
+    Scratch,
+)
 from kernelgen.operator import Arguments, Operator
 from kernelgen.runtime import forks, optional, selection
-from kernelgen.runtime.backend import Array
+from kernelgen.runtime.backend import ArrayLike, Tensor
 from kernelgen.runtime.cuda import CudaBackend
+from kernelgen.runtime.selection import Request
 from kernelgen.symbolic.lowering.tape import INDEX
 from kernelgen.transforms.device import LONGEST_AXIS
 
@@ -37,7 +46,29 @@ class _OutOfRange(InputError, IndexError):
 
 
 class FractalDataset(Operator):
-    """Fractal images for training. Image i depends on the seed i and on nothing else."""
+    """Fractal images for training. Image i depends on the seed i and on nothing else.
+
+    It is a sequence of `length` images, and serves as a torch `Dataset`.
+
+    Args:
+        height: The rows of an image.
+        width: Its columns.
+        max_iter: The most steps of an orbit.
+        radius: An orbit that is farther than this from 0 has escaped.
+        colorize: Whether an image is (3, height, width) uint8 colours, or else int32 counts.
+        length: The number of images.
+        framework: "numpy" or "torch". Tensors stay on the GPU that made them.
+        device: Where to run, such as "cpu", "gpu" or a `torch.device`.
+        dtype: "float32", which is the default, or "float64".
+        schedule: A `transforms.Schedule`, or "cpu" or "gpu" for the default of that kind.
+
+    Raises:
+        InputError: An argument is not one of these.
+
+    >>> import kernelgen as kg
+    >>> kg.FractalDataset(24, 32).batch([7, 8]).shape
+    (2, 3, 24, 32)
+    """
 
     def __init__(
         self,
@@ -50,8 +81,8 @@ class FractalDataset(Operator):
         framework: str = "numpy",
         device: Any = None,
         *,
-        dtype: Any = None,
-        schedule: Any = None,
+        dtype: DTypeLike | None = None,
+        schedule: Choice = None,
     ) -> None:
         self._follows_torch = framework == "torch"
         if isinstance(device, getattr(sys.modules.get("torch"), "device", ())):
@@ -75,13 +106,21 @@ class FractalDataset(Operator):
         if framework == "torch":
             _torch()
 
+    def _constructor_call(self) -> Arguments:
+        names = "max_iter", "radius", "colorize", "length", "framework"
+        own = self._max_iter, self._map._radius, self._colorize, self._length, self._framework
+        options = dict(zip(names, own, strict=True)) | self._options()
+        if self._follows_torch and self._framework != "torch":
+            options["device"] = _torch().device(self._device)
+        return self._grid.shape, options
+
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> ArrayLike:
         return self.__getitems__([index])[0]
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+    def __getitems__(self, indices: Sequence[int]) -> list[ArrayLike]:
         """The images of a `DataLoader`'s batch, from one launch."""
         seeds = [draws.as_integer(index, "an index") for index in indices]
         for seed in seeds:
@@ -90,42 +129,28 @@ class FractalDataset(Operator):
         return list(self.batch([seed % self._length for seed in seeds]))
 
     def parameters(self, seed: int) -> dict[str, float]:
-        """Return the alpha, beta, p and a0 to a3 of a seed's image."""
+        """Return the alpha, beta, p and a0 to a3 of the image of a seed, from 0 to 2**64 - 1."""
         drawn = draws.draw(draws.as_seeds([seed]))
         return {name: float(values[0]) for name, values in drawn.items()}
 
-    def batch(self, seeds: Any, polycoeffs: Any = None) -> Any:
-        """Return `(B, 3, H, W)` uint8 images, or without colour `(B, H, W)` int32 counts.
+    def batch(
+        self, seeds: ArrayLike, polycoeffs: ArrayLike = None, *, progress: ProgressOption = None
+    ) -> ArrayLike:
+        """Return (B, 3, height, width) uint8 images, or without colour (B, height, width) counts.
 
-        `polycoeffs` gives a0 to a3 for all the images, in the place of their own.
+        Args:
+            seeds: B integers, from 0 to 2**64 - 1.
+            polycoeffs: a0 to a3 for all the images, in the place of their own.
+            progress: False to show no bar in a long call.
+
+        Raises:
+            InputError: A seed is out of range, or there are not four finite coefficients.
         """
-        given = CallArrays(self._dtype)
-        job = self._job(given, seeds, polycoeffs)
-        (n_images, *shape), _ = job.outputs["result"]
-        wanted = ((n_images, 3, *shape), BYTE) if self._colorize else ((n_images, *shape), INDEX)
-        request = self._request()
-        placed = CallArrays(self._dtype, self._tensor_for(request, *wanted))
-        workspace = Workspace(placed, request, job.spec.real_dtype)
-        (result,) = job.destinations = workspace.results([wanted])
-        if self._colorize:
-            self._paint(job, workspace, result)
-        else:
-            self._launch(job, workspace)
-        return placed.hand_over([result])[0]
-
-    def _paint(self, job: Job, workspace: Workspace, result: Array) -> None:
-        total, (height, width) = result.shape[0], self._grid.shape
-        room = min(_PIXELS_AT_ONCE, workspace.queue.device.largest_array // INDEX.itemsize)
-        step = min(max(room // (height * width), 1), LONGEST_AXIS)
-        # Sent before the counts start, since a copy may wait for the kernels ahead of it.
-        palette = workspace.resident(colors.palette_of("viridis"))
-        for start in range(0, total, step):
-            piece = job.piece(start, min(start + step, total))
-            (images,) = piece.destinations
-            workspace.check_fits(*piece.outputs["result"], "the batch")
-            piece.destinations = [workspace.scratch(*piece.outputs["result"])]
-            (counts,) = self._launch(piece, workspace)
-            colors.paint(workspace, job.spec.real_dtype, counts, images, palette, planar=True)
+        plan, request = self._plan(CallArrays(self._dtype), seeds, polycoeffs), self._request()
+        call = CallArrays(
+            self._dtype, self._tensor_for(request, *next(iter(plan.outputs.values())))
+        )
+        return call.hand_over(self._executor(call, plan, request, progress).run(plan))[0]
 
     def _request(self) -> selection.Request:
         """The device of this batch. To torch, a GPU with no number is the current one."""
@@ -136,7 +161,7 @@ class FractalDataset(Operator):
             return f"cuda:{_torch().cuda.current_device()}"
         return self._device
 
-    def _tensor_for(self, request: Any, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    def _tensor_for(self, request: Request, shape: tuple[int, ...], dtype: np.dtype) -> Tensor:
         """Where the result goes, if it is a tensor: on the GPU, if torch shares the kernels'."""
         if self._framework != "torch":
             return None
@@ -144,13 +169,12 @@ class FractalDataset(Operator):
         place = name if name.startswith("cuda") and torch.cuda.is_available() else "cpu"
         return torch.empty(shape, dtype=getattr(torch, dtype.name), device=place)
 
-    def _launch(self, job: Job, workspace: Workspace) -> list[Array]:
-        return launch_tiles(job, workspace, self._schedule)
-
     def _example(self) -> Arguments:
         return (range(3),), {}
 
-    def _job(self, given: CallArrays, /, seeds: Any, polycoeffs: Any = None, **others: Any) -> Job:
+    def _plan(
+        self, call: CallArrays, /, seeds: ArrayLike, polycoeffs: ArrayLike = None, **others: Any
+    ) -> Plan:
         if any(others.values()):
             raise InputError(f"a batch takes seeds and polycoeffs, not {', '.join(others)}")
         values = draws.draw(draws.as_seeds(seeds))
@@ -159,7 +183,25 @@ class FractalDataset(Operator):
             if fixed.shape != (4,) or fixed.dtype.kind == "c" or not np.isfinite(fixed).all():
                 raise InputError(f"polycoeffs must be four finite real numbers, not {polycoeffs!r}")
             values |= {f"a{k}": np.full(len(values["p"]), a) for k, a in enumerate(fixed)}
-        return self._map._job(given, self._grid, self._max_iter, parameters=values)
+        counts = self._map._plan(call, self._grid, self._max_iter, parameters=values)
+        return self._colored(counts, call.real_dtype) if self._colorize else counts
+
+    def _colored(self, counts: Plan, real_dtype: np.dtype) -> Plan:
+        shape, n_pixels = self._grid.shape, math.prod(self._grid.shape)
+        palette, limits = colors.palette_of("viridis"), (math.nan, math.nan)
+        shading = colors.shading_plan(real_dtype, INDEX, n_pixels, palette, limits, planar=True)
+        most = min(max(_PIXELS_AT_ONCE // n_pixels, 1), LONGEST_AXIS)
+        return Plan(
+            [
+                Scratch({"values": (("n_images", *shape), INDEX)}),
+                Plan(counts.steps, axes=counts.axes, views={"result": "values"}),
+                *shading.steps,
+            ],
+            counts.scalars | shading.scalars,
+            counts.inputs | shading.inputs,
+            {"colors": ((counts.scalars["n_images"], 3, *shape), BYTE)},
+            [ChunkAxis("n_images", {"colors": 0, "batch": 0}, most=most)],
+        )
 
 
 def _torch() -> Any:

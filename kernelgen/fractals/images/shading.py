@@ -50,6 +50,8 @@ class Extremes(KernelSpec):
 class Shading(KernelSpec):
     """Each value's row of the palette. The row after the last shade is for what is not finite."""
 
+    is_irregular = True
+
     source: np.dtype
     #: Whether the channels come before the pixels.
     planar: bool

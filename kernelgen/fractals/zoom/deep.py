@@ -9,13 +9,13 @@ import numpy as np
 import sympy as sp
 
 from kernelgen.errors import FormulaError, InputError
-from kernelgen.execution.call_arrays import DOUBLE, SINGLE, number_type
 from kernelgen.fractals.growth import C, Z
 from kernelgen.fractals.orbit import BLOCK_STEPS
 from kernelgen.fractals.view import View
 from kernelgen.fractals.zoom.contraction import Contraction
 from kernelgen.fractals.zoom.difference import Difference, difference_of
 from kernelgen.fractals.zoom.reference import Request, tabulate
+from kernelgen.ir.dtypes import DOUBLE, SINGLE, number_type
 from kernelgen.symbolic.formula import names_in, substitute
 from kernelgen.symbolic.lowering.tape import INDEX
 from kernelgen.symbolic.parse import MAX_EXPONENT

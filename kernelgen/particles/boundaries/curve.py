@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from kernelgen.errors import InputError
 from kernelgen.execution.checks import as_count
 from kernelgen.interop.eager import eager_methods
+from kernelgen.interop.pickling import Constructed
 
 MAX_PANELS = 10**6
 MAX_ORDER = 64
@@ -19,7 +20,7 @@ _LEAST_CORNER = 0.05
 
 
 @eager_methods
-class Curve:
+class Curve(Constructed):
     """A smooth closed curve in the plane, in panels of Gauss-Legendre nodes.
 
     Build one with `from_function`. Its arrays are read-only, and have n = panels * order rows, in
@@ -45,6 +46,7 @@ class Curve:
     _epsilon = float(np.finfo(float).eps)
     #: The place of a corner in words, if one was found.
     _corner: str | None = None
+    _also_pickled = ("_epsilon", "_corner")
 
     def __init__(self, shape: np.ndarray, order: int) -> None:
         #: Legendre coefficients of x + iy on each panel, for an abscissa in [-1, 1].
@@ -113,6 +115,9 @@ class Curve:
         return (
             f"<Curve of {self.panels} panels of {self.order} nodes, {self.weights.sum():.6g} long>"
         )
+
+    def _constructor_call(self) -> tuple[tuple[object, ...], dict[str, object]]:
+        return (self._shape, self.order), {}
 
     def upsampled(self, factor: int) -> Curve:
         """The same panels with more nodes.

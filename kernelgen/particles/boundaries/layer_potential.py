@@ -1,28 +1,44 @@
 """The integral of a kernel times a density over a curve: on the curve, near it and far from it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.polynomial import legendre
+from numpy.typing import DTypeLike
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import DOUBLE, SINGLE, CallArrays
-from kernelgen.execution.job import Job
-from kernelgen.execution.workspace import Workspace
+from kernelgen.execution.bound import Binding, Bound
+from kernelgen.execution.call_arrays import CallArrays
+from kernelgen.execution.inspection import verify
+from kernelgen.execution.progress import ProgressOption
+from kernelgen.execution.targets import Choice
+from kernelgen.execution.workspace import fetch_from
+from kernelgen.interop.scipy import linear_operator
+from kernelgen.ir.dtypes import number_type
+from kernelgen.ir.plan import Add, Plan, Scratch, Source, Step
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.operator import Arguments, Operator
 from kernelgen.particles.boundaries.curve import Curve, as_pairs, epsilon_of
-from kernelgen.particles.geometry.box_lists import BoxLists
+from kernelgen.particles.boundaries.upsampling import Upsampling
+from kernelgen.particles.builders.totals import Strengths
 from kernelgen.particles.kernels import symbols
 from kernelgen.particles.kernels.kernel import Kernel
-from kernelgen.particles.operators.inputs import read_vectors
-from kernelgen.particles.operators.linear_operator import linear_operator
-from kernelgen.particles.operators.near_field import BoxP2P
+from kernelgen.particles.operators.all_pairs import times_columns, transposed_product
+from kernelgen.particles.operators.inputs import PairInputs, read_vectors
 from kernelgen.particles.operators.qbx import QBX
+from kernelgen.runtime.backend import ArrayLike
+from kernelgen.runtime.selection import Request
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
 
 _SIDES = {"interior": (-1,), "exterior": (1,), "average": (-1, 1)}
+_OTHER_SIDE = {"centers": "other_centers"}
 _MOST_NODES = 1024
 #: A target within this many roundings of the curve is on it.
 _ROUNDINGS = 8
@@ -31,8 +47,24 @@ _ROUNDINGS = 8
 class LayerPotential(Operator):
     """u(x) = the integral of G(x, y) density(y) over the curve, by QBX of the given order.
 
-    The density is interpolated to `upsampling` times the curve's nodes. By default that is as
-    many as keep the quadrature's error near rounding.
+    Args:
+        kernel: A `Kernel` in 2 dimensions. The curve supplies its normals.
+        curve: A smooth `Curve` of n nodes.
+        order: The order of the expansions, from 0 to 64.
+        upsampling: The density is interpolated to so many times the curve's nodes. By default
+            that is as many as keep the quadrature's error near rounding.
+        device: Where to run, such as "cpu" or "gpu". By default where the arrays are.
+        dtype: "float32" or "float64". By default that of the arrays.
+        schedule: A `transforms.Schedule`, or "cpu" or "gpu" for the default of that kind.
+
+    Raises:
+        InputError: An argument is not one of these, or no expansions fit beside the curve.
+
+    >>> import numpy as np, kernelgen as kg
+    >>> circle = kg.Curve.from_function(lambda t: np.exp(2j * np.pi * t), panels=10)
+    >>> double_layer = kg.LayerPotential(kg.laplace(2).double_layer(), circle, order=4)
+    >>> double_layer(np.ones(80), targets=[[0.3, 0.2]]).round(8)
+    array([-1.])
     """
 
     def __init__(
@@ -42,20 +74,22 @@ class LayerPotential(Operator):
         order: int,
         *,
         upsampling: int | None = None,
-        device: Any = None,
-        dtype: Any = None,
-        schedule: Any = None,
+        device: Request = None,
+        dtype: DTypeLike | None = None,
+        schedule: Choice = None,
     ) -> None:
         if not isinstance(kernel, Kernel) or kernel.dim != 2 or not isinstance(curve, Curve):
             raise InputError("LayerPotential takes one Kernel in 2 dimensions, and then a Curve")
         self._kernel, self._curve, self._radii = kernel, curve, curve._radii()
         super().__init__(device, dtype, schedule)
-        self._qbx = {
-            real_dtype: QBX(kernel, order, device=device, dtype=real_dtype, schedule=schedule)
-            for real_dtype in (SINGLE, DOUBLE)
-        }
+        self._qbx = QBX(kernel, order)
+        self._names, self._order, self._factor = self._qbx._names, order, upsampling
         self._fine = curve.upsampled(self._enough(order) if upsampling is None else upsampling)
-        self._upsample = _Upsampling(curve, self._fine, device)
+        self._upsampling = Upsampling(curve, self._fine)
+
+    def _constructor_call(self) -> Arguments:
+        factor = {} if self._factor is None else {"upsampling": self._factor}
+        return (self._kernel, self._curve), {"order": self._order} | factor | self._options()
 
     def _enough(self, order: int) -> int:
         """The upsampling at which Gauss's rule resolves the nearest expansion's last term."""
@@ -76,68 +110,189 @@ class LayerPotential(Operator):
     def __call__(
         self,
         /,
-        density: Any,
+        density: ArrayLike,
         side: str = "interior",
         *,
-        targets: Any = None,
+        targets: ArrayLike = None,
         parameters: Mapping[Any, Any] | None = None,
-        out: Any = None,
+        out: ArrayLike = None,
+        progress: ProgressOption = None,
         **values: Any,
-    ) -> Any:
-        """Return the potential at the curve's nodes, or at `targets` anywhere.
+    ) -> ArrayLike:
+        """Return the potential at the curve's n nodes, or at m targets. It is shaped as by `P2P`.
 
-        On the curve it is the limit from the "interior" or "exterior" side, or their "average".
+        Args:
+            density: Its values at the nodes, with no weights: (n,), or (n, b) for a matrix kernel,
+                with one more axis for several densities.
+            side: On the curve, the limit from the "interior" or "exterior", or their "average".
+            targets: (m, 2) points anywhere. By default they are the nodes.
+            parameters: The formula's parameters and per-point data, by name.
+            out: An array to overwrite with the result.
+            progress: False to show no bar in a long call.
+            **values: The parameters and per-point data, by keyword.
+
+        Raises:
+            InputError: A shape is wrong, or a parameter is missing or unknown.
         """
-        given = CallArrays(self._dtype)
-        self._check_density(given.array(density, "density"))
-        qbx, real_dtype = self._qbx[given.real_dtype], given.real_dtype
-        points, placings, keywords = self._geometry(
-            real_dtype, side, targets, {**values}, parameters
-        )
-        strengths = self._upsample(density, real_dtype, self._fine.weights / len(placings))
-        first, *others = (
-            qbx(
-                points,
-                self._fine.nodes,
-                strengths,
-                centers=centers,
-                out=None if k else out,
-                **keywords,
-            )
-            for k, centers in enumerate(placings)
-        )
-        for other in others:
-            first += other
-        return first
+        values |= {"targets": targets, "parameters": parameters}
+        return self._call((density, side), values, out, progress)[0]
 
-    def _job(
+    def bind(
         self,
-        given: CallArrays,
         /,
-        density: Any,
         side: str = "interior",
         *,
-        targets: Any = None,
-        parameters: Any = None,
+        targets: ArrayLike = None,
+        parameters: Mapping[Any, Any] | None = None,
         **values: Any,
-    ) -> Job:
-        """The sum for one side."""
-        self._check_density(given.array(density, "density"))
-        points, placings, keywords = self._geometry(
-            given.real_dtype, side, targets, values, parameters
+    ) -> Bound:
+        """Keep the geometry on the device, and return a function of the density alone.
+
+        The arguments and errors are those of a call. It computes in the operator's `dtype`, or
+        else in float64.
+        """
+        return Bound(self, (side,), {"targets": targets, "parameters": parameters, **values})
+
+    def as_linear_operator(
+        self,
+        /,
+        side: str = "interior",
+        *,
+        targets: ArrayLike = None,
+        parameters: Mapping[Any, Any] | None = None,
+        **values: Any,
+    ) -> LinearOperator:
+        """Return `bind` as a SciPy `LinearOperator`, from density to potential, both flat."""
+        bound = self.bind(side, targets=targets, parameters=parameters, **values)
+        pairs, shape = bound._binding.details, (len(self._curve.nodes), *self._kernel.shape[1:])
+
+        def transposed(vectors: np.ndarray) -> np.ndarray:
+            call = bound._call.at_same_precision()
+            plan = self._over_sides(pairs, transposed_product(pairs, call, vectors))
+            fine = bound._run(call, plan)[0].reshape(pairs.n_sources, -1)
+            coarse = self._upsampling.transposed(fine, self._weights(pairs))
+            return coarse.reshape(math.prod(shape), vectors.shape[1])
+
+        return linear_operator(
+            (pairs.matrix_shapes()[0][0], math.prod(shape)),
+            number_type(pairs.call.result_real_dtype, pairs.interaction.is_complex[0]),
+            partial(times_columns, bound, shape),
+            transposed,
         )
-        strengths = np.zeros(
-            (len(self._fine.nodes), *np.shape(density)[1:]), given.inputs[-1][1].dtype
-        )
-        strengths[...] = np.expand_dims(self._fine.weights, tuple(range(1, strengths.ndim)))
-        return self._qbx[given.real_dtype]._job(
-            CallArrays(given.real_dtype),
-            points,
-            self._fine.nodes,
-            strengths,
-            centers=placings[0],
-            **keywords,
-        )
+
+    def _plan(
+        self,
+        call: CallArrays,
+        /,
+        density: ArrayLike,
+        side: str = "interior",
+        *,
+        targets: ArrayLike = None,
+        parameters: Mapping[Any, Any] | None = None,
+        **values: Any,
+    ) -> Plan:
+        density = self._read_density(call, density)
+        pairs = self._pairs(call, side, targets, values, parameters)
+        return self._sum_plan(pairs, call, density).after(self._geometry(pairs))
+
+    def _binding(
+        self,
+        call: CallArrays,
+        /,
+        side: str,
+        targets: ArrayLike,
+        parameters: Mapping[Any, Any] | None,
+        **values: Any,
+    ) -> Binding:
+        pairs = self._pairs(call, side, targets, values, parameters)
+        checks = self._qbx._checks(pairs)
+        checks += [replace(c, views=_OTHER_SIDE) for c in checks if _has_two_sides(pairs)]
+
+        def plan(call: CallArrays, density: ArrayLike, each: object) -> Plan:
+            if each is not None:
+                raise InputError("a layer potential has one kernel, so pass one density")
+            return self._sum_plan(pairs, call, self._read_density(call, density))
+
+        return Binding(replace(self._geometry(pairs), setup=checks), plan, details=pairs)
+
+    def _read_density(self, call: CallArrays, value: ArrayLike) -> Source:
+        density = call.array(value, "density")
+        expected = (len(self._curve.nodes), *self._kernel.shape[1:])
+        if density.shape[: len(expected)] != expected or density.ndim > len(expected) + 1:
+            raise InputError(
+                f"density has shape {density.shape}, and must have shape {expected}, with one row "
+                "for each of the curve's nodes"
+            )
+        return density
+
+    def _pairs(
+        self,
+        call: CallArrays,
+        side: str,
+        targets: ArrayLike,
+        values: dict[str, Any],
+        parameters: Mapping[Any, Any] | None,
+    ) -> PairInputs:
+        """The geometry of QBX from the fine nodes. It is worked out on the host, in float64."""
+        if side not in _SIDES:
+            raise InputError(f"side must be 'interior', 'exterior' or 'average', not {side!r}")
+        call.fix_precision()
+        curve, named = self._curve, {str(key): value for key, value in (parameters or {}).items()}
+        for name, width in self._kernel._source_data:
+            holder = named if name in named else values
+            if name in holder:
+                data = fetch_from(call, read_vectors(call, holder[name], name, width))
+                holder[name] = self._upsampling.on_host(data, name)
+            elif name == symbols.SOURCE_NORMALS:
+                values[name] = self._fine.normals
+        if targets is not None:
+            points, centers = self._placed(*_read_targets(targets), _SIDES[side])
+        else:
+            if symbols.TARGET_NORMALS in dict(self._kernel._target_data).keys() - named:
+                values.setdefault(symbols.TARGET_NORMALS, curve.normals)
+            steps = np.repeat(self._radii, curve.order)[:, None] * curve.normals
+            points, centers = curve.nodes, [curve.nodes + sign * steps for sign in _SIDES[side]]
+        values["centers"] = centers[0]
+        pairs = self._qbx._pairs(call, points, self._fine.nodes, values, named)
+        if centers[1:]:
+            pairs.floats["other_centers"] = centers[1]
+        return pairs
+
+    def _weights(self, pairs: PairInputs) -> np.ndarray:
+        return self._fine.weights / (1 + _has_two_sides(pairs))
+
+    def _geometry(self, pairs: PairInputs) -> Plan:
+        tables = self._upsampling.geometry(pairs.call.real_dtype, self._weights(pairs))
+        return tables.after(pairs.geometry())
+
+    def _sum_plan(self, pairs: PairInputs, call: CallArrays, density: Source) -> Plan:
+        columns, is_complex = self._kernel.shape[1:], density.dtype.kind == "c"
+        sides = density.shape[1 + len(columns) :]
+        strengths = (Strengths(0, math.prod(sides), is_complex),)
+        plan = self._qbx._steps(pairs, strengths, is_bound=call is not pairs.call)
+        dtype = number_type(call.real_dtype, is_complex or pairs.interaction.is_complex[0])
+        plan.outputs = {"result0": ((pairs.n_targets, *self._kernel.shape[:1], *sides), dtype)}
+        plan = self._over_sides(pairs, plan)
+        read = number_type(call.real_dtype, is_complex)
+        plan.steps = [*self._upsampling.steps(density.shape, read), *plan.steps]
+        plan.inputs = {"density": (density, read)}
+        return plan
+
+    @staticmethod
+    def _over_sides(pairs: PairInputs, plan: Plan) -> Plan:
+        """The plan with its one output summed over the sides."""
+        ((name, layout),) = plan.outputs.items()
+        one_side = replace(plan, inputs={}, outputs={})
+        steps: list[Step] = [one_side]
+        if _has_two_sides(pairs):
+            other = replace(one_side, views=_OTHER_SIDE | {name: "other_side"})
+            steps += [Scratch({"other_side": layout}), other, Add("other_side", name)]
+        return Plan(steps, inputs=plan.inputs, outputs=plan.outputs)
+
+    def _check_independently(
+        self, spec: KernelSpec, arguments: verify.KernelArguments, run: verify.Runner
+    ) -> None:
+        self._qbx._check_independently(spec, arguments, run)
 
     def _example(self) -> Arguments:
         n, values = len(self._curve.nodes), dict.fromkeys(self._kernel.parameters, 0.3)
@@ -145,80 +300,6 @@ class LayerPotential(Operator):
         names = data.keys() - {symbols.SOURCE_NORMALS, symbols.TARGET_NORMALS}
         arrays = {name: np.ones((n, data[name])) for name in names}
         return (np.ones((n, *self._kernel.shape[1:])),), {"parameters": values | arrays}
-
-    def as_linear_operator(
-        self,
-        /,
-        side: str = "interior",
-        *,
-        targets: Any = None,
-        parameters: Mapping[Any, Any] | None = None,
-        **values: Any,
-    ) -> Any:
-        """Return the map from the density to the potential as a SciPy `LinearOperator`."""
-        real_dtype, n = DOUBLE if self._dtype is None else self._dtype, len(self._curve.nodes)
-        points, placings, keywords = self._geometry(
-            real_dtype, side, targets, {**values}, parameters
-        )
-        parts = [
-            self._qbx[real_dtype].as_linear_operator(
-                points, self._fine.nodes, centers=centers, **keywords
-            )
-            for centers in placings
-        ]
-
-        def apply(weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-            strengths = self._upsample(np.reshape(vectors, (n, -1)), real_dtype, weights)
-            return np.asarray(
-                sum(part @ strengths.reshape(-1, *vectors.shape[1:]) for part in parts)
-            )
-
-        product: Any = partial(apply, self._fine.weights / len(parts))
-        product.shape = parts[0].shape[0], n * math.prod(self._kernel.shape[1:])
-        product.dtype = parts[0].dtype
-
-        def transposed(weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-            fine = np.asarray(sum(part.T @ vectors for part in parts))
-            coarse = self._upsample.transposed(fine.reshape(len(weights), -1), weights)
-            return coarse.reshape(product.shape[1], *vectors.shape[1:])
-
-        return linear_operator(product, partial(transposed, self._fine.weights / len(parts)))
-
-    def _check_density(self, density: Any) -> None:
-        expected = (len(self._curve.nodes), *self._kernel.shape[1:])
-        if density.shape[: len(expected)] != expected or density.ndim > len(expected) + 1:
-            raise InputError(
-                f"density has shape {density.shape}, and must have shape {expected}, with one row "
-                "for each of the curve's nodes"
-            )
-
-    def _geometry(
-        self,
-        real_dtype: np.dtype,
-        side: str,
-        targets: Any,
-        values: dict[str, Any],
-        parameters: Any,
-    ) -> tuple[np.ndarray, list[np.ndarray], dict[str, Any]]:
-        """The targets, their centres for each side in turn, and the other keywords for QBX."""
-        if side not in _SIDES:
-            raise InputError(f"side must be 'interior', 'exterior' or 'average', not {side!r}")
-        curve, named = self._curve, {str(key): value for key, value in (parameters or {}).items()}
-        for name, _ in self._kernel._source_data:
-            holder = named if name in named else values
-            if name in holder:
-                holder[name] = self._upsample(
-                    holder[name], real_dtype, np.ones(len(self._fine.nodes))
-                )
-            elif name == symbols.SOURCE_NORMALS:
-                values[name] = self._fine.normals
-        keywords = {**values, "parameters": named}
-        if targets is not None:
-            return *self._placed(*_on_host(targets), _SIDES[side]), keywords
-        if symbols.TARGET_NORMALS in dict(self._kernel._target_data).keys() - named:
-            keywords.setdefault(symbols.TARGET_NORMALS, curve.normals)
-        steps = np.repeat(self._radii, curve.order)[:, None] * curve.normals
-        return curve.nodes, [curve.nodes + sign * steps for sign in _SIDES[side]], keywords
 
     def _placed(
         self, targets: np.ndarray, epsilon: float, signs: tuple[int, ...]
@@ -242,64 +323,15 @@ class LayerPotential(Operator):
         ]
 
 
-def _on_host(targets: Any) -> tuple[np.ndarray, float]:
+def _has_two_sides(pairs: PairInputs) -> bool:
+    return "other_centers" in pairs.floats
+
+
+def _read_targets(targets: ArrayLike) -> tuple[np.ndarray, float]:
     """The targets in float64, and the machine epsilon of the type that they came in."""
-    given = CallArrays()
-    points = read_vectors(given, targets, "targets", 2)
-    if any(array.dtype.kind == "c" for _, array in given.inputs):
+    call = CallArrays()
+    points = read_vectors(call, targets, "targets", 2)
+    if any(array.dtype.kind == "c" for _, array in call.inputs):
         raise InputError("targets are complex; pass real coordinates, of shape (n, 2)")
-    workspace = Workspace(given, None, SINGLE)
-    columns = list(map(workspace.fetch, points if isinstance(points, tuple) else [points]))
-    epsilon = max(epsilon_of(column.dtype) for column in columns)
-    return np.column_stack(columns).astype(float), epsilon
-
-
-class _Upsampling:
-    """Interpolation as a sum over each panel's nodes, so that it runs where the data is."""
-
-    def __init__(self, curve: Curve, fine: Curve, device: Any) -> None:
-        self._curve, self._fine = curve, fine
-        coarse, dense = (
-            legendre.legvander(legendre.leggauss(c.order)[0], curve.order - 1)
-            for c in (curve, fine)
-        )
-        self._rows = np.tile(dense, (curve.panels, 1))
-        self._columns = np.tile(np.linalg.inv(coarse).T, (curve.panels, 1))
-        product = sum(
-            a * b for a, b in zip(*(symbols.components(n, curve.order) for n in "ab"), strict=True)
-        )
-        kernel = Kernel(product, 2, target_data={"a": curve.order}, source_data={"b": curve.order})
-        self._sums = {
-            real_dtype: BoxP2P(kernel, device=device, dtype=real_dtype)
-            for real_dtype in (SINGLE, DOUBLE)
-        }
-        panel, one = np.arange(curve.panels), np.ones(curve.panels, int)
-        self._boxes = BoxLists(
-            panel,
-            panel * fine.order,
-            one * fine.order,
-            panel * curve.order,
-            one * curve.order,
-            np.arange(curve.panels + 1),
-            panel,
-        )
-
-    def __call__(self, values: Any, real_dtype: np.dtype, weights: np.ndarray) -> Any:
-        values = values if hasattr(values, "shape") else np.asarray(values)
-        flat = values.reshape(values.shape[0], -1) if len(values.shape) > 2 else values
-        result = self._sums[real_dtype](
-            self._fine.nodes,
-            self._curve.nodes,
-            flat,
-            a=weights[:, None] * self._rows,
-            b=self._columns,
-            boxes=self._boxes,
-        )
-        return result.reshape(len(weights), *values.shape[1:])
-
-    def transposed(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """From columns at the fine nodes to columns at the curve's own, on the host."""
-        order, dense = self._curve.order, self._fine.order
-        by_panel = (weights[:, None] * values).reshape(self._curve.panels, dense, -1)
-        result = self._columns[:order] @ self._rows[:dense].T @ by_panel
-        return np.asarray(result.reshape(len(self._curve.nodes), -1), values.dtype)
+    epsilon = max((epsilon_of(array.dtype) for _, array in call.inputs), default=0)
+    return fetch_from(call, points).astype(float), epsilon

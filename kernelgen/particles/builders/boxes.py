@@ -10,15 +10,17 @@ import loopy as lp
 import pymbolic.primitives as p
 from pytools.tag import Tag
 
+from kernelgen.ir.plan import Host
 from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
+from kernelgen.particles.builders import describe
 from kernelgen.particles.builders.pairs import (
     Interaction,
     PairWriter,
     load_excluded,
     unless_excluded,
 )
-from kernelgen.particles.builders.totals import Strengths, Totals
+from kernelgen.particles.builders.totals import Strengths, Sum
 from kernelgen.symbolic.lowering.tape import INDEX, Expression, Real
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
@@ -51,13 +53,27 @@ class BoxSpec(KernelSpec):
             self.periodic,
         )
 
+    def describe(self) -> list[str]:
+        return describe.over_boxes(self.interaction, self.strengths, self.exclusion, self.periodic)
+
+    def meanings(self) -> dict[str, str]:
+        return describe.meanings(self.interaction)
+
+    def typical_bounds(self, host: Host) -> dict[str, int]:
+        """As if there were one box, and each target met the mean number of sources."""
+        n_targets = host.scalars["n_targets"]
+        pairs = host.fetch("target_counts").astype(float) @ host.fetch("source_counts")
+        ends = {"target": n_targets, "neighbour": 1, "source": round(pairs / max(n_targets, 1))}
+        bounds = {f"{n}_start": 0 for n in ends} | {f"{n}_end": end for n, end in ends.items()}
+        return bounds | {"n_boxes": 1}
+
     def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("near_field", self.real_dtype)
         n_targets, n_sources, n_boxes, n_neighbours = map(
             writer.size, ("n_targets", "n_sources", "n_boxes", "n_neighbours")
         )
         pairs = PairWriter(writer, self.interaction, n_targets, n_sources)
-        totals = Totals(pairs, self.strengths, n_targets, n_sources)
+        totals = Sum(pairs, self.strengths, n_targets, n_sources)
         boxes = writer.input("boxes", (n_boxes, 4), dtype=INDEX)
         neighbours = writer.input("neighbours", (n_neighbours, 2), dtype=INDEX)
 
@@ -102,7 +118,7 @@ class BoxSpec(KernelSpec):
             totals.store(target)
         return writer.program()
 
-    def _terms(self, pairs: PairWriter, totals: Totals) -> Terms:
+    def _terms(self, pairs: PairWriter, totals: Sum) -> Terms:
         if self.periodic is None:
             pairs.measure()
             return pairs.terms(totals.rows)
@@ -117,7 +133,7 @@ class BoxSpec(KernelSpec):
     def _over_images(
         self,
         pairs: PairWriter,
-        totals: Totals,
+        totals: Sum,
         gaps: list[Value],
         periods: dict[int, Value],
         cutoff: Value,
@@ -138,7 +154,7 @@ class HalfPeriodSpec(BoxSpec):
     def _over_images(
         self,
         pairs: PairWriter,
-        totals: Totals,
+        totals: Sum,
         gaps: list[Value],
         periods: dict[int, Value],
         cutoff: Value,
@@ -171,7 +187,7 @@ class HalfPeriodSpec(BoxSpec):
         return terms
 
 
-def _within(cutoff: Value, pairs: PairWriter, totals: Totals, gaps: list[Value]) -> Terms:
+def _within(cutoff: Value, pairs: PairWriter, totals: Sum, gaps: list[Value]) -> Terms:
     squared = pairs.measure(gaps)
     return [
         (scale, squared.select(">", cutoff * cutoff, 0, term))

@@ -8,7 +8,7 @@ import sympy as sp
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.particles.builders.pairs import R_SQUARED, Interaction, PairWriter, Row
 from kernelgen.particles.kernels import coincidence
-from kernelgen.particles.kernels.symbols import R, axes
+from kernelgen.particles.kernels.symbols import axes
 from kernelgen.symbolic.lowering.lower import lower
 from kernelgen.symbolic.lowering.tape import Expression
 from kernelgen.symbolic.lowering.value import Value
@@ -21,15 +21,19 @@ CLOSEST = 0.9
 
 _RADIUS_SQUARED = sp.Symbol("radius_squared", nonnegative=True)
 
-#: As a kernel, this counts such sources: its expansion is its value at the centre.
-INTRUSION = sp.Piecewise((1, R**2 < CLOSEST**2 * _RADIUS_SQUARED), (0, True))
+
+def intrusion(pairs: PairWriter) -> Value:
+    """1 if the measured pair's source is too close to the centre, else 0."""
+    return pairs.values[R_SQUARED].select("<", CLOSEST**2 * pairs.values[_RADIUS_SQUARED], 1, 0)
 
 
 @lru_cache(maxsize=256)
 def may_diverge(interaction: Interaction) -> bool:
-    """Whether a kernel is not analytic where the points meet, which limits its series."""
+    """Whether there is a series of a kernel that is not analytic where the points meet."""
     entries = [entry for kernel in interaction.kernels for row in kernel for entry in row]
-    return any(coincidence.is_rough(entry, interaction.dim) for entry in entries)
+    return bool(interaction.order) and any(
+        coincidence.is_rough(e, interaction.dim) for e in entries
+    )
 
 
 def pair_writer(

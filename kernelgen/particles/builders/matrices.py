@@ -5,18 +5,15 @@ An a x b kernel gives each pair of points a block of a rows and b columns.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import loopy as lp
 import pymbolic.primitives as p
 import sympy as sp
 
-from kernelgen.execution.call_arrays import number_type
-from kernelgen.execution.job import Job
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
-from kernelgen.particles.builders.expansion import pair_writer
+from kernelgen.particles.builders.expansion import intrusion, pair_writer
 from kernelgen.particles.builders.pairs import (
     Interaction,
     PairWriter,
@@ -24,11 +21,9 @@ from kernelgen.particles.builders.pairs import (
     unless_excluded,
 )
 from kernelgen.particles.kernels.kernel import Entries
-from kernelgen.particles.operators.inputs import PairInputs
 from kernelgen.symbolic.lowering.tape import INDEX, Expression
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
-from kernelgen.transforms.device import LONGEST_AXIS
 
 
 def _blocks(
@@ -74,27 +69,13 @@ class MatrixSpec(KernelSpec):
         return writer.program()
 
 
-def matrix_job(call: PairInputs, shapes: Sequence[tuple[int, int]]) -> Job:
-    real_dtype = call.given.real_dtype
-    outputs = {
-        f"result{g}": (shape, number_type(real_dtype, call.interaction.is_complex[g]))
-        for g, shape in enumerate(shapes)
-    }
-    return call.job(
-        MatrixSpec(real_dtype, call.interaction, call.exclusion),
-        outputs,
-        call.n_targets * call.n_sources,
-        1,
-        call.target_rows(call.interaction.weight * call.n_sources, LONGEST_AXIS),
-    )
-
-
 @dataclass(frozen=True)
 class EntriesSpec(KernelSpec):
-    """The indices count in the first kernel's blocks. The others have its shape, or are scalar."""
+    """The indices count in the first kernel's blocks. The others have the same shape."""
 
     interaction: Interaction
     exclusion: str
+    counts_intruders: bool
 
     def build(self) -> lp.TranslationUnit:
         writer, kernels = KernelWriter("entries", self.real_dtype), self.interaction.kernels
@@ -125,4 +106,6 @@ class EntriesSpec(KernelSpec):
                 results, _blocks(pairs, kernels, excluded, source), strict=True
             ):
                 writer.store(pick([pick(row, b) for row in block], a), result, entry)
+            if self.counts_intruders:
+                writer.store(intrusion(pairs), writer.output("intruders", (n,)), entry)
         return writer.program()

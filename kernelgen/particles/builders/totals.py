@@ -1,10 +1,11 @@
-"""The strengths, running sums and results of a particle sum."""
+"""A particle sum's strengths and results, and what every reduction over the sources has."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import sympy as sp
@@ -32,11 +33,25 @@ class Strengths:
 
 def pair_weight(interaction: Interaction, strengths: Sequence[Strengths]) -> int:
     """Roughly the arithmetic operations for one pair."""
-    return interaction.weight * max(1, *(given.count // 4 for given in strengths))
+    return interaction.weight * max([1, *(given.count // 4 for given in strengths)])
 
 
-class Totals:
-    """One running sum for each kernel, row and right-hand side."""
+class Reduction(ABC):
+    """The state that a target keeps over its sources, for each kernel, row and right-hand side.
+
+    A subclass says what it accepts, starts its state, merges a pair into it and reads it out.
+    """
+
+    #: Whether it is linear in the strengths. Only then may kernels be complex, or matrices.
+    is_linear: ClassVar[bool] = False
+    takes_strengths: ClassVar[bool] = False
+    is_differentiable: ClassVar[bool] = False
+    #: The type of a result that is the index of a source.
+    index_dtype: ClassVar[np.dtype | None] = None
+    #: Merges the results for two sets of sources, if the results alone allow that.
+    merge: ClassVar[np.ufunc | None] = None
+    #: The result in words, for the comment on its code.
+    formula: ClassVar[str]
 
     def __init__(
         self,
@@ -44,7 +59,6 @@ class Totals:
         strengths: Sequence[Strengths],
         n_targets: Expression,
         n_sources: Expression,
-        dtype: np.dtype | None = None,
     ) -> None:
         self.pairs, self.writer = pairs, pairs.writer
         self.rows: list[Row] = []
@@ -54,7 +68,9 @@ class Totals:
             weights = self._declare(given, len(kernel[0]) * given.count, n_sources)
             is_complex = given.is_complex or pairs.interaction.is_complex[g]
             width = len(kernel) * given.count
-            result = self.writer.output(f"result{g}", (n_targets, width), is_complex, dtype)
+            result = self.writer.output(
+                f"result{g}", (n_targets, width), is_complex, self.index_dtype
+            )
             self._places += [(result, k, is_complex) for k in range(width)]
             self.rows += [
                 list(zip(row, weights[side :: given.count], strict=True))
@@ -74,6 +90,34 @@ class Totals:
             self._strengths[given.array] = array, names
         return self._strengths[given.array][1]
 
+    def load_strengths(self, source: Expression) -> None:
+        for array, names in self._strengths.values():
+            for k, symbol in enumerate(names):
+                self.pairs.values[symbol] = self.writer.fetch(
+                    f"q{k}" if names[1:] else "q", array, source, k
+                )
+
+    @abstractmethod
+    def start(self) -> None:
+        """Declare the state of a target that has met no source."""
+
+    @abstractmethod
+    def add_pair(self, source: Expression, excluded: Expression | None) -> None:
+        """Merge the measured pair into the state, unless its source is the excluded one."""
+
+    @abstractmethod
+    def _results(self) -> list[Value]:
+        """One for each row."""
+
+    def store(self, target: Expression) -> None:
+        for result, (array, k, _) in zip(self._results(), self._places, strict=True):
+            self.writer.store(result.named("result"), array, target, k)
+
+
+class Sum(Reduction):
+    is_linear = takes_strengths = is_differentiable = True
+    merge, formula = np.add, "the sum over j of {G} * {q}"
+
     def start(self) -> None:
         self._totals = [
             [
@@ -83,15 +127,8 @@ class Totals:
             for _, _, is_complex in self._places
         ]
 
-    def load_strengths(self, source: Expression) -> None:
-        for array, names in self._strengths.values():
-            for k, symbol in enumerate(names):
-                self.pairs.values[symbol] = self.writer.fetch(
-                    f"q{k}" if names[1:] else "q", array, source, k
-                )
-
     def add_pair(self, source: Expression, excluded: Expression | None) -> None:
-        terms = self.pairs.terms(self.rows)
+        terms = self.pairs.terms(self.rows) if self.rows else []
         self.add([(scale, unless_excluded(term, excluded, source)) for scale, term in terms])
 
     def add(self, terms: Sequence[tuple[Value, Value]]) -> None:
@@ -107,7 +144,3 @@ class Totals:
             scale * Value(self.writer, *map(self.writer.read, totals[: 2 - term.is_real]))
             for totals, (scale, term) in zip(self._totals, self._added, strict=True)
         ]
-
-    def store(self, target: Expression) -> None:
-        for result, (array, k, _) in zip(self._results(), self._places, strict=True):
-            self.writer.store(result.named("result"), array, target, k)

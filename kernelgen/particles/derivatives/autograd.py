@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from kernelgen.execution.call_arrays import CallArrays
+from kernelgen.execution.progress import ProgressOption
 from kernelgen.interop.eager import eager
 from kernelgen.interop.torch_calls import in_forward_mode, map_tensors, one_by_one
 from kernelgen.particles.derivatives.adjoints import Names, adjoint_kernel
@@ -33,6 +34,7 @@ class _Call:
     #: A key for each tensor: "targets", "sources", "target_to_source", a kernel's number for its
     #: strengths, or (name,).
     keys: list[Any]
+    progress: ProgressOption
 
     def forward(self, tensors: Mapping[Any, Any]) -> tuple[Any, ...]:
         results = self.operator(
@@ -41,6 +43,7 @@ class _Call:
             strengths_each=[tensors.get(k) for k in range(len(self.operator._kernels))],
             target_to_source=tensors.get(_LISTED),
             parameters=_named(tensors),
+            progress=self.progress,
         )
         return results if isinstance(results, tuple) else (results,)
 
@@ -57,6 +60,7 @@ def call_with_derivatives(
     each: Sequence[Any] | None,
     values: dict[str, Any],
     parameters: Any,
+    progress: ProgressOption,
 ) -> list[Any]:
     arguments = targets, sources, strengths, each, values, parameters
     real_dtype = _checked_precision(operator, *map_tensors(_stand_in, arguments))
@@ -89,7 +93,7 @@ def call_with_derivatives(
     given |= {name if name == _LISTED else (name,): value for name, value in values.items()}
     given |= {(str(name),): value for name, value in (parameters or {}).items()}
     tensors = {key: as_tensor(value, key) for key, value in given.items() if value is not None}
-    return list(_Sum.apply(_Call(operator, list(tensors)), *tensors.values()))
+    return list(_Sum.apply(_Call(operator, list(tensors), progress), *tensors.values()))
 
 
 def _stand_in(tensor: Any) -> np.ndarray:
@@ -101,9 +105,9 @@ def _stand_in(tensor: Any) -> np.ndarray:
 def _checked_precision(
     operator: Any, targets: Any, sources: Any, strengths: Any, each: Any, *keywords: Any
 ) -> np.dtype:
-    given = CallArrays(operator._dtype)
-    operator._sum_job(operator._pairs(given, targets, sources, *keywords), strengths, each)
-    return given.result_real_dtype
+    call = CallArrays(operator._dtype)
+    operator._sum_plan(operator._pairs(call, targets, sources, *keywords), call, strengths, each)
+    return call.result_real_dtype
 
 
 def _tensor_of(value: Any) -> Any:
@@ -298,6 +302,7 @@ class _Derivatives:
         return summation(
             *(points[::-1] if transposed else points),
             parameters={name: value for name, value in values.items() if name in expected},
+            progress=self.call.progress,
         )
 
 

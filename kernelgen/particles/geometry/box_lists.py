@@ -1,32 +1,48 @@
 """The near-field lists of a tree code."""
 
-from typing import Any
-
 import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.workspace import to_host
 from kernelgen.interop.eager import eager_methods
+from kernelgen.interop.pickling import Constructed
+from kernelgen.runtime.backend import ArrayLike
 
 
 @eager_methods
-class BoxLists:
+class BoxLists(Constructed):
     """For each box in `target_boxes`, the boxes whose sources act on its targets.
 
-    The names are boxtree's. `source_box_starts` has one more entry than `target_boxes`, and with
-    `source_box_lists` forms a CSR list. The arrays are checked and copied once, here.
+    The names are boxtree's. Each argument is a one-dimensional array of integers, which is checked
+    and copied once, here.
+
+    Args:
+        target_boxes: The numbers of the boxes whose targets get a result.
+        box_target_starts: For each box, the index of its first target.
+        box_target_counts_nonchild: For each box, the number of its own targets.
+        box_source_starts: For each box, the index of its first source.
+        box_source_counts_nonchild: For each box, the number of its own sources.
+        source_box_starts: Where each target box's list starts in `source_box_lists`, and the end.
+        source_box_lists: The numbers of the source boxes, one list after another.
+
+    Raises:
+        InputError: An index is out of range, or two target boxes share targets.
+
+    >>> import kernelgen as kg
+    >>> kg.BoxLists([0, 1], [0, 2], [2, 3], [0, 2], [2, 3], [0, 1, 3], [0, 0, 1])
+    <BoxLists of 2 target boxes with 3 neighbours in all>
     """
 
     def __init__(
         self,
-        target_boxes: Any,
-        box_target_starts: Any,
-        box_target_counts_nonchild: Any,
-        box_source_starts: Any,
-        box_source_counts_nonchild: Any,
-        source_box_starts: Any,
-        source_box_lists: Any,
+        target_boxes: ArrayLike,
+        box_target_starts: ArrayLike,
+        box_target_counts_nonchild: ArrayLike,
+        box_source_starts: ArrayLike,
+        box_source_counts_nonchild: ArrayLike,
+        source_box_starts: ArrayLike,
+        source_box_lists: ArrayLike,
     ) -> None:
         boxes = _read(target_boxes, "target_boxes")
         lists, starts = (
@@ -56,8 +72,20 @@ class BoxLists:
         if (self._boxes[1:, 0] < self._boxes[:-1, 1]).any():
             raise InputError("two of target_boxes share targets; list each target's box once")
 
+    def __repr__(self) -> str:
+        boxes, neighbours = len(self._boxes), len(self._sources)
+        return f"<BoxLists of {boxes} target boxes with {neighbours} neighbours in all>"
+
+    def _constructor_call(self) -> tuple[list[np.ndarray], dict[str, object]]:
+        """Equal lists, in which each neighbour is a box of its own."""
+        (start, end, first, last), sources = self._boxes.T, self._sources
+        lists = np.concatenate([np.zeros(0, int), *map(np.arange, first, last)])
+        starts = np.r_[0, np.cumsum(last - first)]
+        ranges = start, end - start, sources[:, 0], sources[:, 1] - sources[:, 0]
+        return [np.arange(len(start)), *ranges, starts, lists], {}
+
     def _tables(self, n_targets: int, n_sources: int) -> dict[str, np.ndarray]:
-        """The arrays of a `BoxJob`.
+        """The arrays of `box_tables`.
 
         Targets in no listed box get a box with no neighbours, so that their result is written.
         """
@@ -76,12 +104,12 @@ class BoxLists:
         return {
             "boxes": boxes,
             "neighbours": self._sources,
-            "crowds": boxes[:, 1] - boxes[:, 0],
-            "loads": self._sources_before[boxes[:, 3]] - self._sources_before[boxes[:, 2]],
+            "target_counts": boxes[:, 1] - boxes[:, 0],
+            "source_counts": self._sources_before[boxes[:, 3]] - self._sources_before[boxes[:, 2]],
         }
 
 
-def _read(value: Any, name: str) -> np.ndarray:
+def _read(value: ArrayLike, name: str) -> np.ndarray:
     CallArrays().index_array(value, name)
     array = to_host(value, name)
     if array.size and not 0 <= array.min() <= array.max() < 2**31:
@@ -90,7 +118,9 @@ def _read(value: Any, name: str) -> np.ndarray:
     return np.array(array, np.int64)
 
 
-def _ranges(side: str, starts: Any, counts: Any, boxes: np.ndarray, name: str) -> np.ndarray:
+def _ranges(
+    side: str, starts: ArrayLike, counts: ArrayLike, boxes: np.ndarray, name: str
+) -> np.ndarray:
     starts = _read(starts, f"box_{side}_starts")
     counts = _read(counts, f"box_{side}_counts_nonchild")
     if boxes.max(initial=-1) >= min(len(starts), len(counts)):

@@ -10,23 +10,20 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import SINGLE
-from kernelgen.execution.job import Job, Source, shape_of
-from kernelgen.execution.launch import launch
-from kernelgen.execution.workspace import Workspace
+from kernelgen.ir.dtypes import SINGLE
+from kernelgen.ir.plan import Host, HostStep, Launch, Plan, Scratch, Sort, Step
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
-from kernelgen.runtime.backend import Array
-from kernelgen.runtime.libraries.sorting import Runs
 from kernelgen.symbolic.lowering.tape import INDEX, if_
 from kernelgen.symbolic.lowering.value import Value
-from kernelgen.transforms import Schedule, roles
+from kernelgen.transforms import roles
 
 #: Cells divide this many axes. Three indices below the prime fit one 63-bit key.
 AXES = 3
@@ -39,6 +36,8 @@ _KEY = np.dtype(np.int64)
 @dataclass(frozen=True)
 class _Keys(KernelSpec):
     """The number of each point's cell, or -1 if the point is not finite."""
+
+    is_irregular = True
 
     periodic: tuple[bool, ...]
 
@@ -94,6 +93,8 @@ def _cell_along(writer: KernelWriter, axis: int, x: Value, is_periodic: bool) ->
 class _Neighbours(KernelSpec):
     """For each target cell and each offset, the sorted sources in the cell that lies there."""
 
+    is_irregular = True
+
     axes: int
 
     def build(self) -> Any:
@@ -107,7 +108,9 @@ class _Neighbours(KernelSpec):
         offsets = writer.input("offsets", (n_offsets, self.axes), dtype=INDEX)
         boxes = writer.output("boxes", (n_boxes, 4), dtype=INDEX)
         neighbours = writer.output("neighbours", (n_boxes, n_offsets, 2), dtype=INDEX)
-        crowds, loads = (writer.output(n, (n_boxes,), dtype=INDEX) for n in ("crowds", "loads"))
+        target_counts, source_counts = (
+            writer.output(n, (n_boxes,), dtype=INDEX) for n in ("target_counts", "source_counts")
+        )
         with writer.loop("box", n_boxes, roles.Parallel()) as box:
             spans = (
                 target_starts[box],
@@ -117,8 +120,8 @@ class _Neighbours(KernelSpec):
             )
             for k, bound in enumerate(spans):
                 writer.assign(boxes[box, k], bound)
-            writer.assign(crowds[box], spans[1] - spans[0])
-            load = writer.variable("load", 0, INDEX)
+            writer.assign(target_counts[box], spans[1] - spans[0])
+            met = writer.variable("met", 0, INDEX)
             rest = writer.load("rest", target_keys[box], _KEY)
             cells: list[Any] = []
             for count in reversed(counts):
@@ -144,50 +147,54 @@ class _Neighbours(KernelSpec):
                 )
                 writer.assign(neighbours[box, offset, 0], first)
                 writer.assign(neighbours[box, offset, 1], end)
-                writer.assign(load, load + end - first)
-            writer.assign(loads[box], load)
+                writer.assign(met, met + end - first)
+            writer.assign(source_counts[box], met)
         return writer.program()
 
 
-def cell_lists(
-    workspace: Workspace,
-    targets: Source,
-    sources: Source,
-    real_dtype: np.dtype,
-    cutoff: float,
-    periods: Sequence[float],
-) -> dict[str, Array]:
-    """The arrays of a `BoxJob`. `sources` may be None, for the targets again."""
+def cell_plan(real_dtype: np.dtype, cutoff: float, periods: Sequence[float], is_self: bool) -> Plan:
+    """A setup that makes the arrays of `box_tables`. `is_self` if the sources are the targets."""
     scalars: dict[str, Any] = {}
     for axis, period in enumerate(periods[:AXES]):
         division = _division(period, cutoff * _MARGIN, real_dtype)
         scalars |= {f"{name}{axis}": value for name, value in division.items()}
     choices = ([0] if scalars[f"cells{k}"] == 1 else [-1, 0, 1] for k in range(len(periods[:AXES])))
-    offsets = np.array(list(itertools.product(*choices)))
+    offsets = np.array(list(itertools.product(*choices)), INDEX)
 
     keys = _Keys(real_dtype, tuple(period < math.inf for period in periods))
-    ours = theirs = _sorted_cells(workspace, targets, keys, scalars, "targets")
-    if sources is not None:
-        theirs = _sorted_cells(workspace, sources, keys, scalars, "sources")
-    n_boxes, n_cells = ours.keys.shape[0], theirs.keys.shape[0]
-    scalars |= {"n_boxes": n_boxes, "n_cells": n_cells, "n_offsets": len(offsets)}
-    scalars["n_halvings"] = (n_cells - 1).bit_length()
-    inputs: dict[str, Any] = {
-        "target_keys": (ours.keys, _KEY),
-        "target_starts": (ours.starts, INDEX),
-        "source_keys": (theirs.keys, _KEY),
-        "source_starts": (theirs.starts, INDEX),
-        "offsets": (offsets, INDEX),
+    steps: list[Step] = []
+    for sides in [("target", "source")] if is_self else [("target",), ("source",)]:
+        points, cells, count = f"{sides[0]}s", f"{sides[0]}_cells", (f"n_{sides[0]}s",)
+        arrays = {"points": points, "keys": cells}
+        steps += [
+            Scratch({cells: (count, _KEY)}),
+            Launch(keys, count, arrays=arrays, sizes={"n_points": count}, is_auxiliary=True),
+            Sort(cells, sides),
+        ]
+    tables = {
+        "boxes": ("n_boxes", 4),
+        "neighbours": ("n_neighbours", 2),
+        "target_counts": ("n_boxes",),
+        "source_counts": ("n_boxes",),
     }
-    outputs: dict[str, Any] = {
-        "boxes": ((n_boxes, 4), INDEX),
-        "neighbours": ((n_boxes * len(offsets), 2), INDEX),
-        "crowds": ((n_boxes,), INDEX),
-        "loads": ((n_boxes,), INDEX),
-    }
-    job = Job(_Neighbours(SINGLE, offsets.shape[1]), scalars, inputs, outputs, n_boxes)
-    tables = dict(zip(outputs, _run(job, workspace), strict=True))
-    return tables | {"target_order": ours.order, "source_order": theirs.order}
+    steps += [
+        HostStep("counts the cells", partial(_count_cells, is_self)),
+        Scratch({name: (shape, INDEX) for name, shape in tables.items()}),
+        Launch(_Neighbours(SINGLE, offsets.shape[1]), ("n_boxes",), is_auxiliary=True),
+    ]
+    # An outline has no sort, and so stays with these counts.
+    scalars |= {"n_offsets": len(offsets), "n_boxes": 1, "n_neighbours": 1}
+    return Plan(scalars=scalars, inputs={"offsets": (offsets, INDEX)}, setup=steps)
+
+
+def _count_cells(is_self: bool, host: Host) -> None:
+    for side in ("target", "source")[: 2 - is_self]:
+        if host.fetch(f"{side}_keys", 1)[0] < 0:
+            raise InputError(f"{side}s has a NaN or infinite coordinate, which lies in no cell")
+    sizes = host.scalars
+    sizes["n_boxes"], sizes["n_cells"] = sizes["n_target_keys"], sizes["n_source_keys"]
+    sizes["n_neighbours"] = sizes["n_boxes"] * sizes["n_offsets"]
+    sizes["n_halvings"] = (sizes["n_cells"] - 1).bit_length()
 
 
 def _division(period: float, width: float, real_dtype: np.dtype) -> dict[str, float]:
@@ -204,30 +211,3 @@ def _division(period: float, width: float, real_dtype: np.dtype) -> dict[str, fl
         total = cells = int(total) if total >= 3 else 1
         width = period / total * (1 - 2 * float(np.finfo(real_dtype).eps))
     return {"period": period, "width": width, "total": float(total), "cells": cells}
-
-
-def _sorted_cells(
-    workspace: Workspace,
-    points: Source,
-    spec: _Keys,
-    scalars: dict[str, Any],
-    name: str,
-) -> Runs:
-    n = shape_of(points)[0]
-    job = Job(
-        spec,
-        {**scalars, "n_points": n},
-        {"points": (points, spec.real_dtype)},
-        {"keys": ((n,), _KEY)},
-        n,
-    )
-    runs = workspace.queue.sort(_run(job, workspace)[0])
-    if workspace.fetch(runs.keys[:1])[0] < 0:
-        raise InputError(f"{name} has a NaN or infinite coordinate, which lies in no cell")
-    return runs
-
-
-def _run(job: Job, workspace: Workspace) -> list[Array]:
-    job.destinations = [workspace.scratch(*output) for output in job.outputs.values()]
-    # Each point takes its own path through memory, which SIMD lanes would not speed up.
-    return launch(job, workspace, Schedule(threads=min(64, workspace.queue.device.max_threads)))

@@ -12,6 +12,7 @@ import sympy as sp
 from kernelgen.errors import FormulaError, InputError
 from kernelgen.execution.checks import as_count
 from kernelgen.interop.eager import eager_methods
+from kernelgen.interop.pickling import Constructed
 from kernelgen.particles.kernels import symbols
 from kernelgen.particles.kernels.symbols import Data, R, axes, components
 from kernelgen.symbolic.derivative import derivative
@@ -34,7 +35,7 @@ Formulas: TypeAlias = "Formula | Sequence[Formula | Sequence[Formula]] | sp.Matr
 
 
 @eager_methods
-class Kernel:
+class Kernel(Constructed):
     """A kernel G(x, y): a formula, a column of formulas or a matrix of them.
 
     In a formula, `x0, x1, ...` is the target, `y0, y1, ...` is the source, `d0, d1, ...` is x - y,
@@ -108,6 +109,11 @@ class Kernel:
         data = {"source_data": self._source_data, "target_data": self._target_data}
         options = "".join(f", {key}={dict(value)}" for key, value in data.items() if value)
         return f"Kernel({shown!r}, dim={self.dim}{options})"
+
+    def _constructor_call(self) -> tuple[tuple[object, ...], dict[str, object]]:
+        formula = self._entries[0][0] if self._is_scalar else self._entries
+        data = {"source_data": dict(self._source_data), "target_data": dict(self._target_data)}
+        return (formula, self.dim), {**data}
 
     def _find_parameters(self) -> tuple[str, ...]:
         data = (*self._source_data, *self._target_data)

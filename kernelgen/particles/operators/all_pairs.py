@@ -1,31 +1,35 @@
 """What P2P and QBX share: each is a sum over all pairs, and so also a matrix."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import CallArrays, number_type
-from kernelgen.execution.job import ChunkAxis, Job
-from kernelgen.execution.workspace import Workspace
-from kernelgen.particles.builders.matrices import EntriesSpec, matrix_job
+from kernelgen.execution.bound import Bound
+from kernelgen.execution.call_arrays import CallArrays
+from kernelgen.execution.progress import ProgressOption
+from kernelgen.interop.scipy import Product, linear_operator
+from kernelgen.ir.dtypes import number_type
+from kernelgen.ir.plan import Plan
+from kernelgen.particles.builders import plans
+from kernelgen.particles.builders.expansion import may_diverge
+from kernelgen.particles.builders.matrices import EntriesSpec, MatrixSpec
 from kernelgen.particles.operators.base import PairOperator
 from kernelgen.particles.operators.inputs import PairInputs
-from kernelgen.particles.operators.linear_operator import LinearMap, linear_operator
-from kernelgen.particles.operators.long_sums import launch_by_sources, sources_at_once
-from kernelgen.runtime.backend import Array
+from kernelgen.runtime.backend import ArrayLike
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
 
 
 class AllPairs(PairOperator):
-    """The methods take the same keywords as a call, but no strengths.
-
-    An a x b kernel has a rows for each target and b columns for each source, point by point.
-    """
-
-    def _launch_pass(self, job: Job, workspace: Workspace) -> list[Array]:
-        count = sources_at_once(job, workspace)
-        if count is None:
-            return super()._launch_pass(job, workspace)
-        return launch_by_sources(job, workspace, self._schedule, count)
+    """An a x b kernel has a rows for each target and b columns for each source, point by point."""
 
     def _check_linear(self, method: str) -> None:
         """Raise if this operator is no matrix."""
@@ -33,100 +37,136 @@ class AllPairs(PairOperator):
     def matrix(
         self,
         /,
-        targets: Any,
-        sources: Any,
+        targets: ArrayLike,
+        sources: ArrayLike,
         *,
         parameters: Mapping[Any, Any] | None = None,
-        out: Any = None,
+        out: ArrayLike = None,
+        progress: ProgressOption = None,
         **values: Any,
-    ) -> Any:
-        """Return the dense matrix, whose product with the strengths is the sum."""
+    ) -> ArrayLike:
+        """Return the dense (a m, b n) matrix, whose product with the strengths is the sum.
+
+        The arguments are those of a call, for m targets and n sources, but with no strengths. An
+        a x b kernel has a rows for each target and b columns for each source, point by point.
+
+        Raises:
+            InputError: An argument is not what a call needs, or the reduction is not a sum.
+        """
         self._check_linear("matrix")
-        given = CallArrays(self._dtype, out)
-        call = self._pairs(given, targets, sources, values, parameters)
-        self._before_matrix(call)
-        return self._returned(self._run(given, matrix_job(call, self._matrix_shapes(call))))
-
-    def _before_matrix(self, call: PairInputs) -> None:
-        """A check that cannot ride along with the matrix."""
-
-    def _matrix_shapes(self, call: PairInputs) -> Sequence[tuple[int, int]]:
-        return [
-            (call.n_targets * len(kernel), call.n_sources * len(kernel[0]))
-            for kernel in self._interaction.kernels
-        ]
+        call, progress = CallArrays(self._dtype, out), self._own_progress(progress, values)
+        pairs = self._pairs(call, targets, sources, values, parameters)
+        spec = MatrixSpec(call.real_dtype, pairs.interaction, pairs.exclusion)
+        plan = plans.matrix_plan(spec, pairs.per_target)
+        plan.outputs = _outputs(pairs, pairs.matrix_shapes())
+        plan = plan.after(self._geometry(pairs, stands_alone=True))
+        return self._returned(self._run(call, plan, progress))
 
     def entries(
         self,
         /,
-        targets: Any,
-        sources: Any,
-        rows: Any,
-        columns: Any,
+        targets: ArrayLike,
+        sources: ArrayLike,
+        rows: ArrayLike,
+        columns: ArrayLike,
         *,
         parameters: Mapping[Any, Any] | None = None,
-        out: Any = None,
+        out: ArrayLike = None,
+        progress: ProgressOption = None,
         **values: Any,
-    ) -> Any:
-        """Return `matrix[rows, columns]` for two arrays of indices, without the matrix."""
+    ) -> ArrayLike:
+        """Return `matrix[rows, columns]`, of shape (k,), without forming the matrix.
+
+        `rows` and `columns` are (k,) integers. The other arguments are those of `matrix`.
+
+        Raises:
+            InputError: An index is out of range, or as for `matrix`.
+        """
         self._check_linear("entries")
         if len({(len(kernel), len(kernel[0])) for kernel in self._interaction.kernels}) > 1:
             raise InputError(
                 "entries needs kernels of one shape, so that the indices have one meaning"
             )
-        given = CallArrays(self._dtype, out)
-        call = self._pairs(given, targets, sources, values, parameters)
-        n_rows, n_columns = self._matrix_shapes(call)[0]
-        n = call.scalars["n_entries"] = call.add_indices("rows", rows, 0, n_rows).shape[0]
-        if call.add_indices("columns", columns, 0, n_columns).shape != (n,):
+        call, progress = CallArrays(self._dtype, out), self._own_progress(progress, values)
+        pairs = self._pairs(call, targets, sources, values, parameters)
+        n_rows, n_columns = pairs.matrix_shapes()[0]
+        n = pairs.scalars["n_entries"] = pairs.add_indices("rows", rows, 0, n_rows).shape[0]
+        if pairs.add_indices("columns", columns, 0, n_columns).shape != (n,):
             raise InputError(f"rows has {n} indices, and columns has {len(columns)}; pair them up")
-        self._add_guard(call)
-        outputs = {
-            f"result{g}": ((n,), number_type(given.real_dtype, is_complex))
-            for g, is_complex in enumerate(call.interaction.is_complex)
-        }
-        job = call.job(
-            EntriesSpec(given.real_dtype, call.interaction, call.exclusion),
-            outputs,
-            n,
-            1,
-            ChunkAxis(n, "n_entries", None, ("rows", "columns"), call.interaction.weight),
-        )
-        return self._returned(self._run(given, job))
-
-    def _add_guard(self, call: PairInputs) -> bool:
-        """Add a last kernel whose result `_launch` checks, and say whether there is one."""
-        return False
+        is_guarded = may_diverge(self._interaction)
+        spec = EntriesSpec(call.real_dtype, pairs.interaction, pairs.exclusion, is_guarded)
+        plan = plans.entries_plan(spec)
+        plan.outputs = _outputs(pairs, [(n,)] * len(self._kernels))
+        return self._returned(self._run(call, plan.after(pairs.geometry()), progress))
 
     def as_linear_operator(
         self,
         /,
-        targets: Any,
-        sources: Any,
+        targets: ArrayLike,
+        sources: ArrayLike,
         *,
         parameters: Mapping[Any, Any] | None = None,
         **values: Any,
-    ) -> Any:
-        """Return the matrix as a SciPy `LinearOperator`, which keeps the points on the device."""
+    ) -> LinearOperator:
+        """Return `matrix` as a SciPy `LinearOperator`, which keeps the points on the device.
+
+        The arguments are those of `bind`. It multiplies NumPy arrays, and has an adjoint.
+
+        Raises:
+            InputError: There are several kernels, or as for `matrix`.
+        """
         self._check_linear("as_linear_operator")
         if len(self._kernels) > 1:
             raise InputError("as_linear_operator needs one kernel; add the kernels, or take each")
-        forward = self._as_map(targets, sources, values, parameters)
-        swapped = self._transposed_map(targets, sources, values, parameters)
-        return linear_operator(forward, swapped or forward.transposed)
+        bound = self.bind(targets, sources, parameters=parameters, **values)
+        pairs: PairInputs = bound._binding.details
+        swapped = self._swapped(targets, sources, {"parameters": parameters, **values})
+        return linear_operator(
+            pairs.matrix_shapes()[0],
+            number_type(pairs.call.result_real_dtype, pairs.interaction.is_complex[0]),
+            self._product(bound),
+            swapped or partial(_transposed_by_blocks, bound),
+        )
 
-    def _as_map(
-        self, targets: Any, sources: Any, values: dict[str, Any], parameters: Any
-    ) -> LinearMap:
-        given = CallArrays(self._dtype)
-        call = self._pairs(given, targets, sources, values, parameters)
-        return LinearMap(self, call)
+    def _product(self, bound: Bound) -> Product:
+        shape = bound._binding.details.n_sources, *self._kernels[0].shape[1:]
+        return partial(times_columns, bound, shape)
 
-    def _transposed_map(
-        self,
-        targets: Any,
-        sources: Any,
-        values: dict[str, Any],
-        parameters: Any,
-    ) -> LinearMap | None:
+    def _swapped(
+        self, targets: ArrayLike, sources: ArrayLike, keywords: dict[str, Any]
+    ) -> Product | None:
+        """The transpose's product as a sum, if the sources can take the targets' place."""
         return None
+
+
+def _outputs(pairs: PairInputs, shapes: list[Any]) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    types = (number_type(pairs.call.real_dtype, each) for each in pairs.interaction.is_complex)
+    return dict(zip(plans.result_names(len(shapes)), zip(shapes, types, strict=True), strict=True))
+
+
+def times_columns(bound: Bound, shape: tuple[int, ...], vectors: np.ndarray) -> np.ndarray:
+    """The product of a bound sum, whose strengths have this shape, with a matrix's columns."""
+    count = vectors.shape[1]
+    result = bound(vectors.reshape(shape if count == 1 else (*shape, count)))
+    return np.reshape(result, (math.prod(result.shape[: result.ndim - (count != 1)]), count))
+
+
+def transposed_product(pairs: PairInputs, call: CallArrays, vectors: np.ndarray) -> Plan:
+    """The plan of a bound sum's transpose times the columns of a matrix."""
+    vectors, (_, width) = call.array(vectors, "vectors"), pairs.matrix_shapes()[0]
+    spec = MatrixSpec(call.real_dtype, pairs.interaction, pairs.exclusion)
+    is_complex = vectors.dtype.kind == "c"
+    dtype = number_type(call.real_dtype, is_complex or pairs.interaction.is_complex[0])
+    return replace(
+        plans.transposed_plan(spec, pairs.per_target, width),
+        inputs={"vectors": (vectors, number_type(call.real_dtype, is_complex))},
+        outputs={"product": ((width, vectors.shape[1]), dtype)},
+    )
+
+
+def _transposed_by_blocks(bound: Bound, vectors: np.ndarray) -> np.ndarray:
+    call = bound._call.at_same_precision()
+    product: np.ndarray = bound._run(
+        call, transposed_product(bound._binding.details, call, vectors)
+    )[0]
+    return product

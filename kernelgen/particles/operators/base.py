@@ -2,81 +2,158 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from kernelgen.codegen.compiler import Target
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import CallArrays, number_type
-from kernelgen.execution.job import Job
-from kernelgen.execution.workspace import Workspace
+from kernelgen.execution.bound import Binding, Bound
+from kernelgen.execution.call_arrays import CallArrays
+from kernelgen.execution.inspection import verify
+from kernelgen.execution.targets import Choice
+from kernelgen.ir.dtypes import number_type
+from kernelgen.ir.plan import Plan
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.operator import Arguments, Operator
 from kernelgen.particles.builders.totals import Strengths
 from kernelgen.particles.checks.spot_check import check_pairs
 from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.particles.operators.inputs import PairInputs, example_call, interaction_of
-from kernelgen.runtime.backend import Array
-
-#: More right-hand sides than this would not fit in registers, so they take several passes.
-SIDES_AT_ONCE = 16
+from kernelgen.runtime.backend import ArrayLike
+from kernelgen.runtime.selection import Request
 
 
 class PairOperator(Operator):
+    """A plan has two halves: the geometry, which `bind` runs once, and the sum."""
+
     def __init__(
         self,
         kernels: Kernel | Sequence[Kernel],
-        device: Any,
-        dtype: Any,
-        schedule: Any,
+        device: Request,
+        dtype: DTypeLike | None,
+        schedule: Choice,
         exclude_self: bool = False,
     ) -> None:
         super().__init__(device, dtype, schedule)
         self._exclude_self = bool(exclude_self)
         self._is_list = isinstance(kernels, list | tuple)
         self._kernels: list[Any] = list(kernels) if isinstance(kernels, list | tuple) else [kernels]
-        self._interaction = interaction_of(self._kernels)
+        self._interaction = interaction = interaction_of(self._kernels)
+        data = dict(interaction.source_data + interaction.target_data)
+        self._names = (*interaction.parameters, *data)
+
+    def _constructor_call(self) -> Arguments:
+        options = {"exclude_self": True} if self._exclude_self else {}
+        return (self._kernels if self._is_list else self._kernels[0],), options | self._options()
+
+    def bind(
+        self,
+        /,
+        targets: ArrayLike,
+        sources: ArrayLike,
+        *,
+        parameters: Mapping[Any, Any] | None = None,
+        **values: Any,
+    ) -> Bound:
+        """Keep the points on the device, and return a function of the strengths alone.
+
+        Args:
+            targets: (m, dim) points.
+            sources: (n, dim) points.
+            parameters: The formula's parameters and per-point data, by name.
+            **values: The same by keyword, and the operator's own keywords, such as `centers`,
+                `boxes` or `target_to_source`.
+
+        Raises:
+            InputError: An argument is not what a call needs.
+        """
+        return Bound(self, (targets, sources), {"parameters": parameters, **values})
 
     def _pairs(
         self,
-        given: CallArrays,
-        targets: Any,
-        sources: Any,
+        call: CallArrays,
+        targets: ArrayLike,
+        sources: ArrayLike,
         values: dict[str, Any],
-        parameters: Any,
+        parameters: Mapping[Any, Any] | None,
     ) -> PairInputs:
-        """Check a call. `values` also holds the keywords that are the operator's own."""
-        values = dict(values)
+        """Check a call's geometry. This takes the operator's own keywords out of `values`."""
         target_to_source = values.pop("target_to_source", None)
-        call = PairInputs(given, self._interaction, targets, sources, values, parameters)
+        pairs = PairInputs(call, self._interaction, targets, sources, values, parameters)
         if self._exclude_self:
-            call.exclude_self(target_to_source)
+            pairs.exclude_self(target_to_source)
         elif target_to_source is not None:
             raise InputError("target_to_source needs an operator with exclude_self=True")
-        return call
+        return pairs
+
+    def _geometry(self, pairs: PairInputs, stands_alone: bool) -> Plan:
+        """`stands_alone` unless a sum follows at once, which can take over some of its checks."""
+        return pairs.geometry()
 
     @abstractmethod
-    def _sum_job(self, call: PairInputs, strengths: Any, strengths_each: Any = None) -> Job:
-        """The job of a call whose points and parameters are checked."""
+    def _steps(self, pairs: PairInputs, strengths: tuple[Strengths, ...], is_bound: bool) -> Plan:
+        """The steps that write each kernel's result."""
 
-    def _job(
+    def _result_type(self, pairs: PairInputs, is_complex: bool) -> np.dtype:
+        return number_type(pairs.call.real_dtype, is_complex)
+
+    def _sum_plan(
         self,
-        given: CallArrays,
+        pairs: PairInputs,
+        call: CallArrays,
+        strengths: ArrayLike,
+        strengths_each: Sequence[ArrayLike] | None,
+    ) -> Plan:
+        kinds, arrays, shapes = pairs.read_strengths(call, self._kernels, strengths, strengths_each)
+        inputs = {
+            n: (a, number_type(call.real_dtype, a.dtype.kind == "c")) for n, a in arrays.items()
+        }
+        outputs = {
+            f"result{g}": (shapes[g], self._result_type(pairs, kinds[g].is_complex or is_complex))
+            for g, is_complex in enumerate(pairs.interaction.is_complex)
+        }
+        plan = self._steps(pairs, kinds, is_bound=call is not pairs.call)
+        plan.inputs, plan.outputs = inputs, outputs
+        return plan
+
+    def _plan(
+        self,
+        call: CallArrays,
         /,
-        targets: Any,
-        sources: Any,
-        strengths: Any = None,
+        targets: ArrayLike,
+        sources: ArrayLike,
+        strengths: ArrayLike = None,
         *,
-        strengths_each: Sequence[Any] | None = None,
+        strengths_each: Sequence[ArrayLike] | None = None,
         parameters: Mapping[Any, Any] | None = None,
         **values: Any,
-    ) -> Job:
-        call = self._pairs(given, targets, sources, values, parameters)
-        return self._sum_job(call, strengths, strengths_each)
+    ) -> Plan:
+        pairs = self._pairs(call, targets, sources, values, parameters)
+        plan = self._sum_plan(pairs, call, strengths, strengths_each)
+        return plan.after(self._geometry(pairs, stands_alone=False))
 
-    def _check_independently(self, job: Job, workspace: Workspace, target: Target) -> None:
-        check_pairs(job, workspace, target)
+    def _binding(
+        self,
+        call: CallArrays,
+        /,
+        targets: ArrayLike,
+        sources: ArrayLike,
+        parameters: Mapping[Any, Any] | None,
+        **values: Any,
+    ) -> Binding:
+        pairs = self._pairs(call, targets, sources, values, parameters)
+        geometry = self._geometry(pairs, stands_alone=True)
+        return Binding(geometry, partial(self._sum_plan, pairs), self._is_list, pairs)
+
+    def _returned(self, results: list[ArrayLike]) -> ArrayLike:
+        return tuple(results) if self._is_list else results[0]
+
+    def _check_independently(
+        self, spec: KernelSpec, arguments: verify.KernelArguments, run: verify.Runner
+    ) -> None:
+        check_pairs(spec, arguments, run)
 
     def _example(self) -> Arguments:
         return self._example_of(141, 389)
@@ -94,73 +171,6 @@ class PairOperator(Operator):
             return (targets, sources), {"strengths_each": each, "parameters": values}
         return (targets, sources), {"strengths": each[0], "parameters": values}
 
-    def _outputs(
-        self,
-        call: PairInputs,
-        strengths: Sequence[Strengths],
-        shapes: Sequence[tuple[int, ...]],
-    ) -> dict[str, Any]:
-        real_dtype, complex_kernels = call.given.real_dtype, call.interaction.is_complex
-        return {
-            f"result{g}": (
-                shapes[g],
-                number_type(real_dtype, given.is_complex or complex_kernels[g]),
-            )
-            for g, given in enumerate(strengths)
-        }
 
-    def _returned(self, results: list[Any]) -> Any:
-        return tuple(results) if self._is_list else results[0]
-
-    def _runs_whole(self, job: Job) -> bool:
-        strengths: Sequence[Strengths] = getattr(job.spec, "strengths", ())
-        return all(0 < given.count <= SIDES_AT_ONCE for given in strengths)
-
-    def _launch(self, job: Job, workspace: Workspace) -> list[Array]:
-        if self._runs_whole(job):
-            return self._launch_pass(job, workspace)
-        spec: Any = job.spec
-        most = max(given.count for given in spec.strengths)
-        for start in range(0, most, SIDES_AT_ONCE):
-            self._launch_pass(_some_sides(job, start), workspace)
-        return job.destinations
-
-    def _launch_pass(self, job: Job, workspace: Workspace) -> list[Array]:
-        """Run a job whose right-hand sides fit one kernel."""
-        return super()._launch(job, workspace)
-
-
-def _ramp(shape: tuple[int, ...]) -> Any:
+def _ramp(shape: tuple[int, ...]) -> np.ndarray | int:
     return np.arange(1, shape[0] + 1) if shape else 1
-
-
-def _some_sides(job: Job, start: int) -> Job:
-    """The job of the right-hand sides from `start` on, for the kernels that have so many."""
-    spec: Any = job.spec
-    kept = [g for g, given in enumerate(spec.strengths) if given.count > start]
-    inputs, destinations, strengths = dict(job.inputs), [], []
-    for g in kept:
-        given, result = spec.strengths[g], job.destinations[g]
-        count = min(given.count - start, SIDES_AT_ONCE)
-        if count < given.count:
-            array, dtype = job.inputs[f"strengths{given.array}"]
-            inputs[f"strengths{given.array}"] = array[..., start : start + count], dtype
-            result = result[..., start : start + count]
-        destinations.append(result)
-        strengths.append(replace(given, count=count))
-    kernels = tuple(spec.interaction.kernels[g] for g in kept)
-    types = [dtype for _, dtype in job.outputs.values()]
-    return replace(
-        job,
-        inputs=inputs,
-        destinations=destinations,
-        outputs={
-            f"result{k}": (result.shape, types[g])
-            for k, (g, result) in enumerate(zip(kept, destinations, strict=True))
-        },
-        spec=replace(
-            spec,
-            strengths=tuple(strengths),
-            interaction=replace(spec.interaction, kernels=kernels),
-        ),
-    )

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.execution import checks
-from kernelgen.execution.call_arrays import CallArrays, number_type
-from kernelgen.execution.job import ChunkAxis, Job, Source, shape_of
+from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.ir import parameters as ir_parameters
-from kernelgen.ir.spec import KernelSpec
+from kernelgen.ir.dtypes import number_type
+from kernelgen.ir.plan import Host, HostStep, Plan, Shape, Source, shape_of
 from kernelgen.particles.builders.pairs import Interaction
 from kernelgen.particles.builders.totals import Strengths
+from kernelgen.particles.geometry.box_lists import BoxLists
 from kernelgen.particles.kernels.kernel import Kernel, merged_data
 from kernelgen.particles.kernels.symbols import MISTAKEN
 from kernelgen.particles.operators import integers
 from kernelgen.runtime import arrays
+from kernelgen.runtime.backend import Array, ArrayLike
 from kernelgen.symbolic.lowering.tape import INDEX
 
 
@@ -50,11 +52,11 @@ def _is_complex(source: Source) -> bool:
     return any(map(_is_complex, source)) if isinstance(source, tuple) else source.dtype.kind == "c"
 
 
-def read_vectors(given: CallArrays, value: Any, name: str, width: int) -> Source:
-    """An (n, width) array, or a tuple of `width` columns."""
+def read_vectors(call: CallArrays, value: ArrayLike, name: str, width: int) -> Source:
+    """An (n, width) array, a tuple of `width` columns, or for a width of 1 an (n,) array."""
     is_boxed = isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype == object
     if is_boxed or (isinstance(value, tuple) and value and all(map(arrays.is_array, value))):
-        columns = tuple(given.array(column, name) for column in value)
+        columns = tuple(call.array(column, name) for column in value)
         shapes = [column.shape for column in columns]
         if len(columns) != width or len(set(shapes)) > 1 or len(shapes[0]) != 1:
             raise InputError(
@@ -64,9 +66,9 @@ def read_vectors(given: CallArrays, value: Any, name: str, width: int) -> Source
         return columns
     if isinstance(value, (list, tuple)) and not value:
         return np.zeros((0, width))
-    array = given.array(value, name)
+    array = call.array(value, name)
     if array.ndim == 1 and width == 1:
-        return (array,)
+        return array
     if array.ndim != 2 or array.shape[1] != width:
         hint = (
             ""
@@ -84,19 +86,23 @@ class PairInputs:
 
     def __init__(
         self,
-        given: CallArrays,
+        call: CallArrays,
         interaction: Interaction,
-        targets: Any,
-        sources: Any,
+        targets: ArrayLike,
+        sources: ArrayLike,
         keywords: Mapping[str, Any],
         parameters: Mapping[Any, Any] | None,
     ) -> None:
-        self.given, self.dim = given, interaction.dim
-        #: Arrays of floats by their names in the kernel, and of those the ones that follow targets.
+        self.call, self.dim = call, interaction.dim
+        #: The arrays, by their names in the kernel.
         self.floats: dict[str, Source] = {}
-        self.per_target: list[str] = []
         self.indices: dict[str, Source] = {}
-        self.index_ranges: dict[str, tuple[int, int]] = {}
+        #: The names of those with a row for each target, and for each source.
+        self.per_target: list[str] = []
+        self.per_source: list[str] = []
+        #: A tree code's lists, where the call has them.
+        self.boxes: BoxLists | None = None
+        self._checks: list[HostStep] = []
         self.exclusion = "none"
         self.n_targets = self.add_points("targets", targets, per_target=True)
         self.n_sources = self.add_points("sources", sources, per_target=False)
@@ -107,7 +113,7 @@ class PairInputs:
         numbers = {name: checks.as_number(values[name], name) for name in interaction.parameters}
         complex_names = {name for name, value in numbers.items() if isinstance(value, complex)}
         if data:
-            values |= {name: read_vectors(given, values[name], name, width) for name, width in data}
+            values |= {name: read_vectors(call, values[name], name, width) for name, width in data}
             self._keep_exact(interaction, values, numbers)
         for side, declared in (
             ("target", interaction.target_data),
@@ -133,31 +139,33 @@ class PairInputs:
         """Replace integers in the per-point `values` and the `numbers` that floats would merge."""
         exact = values | {name: checks.as_integer(values[name], name) for name in numbers}
         if any(map(integers.may_round, exact.values())):
-            for name, small in integers.kept_exact(self.given, interaction, exact).items():
+            for name, small in integers.kept_exact(self.call, interaction, exact).items():
                 if name in numbers:
                     numbers[name] = float(small)
                 else:
                     values[name] = small
 
-    def add_points(self, name: str, value: Any, per_target: bool) -> int:
-        points = self.floats[name] = read_vectors(self.given, value, name, self.dim)
+    def add_points(self, name: str, value: ArrayLike, per_target: bool) -> int:
+        points = self.floats[name] = read_vectors(self.call, value, name, self.dim)
         if _is_complex(points):
             raise InputError(f"{name} are complex; pass real coordinates, of shape (n, {self.dim})")
-        integers.keep_points_exact(self.given, points, name)
-        self.per_target += [name] * per_target
+        integers.keep_points_exact(self.call, points, name)
+        (self.per_target if per_target else self.per_source).append(name)
         return shape_of(points)[0]
 
     def _add(self, key: str, array: Source, name: str, per_target: bool) -> None:
         self.check_length(array, name, per_target)
         self.floats[key] = array
-        self.per_target += [key] * per_target
+        (self.per_target if per_target else self.per_source).append(key)
 
-    def add_indices(self, name: str, value: Any, lowest: int, count: int) -> Source:
-        self.indices[name] = self.given.index_array(value, name)
-        self.index_ranges[name] = lowest, count
+    def add_indices(self, name: str, value: ArrayLike, lowest: int, count: int) -> Source:
+        self.indices[name] = self.call.index_array(value, name)
+        if self.indices[name].size:
+            check = partial(_check_range, name, lowest, count)
+            self._checks.append(HostStep(f"checks the range of {name}", check))
         return self.indices[name]
 
-    def exclude_self(self, target_to_source: Any) -> None:
+    def exclude_self(self, target_to_source: ArrayLike) -> None:
         self.exclusion, name = "same", "target_to_source"
         if target_to_source is not None:
             self.check_length(
@@ -174,13 +182,14 @@ class PairInputs:
                 f"{count} {side}"
             )
 
-    def add_strengths(
+    def read_strengths(
         self,
+        call: CallArrays,
         kernels: Sequence[Kernel],
-        shared: Any,
-        each: Sequence[Any] | None,
-    ) -> tuple[tuple[Strengths, ...], list[tuple[int, ...]]]:
-        """Return each kernel's strengths, and the shape of its result."""
+        shared: ArrayLike,
+        each: Sequence[ArrayLike] | None,
+    ) -> tuple[tuple[Strengths, ...], dict[str, Array], list[Shape]]:
+        """Return each kernel's strengths, their arrays by name, and the shape of each result."""
         if each is not None and shared is not None:
             raise InputError("pass strengths or strengths_each, not both")
         if each is not None and (not isinstance(each, list | tuple) or len(each) != len(kernels)):
@@ -189,9 +198,9 @@ class PairInputs:
             )
         found = []
         for k, value in enumerate([shared] if each is None else each):
-            array = None if value is None else self.given.array(value, "strengths")
+            array = None if value is None else call.array(value, "strengths")
             if array is not None:
-                self._add(f"strengths{k}", array, "strengths", per_target=False)
+                self.check_length(array, "strengths", per_target=False)
             found.append((k, array))
 
         strengths, shapes = [], []
@@ -213,29 +222,27 @@ class PairInputs:
                 )
             )
             shapes.append((self.n_targets, *kernel.shape[:1], *sides))
-        return tuple(strengths), shapes
+        named = {f"strengths{k}": array for k, array in found if array is not None}
+        return tuple(strengths), named, shapes
 
-    def job(
-        self,
-        spec: KernelSpec,
-        outputs: dict[str, Any],
-        iterations: int,
-        terms: int,
-        rows: ChunkAxis | None,
-    ) -> Job:
-        inputs = self.typed_inputs(spec.real_dtype)
-        return Job(spec, self.scalars, inputs, outputs, iterations, terms, rows, self.index_ranges)
+    def matrix_shapes(self) -> list[tuple[int, int]]:
+        kernels = self.interaction.kernels
+        return [(self.n_targets * len(rows), self.n_sources * len(rows[0])) for rows in kernels]
 
-    def typed_inputs(self, real_dtype: np.dtype) -> dict[str, tuple[Source, np.dtype]]:
-        floats = {
-            name: (source, number_type(real_dtype, _is_complex(source)))
-            for name, source in self.floats.items()
-        }
-        return floats | {name: (indices, INDEX) for name, indices in self.indices.items()}
+    def geometry(self) -> Plan:
+        """The arrays at the call's precision, which is known once all of them are read."""
+        real_dtype = self.call.real_dtype
+        inputs = {n: (a, number_type(real_dtype, _is_complex(a))) for n, a in self.floats.items()}
+        inputs |= {name: (indices, INDEX) for name, indices in self.indices.items()}
+        return Plan(scalars=self.scalars, inputs=inputs, setup=self._checks)
 
-    def target_rows(self, work: float, limit: int = 2**30) -> ChunkAxis:
-        return ChunkAxis(
-            self.n_targets, "n_targets", "first_target", (*self.per_target,), work, limit
+
+def _check_range(name: str, lowest: int, count: int, host: Host) -> None:
+    least, most = host.extremes(name)
+    if least < lowest or most >= count:
+        raise InputError(
+            f"{name} has the index {least if least < lowest else most}, "
+            f"and its range is {lowest} to {count - 1}"
         )
 
 

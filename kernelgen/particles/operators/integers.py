@@ -16,12 +16,11 @@ import numpy as np
 import sympy as sp
 
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import SINGLE, CallArrays
-from kernelgen.execution.job import Source
-from kernelgen.execution.workspace import Workspace
+from kernelgen.execution.call_arrays import CallArrays
+from kernelgen.execution.workspace import fetch_from
+from kernelgen.ir.plan import Source
 from kernelgen.particles.builders.pairs import Interaction
 from kernelgen.particles.kernels import symbols
-from kernelgen.runtime import arrays
 
 #: Below these, float32 and float64 tell every integer from the next.
 _IN_SINGLE, _IN_DOUBLE = 2**24, 2**53
@@ -52,20 +51,20 @@ def may_round(value: Any) -> bool:
     return bool(value.dtype.kind in "iu" and value.dtype.itemsize > 2)
 
 
-def keep_points_exact(given: CallArrays, points: Source, name: str) -> None:
+def keep_points_exact(call: CallArrays, points: Source, name: str) -> None:
     for column in points if isinstance(points, tuple) else (points,):
         if may_round(column):
-            _make_room(given, _on_host(given, column), name)
+            _make_room(call, fetch_from(call, column), name)
 
 
 def kept_exact(
-    given: CallArrays, interaction: Interaction, values: Mapping[str, Source | complex]
+    call: CallArrays, interaction: Interaction, values: Mapping[str, Source | complex]
 ) -> dict[str, Any]:
     """Replacements for some of the call's per-point data and parameters."""
     replacements: dict[str, Any] = {}
     for group in _groups(interaction):
         names = [name for name in sorted(group.names) if may_round(values[name])]
-        found = {name: _on_host(given, values[name]) for name in names}
+        found = {name: fetch_from(call, values[name]) for name in names}
         if all(_size(integers) < _IN_SINGLE for integers in found.values()):
             continue
         if len(names) == len(group.names) and all(a.dtype.kind != "f" for a in found.values()):
@@ -74,26 +73,18 @@ def kept_exact(
             elif group.only_subtracted:
                 replacements |= (found := _centred(found))
         for name, integers in found.items():
-            _make_room(given, integers, name)
+            _make_room(call, integers, name)
     return replacements
-
-
-def _on_host(given: CallArrays, value: Any) -> np.ndarray:
-    if isinstance(value, tuple):
-        return np.column_stack([_on_host(given, column) for column in value])
-    if isinstance(value, np.ndarray) or not arrays.is_array(value):
-        return np.asarray(value)
-    return Workspace(given, None, SINGLE).fetch(value)
 
 
 def _size(integers: np.ndarray) -> int:
     return max(-int(integers.min(initial=0)), int(integers.max(initial=0)))
 
 
-def _make_room(given: CallArrays, integers: np.ndarray, name: str) -> None:
+def _make_room(call: CallArrays, integers: np.ndarray, name: str) -> None:
     size = _size(integers)
     if size >= _IN_SINGLE:
-        given.compute_in_float64()
+        call.compute_in_float64()
     if size > _IN_DOUBLE:
         rounded = next((n for n in integers.ravel().tolist() if float(n) != n), None)
         if rounded is not None:

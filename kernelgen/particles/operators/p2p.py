@@ -3,25 +3,46 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from kernelgen.errors import InputError
-from kernelgen.execution.call_arrays import CallArrays
-from kernelgen.execution.job import Job
+from kernelgen.execution.progress import ProgressOption
+from kernelgen.execution.targets import Choice
+from kernelgen.interop.dask import Client
+from kernelgen.interop.scipy import Product
+from kernelgen.ir.plan import Plan
 from kernelgen.operator import Arguments
-from kernelgen.particles.builders.extremes import REDUCTIONS, WIDE_INDEX
+from kernelgen.particles.builders import plans
+from kernelgen.particles.builders.extremes import REDUCTIONS
 from kernelgen.particles.builders.sums import SumSpec
+from kernelgen.particles.builders.totals import Strengths
 from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.particles.operators.all_pairs import AllPairs
 from kernelgen.particles.operators.inputs import PairInputs
-from kernelgen.particles.operators.linear_operator import LinearMap
-from kernelgen.particles.operators.long_sums import may_be_cut
 from kernelgen.runtime import arrays
+from kernelgen.runtime.backend import ArrayLike
+from kernelgen.runtime.selection import Request
 
 
 class P2P(AllPairs):
     """u[i] = sum over j of G(x[i], y[j]) q[j], for one kernel or for a list of them in one pass.
 
-    With `exclude_self`, target i leaves out source i, or source `target_to_source[i]`.
-    `reduction` may also be "min", "max", "argmin", "argmax" or "logsumexp".
+    Args:
+        kernels: A `Kernel`, or a list of kernels of one dimension.
+        exclude_self: Whether target i leaves out source i, or source `target_to_source[i]`.
+        reduction: "sum", "min", "max", "argmin", "argmax" or "logsumexp".
+        device: Where to run, such as "cpu" or "gpu". By default where the arrays are.
+        dtype: "float32" or "float64". By default that of the arrays.
+        schedule: A `transforms.Schedule`, or "cpu" or "gpu" for the default of that kind.
+
+    Raises:
+        InputError: An argument is not one of these.
+
+    >>> import kernelgen as kg
+    >>> potential = kg.P2P(kg.Kernel("1/r", dim=2))
+    >>> potential([[0.0, 0.0]], [[3.0, 4.0], [0.0, 2.0]], [10.0, 1.0]).round(12)
+    array([2.5])
     """
 
     def __init__(
@@ -30,102 +51,104 @@ class P2P(AllPairs):
         *,
         exclude_self: bool = False,
         reduction: str = "sum",
-        device: Any = None,
-        dtype: Any = None,
-        schedule: Any = None,
+        device: Request = None,
+        dtype: DTypeLike | None = None,
+        schedule: Choice = None,
     ) -> None:
         super().__init__(kernels, device, dtype, schedule, exclude_self)
-        if reduction not in REDUCTIONS:
+        if not isinstance(reduction, str) or reduction not in REDUCTIONS:
             raise InputError(f"reduction must be one of {', '.join(REDUCTIONS)}, not {reduction!r}")
-        if reduction != "sum" and any(len(kernel.shape) == 2 for kernel in self._kernels):
+        self._reduction, self._kind = reduction, REDUCTIONS[reduction]
+        self._is_differentiable = self._kind.is_differentiable
+        if not self._kind.is_linear and any(len(kernel.shape) == 2 for kernel in self._kernels):
             raise InputError(f"{reduction} takes one formula or a column of them, and no matrix")
-        self._reduction = reduction
+
+    def _constructor_call(self) -> Arguments:
+        kernels, options = super()._constructor_call()
+        return kernels, (
+            {} if self._reduction == "sum" else {"reduction": self._reduction}
+        ) | options
 
     def __call__(
         self,
         /,
-        targets: Any,
-        sources: Any,
-        strengths: Any = None,
+        targets: ArrayLike,
+        sources: ArrayLike,
+        strengths: ArrayLike = None,
         *,
-        strengths_each: Sequence[Any] | None = None,
-        target_to_source: Any = None,
+        strengths_each: Sequence[ArrayLike] | None = None,
+        target_to_source: ArrayLike = None,
         parameters: Mapping[Any, Any] | None = None,
-        out: Any = None,
-        client: Any = None,
+        out: ArrayLike = None,
+        client: Client = None,
+        progress: ProgressOption = None,
         **values: Any,
-    ) -> Any:
-        """Return the result at each target, or a tuple of results for a list of kernels."""
+    ) -> ArrayLike:
+        """Return the result at each target, or a tuple of results for a list of kernels.
+
+        A result is (m,) for one formula, and (m, a) for a column of a formulas or an a x b matrix.
+        With k right-hand sides it has one more axis, of length k.
+
+        Args:
+            targets: (m, dim) points, or a tuple with an (m,) array for each axis.
+            sources: (n, dim) points, or such a tuple.
+            strengths: (n,), or (n, b) for a matrix kernel, with one more axis for k right-hand
+                sides. By default all are 1.
+            strengths_each: In their place, a list with the strengths of each kernel.
+            target_to_source: (m,) indices of the sources to leave out, with -1 for none.
+            parameters: The formula's parameters and per-point data, by name.
+            out: An array to overwrite with the result, or a list of them.
+            client: A Dask client, whose workers then share the targets.
+            progress: False to show no bar in a long call.
+            **values: The parameters and per-point data, by keyword.
+
+        Raises:
+            InputError: A shape is wrong, or a parameter is missing or unknown.
+            DeviceError: No device fits, or one failed.
+        """
         values["target_to_source"] = target_to_source
         arguments = targets, sources, strengths, strengths_each, values, parameters
         may_differentiate = out is None and client is None and self._is_differentiable
-        if may_differentiate and arrays.has_derivatives(arguments):
+        if may_differentiate and arrays.has_derivatives((*arguments, progress)):
             from kernelgen.particles.derivatives.autograd import call_with_derivatives
 
-            return self._returned(call_with_derivatives(self, *arguments))
-        if out is None and client is None and strengths_each is None and parameters is None:
-            named = {"targets": targets, "sources": sources, "strengths": strengths, **values}
-            if results := self._repeats.run(named, self._single_job):
-                return self._returned(results)
-        given = CallArrays(self._dtype, out)
-        call = self._pairs(given, targets, sources, values, parameters)
-        return self._returned(
-            self._run(given, self._sum_job(call, strengths, strengths_each), client)
-        )
+            progress = self._own_progress(progress, values)
+            return self._returned(call_with_derivatives(self, *arguments, progress))
+        values["strengths_each"], values["parameters"] = strengths_each, parameters
+        return self._returned(self._call(arguments[:3], values, out, progress, client))
 
-    def _single_job(self, given: CallArrays, arguments: Mapping[str, Any]) -> Job | None:
-        job = self._job(given, **arguments)
-        return job if self._runs_whole(job) and not may_be_cut(job) else None
+    def _steps(self, pairs: PairInputs, strengths: tuple[Strengths, ...], is_bound: bool) -> Plan:
+        name, kind = self._reduction, self._kind
+        is_complex = any(pairs.interaction.is_complex) or any(s.is_complex for s in strengths)
+        if is_complex and not kind.is_linear:
+            raise InputError(f"{name} needs real values; take Abs or re of the kernel")
+        if not kind.takes_strengths and any(given.array is not None for given in strengths):
+            raise InputError(f"{name} takes no strengths; use source_data for weights")
+        spec = SumSpec(pairs.call.real_dtype, pairs.interaction, strengths, pairs.exclusion, name)
+        return plans.sum_plan(spec, pairs.per_target, pairs.per_source)
 
-    @property
-    def _is_differentiable(self) -> bool:
-        return self._reduction in ("sum", "logsumexp")
-
-    def _sum_job(self, call: PairInputs, strengths: Any, strengths_each: Any = None) -> Job:
-        kinds, shapes = call.add_strengths(self._kernels, strengths, strengths_each)
-        outputs = self._outputs(call, kinds, shapes)
-        if self._reduction != "sum":
-            if any(dtype.kind == "c" for _, dtype in outputs.values()):
-                raise InputError(
-                    f"{self._reduction} needs real values; take Abs or re of the kernel"
-                )
-            if self._reduction != "logsumexp" and any(kind.array is not None for kind in kinds):
-                raise InputError(
-                    f"{self._reduction} takes no strengths; use source_data for weights"
-                )
-            if self._reduction.startswith("arg"):
-                outputs = {name: (shape, WIDE_INDEX) for name, (shape, _) in outputs.items()}
-        spec = SumSpec(
-            call.given.real_dtype, call.interaction, kinds, call.exclusion, self._reduction
-        )
-        rows = call.target_rows(spec.weight * call.n_sources)
-        return call.job(spec, outputs, call.n_targets, call.n_sources, rows)
+    def _result_type(self, pairs: PairInputs, is_complex: bool) -> np.dtype:
+        return self._kind.index_dtype or super()._result_type(pairs, is_complex)
 
     def _example_of(self, n_targets: int, n_sources: int) -> Arguments:
         arguments, keywords = super()._example_of(n_targets, n_sources)
-        weighted = self._reduction in ("sum", "logsumexp")
-        return arguments, keywords if weighted else {"parameters": keywords["parameters"]}
+        unweighted = {"parameters": keywords["parameters"]}
+        return arguments, keywords if self._kind.takes_strengths else unweighted
 
     def _check_linear(self, method: str) -> None:
-        if self._reduction != "sum":
+        if not self._kind.is_linear:
             raise InputError(
                 f"{method} needs reduction='sum', since {self._reduction} is not linear"
             )
 
-    def _transposed_map(
-        self,
-        targets: Any,
-        sources: Any,
-        values: dict[str, Any],
-        parameters: Any,
-    ) -> LinearMap | None:
-        if values.get("target_to_source") is not None:
+    def _swapped(
+        self, targets: ArrayLike, sources: ArrayLike, keywords: dict[str, Any]
+    ) -> Product | None:
+        if keywords.get("target_to_source") is not None:
             return None
-        transposed = P2P(
-            self._kernels[0]._swapped(transpose=True),
-            exclude_self=self._exclude_self,
-            device=self._device,
-            dtype=self._dtype,
-            schedule=self._schedule,
-        )
-        return transposed._as_map(sources, targets, values, parameters)
+        options: Any = self._options() | {
+            "device": self._device,
+            "exclude_self": self._exclude_self,
+        }
+        transposed = P2P(self._kernels[0]._swapped(transpose=True), **options)
+        return transposed._product(transposed.bind(sources, targets, **keywords))

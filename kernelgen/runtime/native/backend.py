@@ -147,8 +147,8 @@ class NativeBackend(Backend):
     def upload(self, array: np.ndarray) -> Array:
         return array
 
-    def download(self, array: Array) -> np.ndarray:
-        return np.asarray(array)
+    def download(self, array: Array, into: np.ndarray | None = None) -> np.ndarray:
+        return np.positive(array, out=into)
 
     def build(self, code: Code) -> Program:
         try:

@@ -1,3 +1,21 @@
+/* result is the first n with |z_n| > radius, or max_iter, where
+ *
+ *     z_0 = 0,  z_(n+1) = c + z**2 at z = z_n
+ *
+ * c is each of the points.
+ *
+ * Arrays are contiguous, in C order. A complex one has a last axis of 2, for re and im.
+ *
+ * Launch escape_time with
+ *   radius    float64
+ *   n_points  int32
+ *   result    int32[n_points]       output
+ *   points    float64[n_points, 2]
+ *   max_iter  int32
+ *   n_leaps   int32                 max_iter // 8, the blocks of steps between tests for the exit
+ * on ((n_points + 15) // 16) groups of (1) work-items.
+ * The local size is that of a group, and the global size the product of the two.
+ */
 #if __OPENCL_C_VERSION__ < 120
 #pragma OPENCL EXTENSION cl_khr_fp64: enable
 #endif

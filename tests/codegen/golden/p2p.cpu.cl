@@ -1,3 +1,22 @@
+/* result0[i] is the sum over j of G * strengths0[j], where
+ *
+ *     G = 1/(4*pi*r)
+ *
+ * x is targets[i], y is sources[j], d = x - y and r = |d|.
+ * A pair with r = 0 counts with its limit, and is dropped if it has none.
+ *
+ * Arrays are contiguous, in C order. A complex one has a last axis of 2, for re and im.
+ *
+ * Launch p2p with
+ *   n_targets   int32
+ *   n_sources   int32
+ *   targets     float32[n_targets, 3]
+ *   sources     float32[n_sources, 3]
+ *   strengths0  float32[n_sources, 1]
+ *   result0     float32[n_targets, 1]  output
+ * on ((n_targets + 15) // 16) groups of (1) work-items.
+ * The local size is that of a group, and the global size the product of the two.
+ */
 #define gid(N) ((int) get_group_id(N))
 #if defined(__clang__) && defined(__AVX512F__)
 #define reqd_work_group_size(...) reqd_work_group_size(__VA_ARGS__), min_vector_width(512)

@@ -1,3 +1,21 @@
+/* result0[i] is the sum over j of G * strengths0[j], where
+ *
+ *     G = 1/(4*pi*r)
+ *
+ * x is targets[i], y is sources[j], d = x - y and r = |d|.
+ * A pair with r = 0 counts with its limit, and is dropped if it has none.
+ *
+ * Arrays are contiguous, in C order. A complex one has a last axis of 2, for re and im.
+ *
+ * Launch p2p with
+ *   n_targets   int32
+ *   n_sources   int32
+ *   targets     float32[n_targets, 3]
+ *   sources     float32[n_sources, 3]
+ *   strengths0  float32[n_sources, 1]
+ *   result0     float32[n_targets, 1]  output
+ * on a grid of ((n_targets + 1023) // 1024) blocks of (128) threads.
+ */
 #define bIdx(N) ((int) blockIdx.N)
 #define tIdx(N) ((int) threadIdx.N)
 #ifndef KG_RSQRT_FLOAT

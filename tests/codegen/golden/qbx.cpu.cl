@@ -1,3 +1,29 @@
+/* result0[i] is the sum over j of G * strengths0[j], where
+ *
+ *     G = 1/(4*pi*r)
+ *
+ * x is targets[i], y is sources[j], d = x - y and r = |d|.
+ * In the place of a kernel stands its Taylor series of order 4 about centers[i], along the line to
+ * the target.
+ *
+ * Arrays are contiguous, in C order. A complex one has a last axis of 2, for re and im.
+ *
+ * Launch qbx with
+ *   n_targets   int32
+ *   n_sources   int32
+ *   targets     float64[n_targets, 3]
+ *   sources     float64[n_sources, 3]
+ *   centers     float64[n_targets, 3]
+ *   strengths0  float64[n_sources, 1]
+ *   result0     float64[n_targets, 1]  output
+ *   intruders   float64[n_targets]     output; not 0 where the series diverges
+ * on ((n_targets + 7) // 8) groups of (1) work-items.
+ * The local size is that of a group, and the global size the product of the two.
+ *
+ * A whole call takes these steps:
+ *   1. qbx
+ *   2. The host checks that all intruders are 0
+ */
 #if __OPENCL_C_VERSION__ < 120
 #pragma OPENCL EXTENSION cl_khr_fp64: enable
 #endif
@@ -110,7 +136,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) qbx(
     __global double const *__restrict__ centers,
     __global double const *__restrict__ strengths0,
     __global double *__restrict__ result0,
-    __global double *__restrict__ result1)
+    __global double *__restrict__ intruders)
 {
   double c0_lanes[8] __attribute__ ((aligned (64)));
   double c1_lanes[8] __attribute__ ((aligned (64)));
@@ -142,8 +168,8 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) qbx(
   double8 const h_squared = h0 * h0 + h1 * h1 + h2 * h2;
   double8 total_carry = 0.0;
   double8 total = 0.0;
-  double8 total_1_carry = 0.0;
-  double8 total_1 = 0.0;
+  double8 inside_carry = 0.0;
+  double8 inside = 0.0;
   double8 const two_h0 = 2.0 * h0;
   double8 const two_h1 = 2.0 * h1;
   double8 const two_h2 = 2.0 * h2;
@@ -152,10 +178,11 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) qbx(
   for (int source_block = 0; source_block < (n_sources + 127) / 128; ++source_block)
   {
     double8 total_partial = 0.0;
-    double8 total_1_partial = 0.0;
+    double8 inside_partial = 0.0;
     int const end = n_sources - 128 * source_block >= 128
         ? 128
         : n_sources - 128 * source_block;
+    #pragma clang loop unroll_count(2) vectorize(disable)
     for (int source_term = 0; source_term < end; ++source_term)
     {
       double const y0 = sources[384 * source_block + 3 * source_term];
@@ -191,10 +218,9 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) qbx(
       #pragma unroll
       for (int n = 1; n < 5; ++n)
         series_sum += series[n + 2];
-      double8 const choice = r2 >= scaled_h_squared ? 0.0 : (double)(NAN);
-      double8 const term = r2 < scaled_h_squared ? 1.0 : choice;
       total_partial += q * series_sum;
-      total_1_partial += term;
+      double8 const choice = r2 < scaled_h_squared ? 1.0 : 0.0;
+      inside_partial += choice;
     }
 
     // Add the block's sum to the total by Kahan's method.
@@ -203,25 +229,24 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) qbx(
     total_carry = total - total_next + total_partial_1;
     total_carry = total_carry == total_carry ? total_carry : 0.0;
     total = total_next;
-    double8 const total_1_partial_1 = total_1_partial + total_1_carry;
-    double8 const total_1_next = total_1 + total_1_partial_1;
-    total_1_carry = total_1 - total_1_next + total_1_partial_1;
-    total_1_carry = total_1_carry == total_1_carry ? total_1_carry : 0.0;
-    total_1 = total_1_next;
+    double8 const inside_partial_1 = inside_partial + inside_carry;
+    double8 const inside_next = inside + inside_partial_1;
+    inside_carry = inside - inside_next + inside_partial_1;
+    inside_carry = inside_carry == inside_carry ? inside_carry : 0.0;
+    inside = inside_next;
   }
   double8 result = 0.07957747154594767 * total;
-  double8 result_1 = total_1;
+  double inside_lanes[8] __attribute__ ((aligned (64)));
+  *(double8 *) inside_lanes = inside;
   double result_lanes[8] __attribute__ ((aligned (64)));
   *(double8 *) result_lanes = result;
-  double result_1_lanes[8] __attribute__ ((aligned (64)));
-  *(double8 *) result_1_lanes = result_1;
   #pragma unroll
   for (int target_each = 0; target_each < 8; ++target_each)
   {
     if (target_each + gid(0) * 8 < n_targets)
     {
       result0[8 * gid(0) + target_each] = result_lanes[target_each];
-      result1[8 * gid(0) + target_each] = result_1_lanes[target_each];
+      intruders[8 * gid(0) + target_each] = inside_lanes[target_each];
     }
   }
 }

@@ -1,8 +1,30 @@
+/* result0[i] is the sum over j of G * strengths0[j], where
+ *
+ *     G = 1/(4*pi*r)
+ *
+ * x is targets[i], y is sources[j], d = x - y and r = |d|.
+ * In the place of a kernel stands its Taylor series of order 4 about centers[i], along the line to
+ * the target.
+ *
+ * Arrays are contiguous, in C order. A complex one has a last axis of 2, for re and im.
+ *
+ * Launch qbx with
+ *   n_targets   int32
+ *   n_sources   int32
+ *   targets     float64[n_targets, 3]
+ *   sources     float64[n_sources, 3]
+ *   centers     float64[n_targets, 3]
+ *   strengths0  float64[n_sources, 1]
+ *   result0     float64[n_targets, 1]  output
+ *   intruders   float64[n_targets]     output; not 0 where the series diverges
+ * on a grid of ((n_targets + 255) // 256) blocks of (128) threads.
+ *
+ * A whole call takes these steps:
+ *   1. qbx
+ *   2. The host checks that all intruders are 0
+ */
 #define bIdx(N) ((int) blockIdx.N)
 #define tIdx(N) ((int) threadIdx.N)
-#ifndef NAN
-#define NAN __int_as_float(0x7fffffff)
-#endif
 #ifndef KG_RSQRT_DOUBLE
 #define KG_RSQRT_DOUBLE
 static __device__ __forceinline__ double kg_rsqrt_double(double x)
@@ -19,13 +41,13 @@ extern "C" __global__ void __launch_bounds__(128) qbx(
     double const *__restrict__ centers,
     double const *__restrict__ strengths0,
     double *__restrict__ result0,
-    double *__restrict__ result1)
+    double *__restrict__ intruders)
 {
   __shared__ double sources_tile[128 * 3] __attribute__ ((aligned (16)));
   __shared__ double strengths0_tile[128] __attribute__ ((aligned (16)));
 
-  double c0[2], c1[2], c2[2], h_squared[2], scaled_h_squared[2], total[2], total_1[2];
-  double total_1_carry[2], total_carry[2], two_h0[2], two_h1[2], two_h2[2];
+  double c0[2], c1[2], c2[2], h_squared[2], inside[2], inside_carry[2], scaled_h_squared[2];
+  double total[2], total_carry[2], two_h0[2], two_h1[2], two_h2[2];
   #pragma unroll
   for (int target_repeat = 0; target_repeat < 2; ++target_repeat)
   {
@@ -44,15 +66,15 @@ extern "C" __global__ void __launch_bounds__(128) qbx(
     h_squared[target_repeat] = h0 * h0 + h1 * h1 + h2 * h2;
     total_carry[target_repeat] = 0.0;
     total[target_repeat] = 0.0;
-    total_1_carry[target_repeat] = 0.0;
-    total_1[target_repeat] = 0.0;
+    inside_carry[target_repeat] = 0.0;
+    inside[target_repeat] = 0.0;
     two_h0[target_repeat] = 2.0 * h0;
     two_h1[target_repeat] = 2.0 * h1;
     two_h2[target_repeat] = 2.0 * h2;
     scaled_h_squared[target_repeat] = 0.81 * h_squared[target_repeat];
   }
-  double h_squared_inv_r2[2], inv_r[2], r2[2], series[7 * 2], series_sum[2];
-  double total_1_partial[2], total_partial[2], two_h_dot_d_inv_r2[2];
+  double h_squared_inv_r2[2], inside_partial[2], inv_r[2], r2[2], series[7 * 2];
+  double series_sum[2], total_partial[2], two_h_dot_d_inv_r2[2];
   for (int source_block = 0; source_block < (n_sources + 127) / 128; ++source_block)
   {
     __syncthreads();
@@ -70,7 +92,7 @@ extern "C" __global__ void __launch_bounds__(128) qbx(
     for (int target_repeat = 0; target_repeat < 2; ++target_repeat)
     {
       total_partial[target_repeat] = 0.0;
-      total_1_partial[target_repeat] = 0.0;
+      inside_partial[target_repeat] = 0.0;
     }
     __syncthreads();
     int const end = n_sources - 128 * source_block >= 128
@@ -130,12 +152,9 @@ extern "C" __global__ void __launch_bounds__(128) qbx(
       #pragma unroll
       for (int target_repeat = 0; target_repeat < 2; ++target_repeat)
       {
-        double const choice = r2[target_repeat] >= scaled_h_squared[target_repeat]
-            ? 0.0
-            : (double)(NAN);
-        double const term = r2[target_repeat] < scaled_h_squared[target_repeat] ? 1.0 : choice;
         total_partial[target_repeat] += q * series_sum[target_repeat];
-        total_1_partial[target_repeat] += term;
+        double const choice = r2[target_repeat] < scaled_h_squared[target_repeat] ? 1.0 : 0.0;
+        inside_partial[target_repeat] += choice;
       }
     }
 
@@ -151,25 +170,24 @@ extern "C" __global__ void __launch_bounds__(128) qbx(
           ? total_carry[target_repeat]
           : 0.0;
       total[target_repeat] = total_next;
-      total_1_partial[target_repeat] += total_1_carry[target_repeat];
-      double const total_1_next = total_1[target_repeat] + total_1_partial[target_repeat];
-      total_1_carry[target_repeat] = total_1[target_repeat] - total_1_next
-          + total_1_partial[target_repeat];
-      total_1_carry[target_repeat] = total_1_carry[target_repeat] == total_1_carry[target_repeat]
-          ? total_1_carry[target_repeat]
+      inside_partial[target_repeat] += inside_carry[target_repeat];
+      double const inside_next = inside[target_repeat] + inside_partial[target_repeat];
+      inside_carry[target_repeat] = inside[target_repeat] - inside_next
+          + inside_partial[target_repeat];
+      inside_carry[target_repeat] = inside_carry[target_repeat] == inside_carry[target_repeat]
+          ? inside_carry[target_repeat]
           : 0.0;
-      total_1[target_repeat] = total_1_next;
+      inside[target_repeat] = inside_next;
     }
   }
   #pragma unroll
   for (int target_repeat = 0; target_repeat < 2; ++target_repeat)
   {
     double const result = 0.07957747154594767 * total[target_repeat];
-    double const result_1 = total_1[target_repeat];
     if (tIdx(x) + target_repeat * 128 + bIdx(x) * 256 < n_targets)
     {
       result0[256 * bIdx(x) + 128 * target_repeat + tIdx(x)] = result;
-      result1[256 * bIdx(x) + 128 * target_repeat + tIdx(x)] = result_1;
+      intruders[256 * bIdx(x) + 128 * target_repeat + tIdx(x)] = inside[target_repeat];
     }
   }
 }

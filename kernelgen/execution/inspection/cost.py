@@ -1,9 +1,9 @@
-"""Count a job's work with loopy's statistics."""
+"""Count a plan's work with loopy's statistics."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import islpy as isl
 import loopy as lp
@@ -11,7 +11,10 @@ from pymbolic import evaluate
 
 from kernelgen.codegen import compiler
 from kernelgen.codegen.binding import bind_functions
-from kernelgen.execution.job import Job, shape_of
+from kernelgen.execution.inspection.walks import outline_in
+from kernelgen.execution.scope import Scope
+from kernelgen.ir.plan import Launch, Plan, Scalars, shape_of
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.runtime.backend import LOOPY_LOCK
 from kernelgen.transforms import nest, roles
 from kernelgen.transforms.loopy_compat import ignoring_loopy_warnings
@@ -31,11 +34,32 @@ class Cost:
     bytes_accessed: int
 
 
-def cost_of(job: Job, lengths: Mapping[str, int]) -> Cost:
-    """`lengths` has typical values for the loop bounds that the kernel reads from memory."""
-    sizes = {**job.scalars, **lengths}
+def cost_of(plan: Plan, scope: Scope) -> Cost:
+    """The work of the kernels after the setup, which has run in this scope."""
+    counts = Counter[str]()
+    for step, at in outline_in(replace(plan, setup=()), scope, None):
+        if isinstance(step, Launch):
+            counts += _counts(step.spec, step.scalars_in(at.scalars) | step.spec.typical_bounds(at))
+    functions = {
+        name.removeprefix("func:kg_").rpartition("_")[0]: count
+        for name, count in counts.items()
+        if name.startswith("func:")
+    }
+    arrays = [(shape_of(source), dtype) for source, dtype in plan.inputs.values()]
+    return Cost(
+        counts["add"] + counts["mul"] + counts["div"] + sum(functions.values()),
+        functions,
+        sum(
+            math.prod(shape) * dtype.itemsize for shape, dtype in (*arrays, *plan.outputs.values())
+        ),
+        counts["bytes"],
+    )
+
+
+def _counts(spec: KernelSpec, sizes: Scalars) -> Counter[str]:
+    """Floating-point operations by loopy's names, and the "bytes" of all loads and stores."""
     with LOOPY_LOCK, ignoring_loopy_warnings(), lp.CacheMode(False):
-        program = compiler.plain_program(job.spec)
+        program = compiler.plain_program(spec)
         kernel = program.default_entrypoint
         # loopy cannot count in nested domains, so an inner loop gets its length at the middle.
         domains = []
@@ -55,20 +79,9 @@ def cost_of(job: Job, lengths: Mapping[str, int]) -> Cost:
             if not op.dtype.is_integral():
                 counts[op.name] += count.eval_with_dict({})
         accesses = lp.get_mem_access_map(program, count_redundant_work=True, subgroup_size=1)
-        accessed = sum(
+        counts["bytes"] = sum(
             access.dtype.itemsize * count.eval_with_dict({})
             for access, count in accesses.items()
             if access.variable in kernel.arg_dict
         )
-    functions = {
-        name.removeprefix("func:kg_").rpartition("_")[0]: count
-        for name, count in counts.items()
-        if name.startswith("func:")
-    }
-    arrays = [(shape_of(source), dtype) for source, dtype in job.inputs.values()]
-    return Cost(
-        counts["add"] + counts["mul"] + counts["div"] + sum(functions.values()),
-        functions,
-        sum(math.prod(shape) * dtype.itemsize for shape, dtype in (*arrays, *job.outputs.values())),
-        accessed,
-    )
+    return counts

@@ -7,6 +7,7 @@ import pytest
 from support import assert_close, coulomb, gaps, particles
 
 import kernelgen as kg
+from kernelgen.execution.executor import Executor
 from kernelgen.particles.operators.inputs import PairInputs
 
 
@@ -65,3 +66,47 @@ def test_a_used_operator_pickles_and_follows_the_environment(random, monkeypatch
     monkeypatch.setenv("KERNELGEN_DEVICE", "opencl:99:0")
     with pytest.raises(kg.DeviceError, match="no working device"):
         op(*points)
+
+
+def test_one_array_passed_twice_is_not_taken_for_two(random):
+    op, (x, y, q) = kg.P2P(kg.laplace(3)), particles(random, 20, 20)
+    for targets, sources in [(x, x), (x, x), (x, y), (y, x), (y, y)]:
+        assert_close(op(targets, sources, q), coulomb(targets, sources, q))
+
+
+def test_other_operators_are_replayed_too(device, random, monkeypatch):
+    product, f = kg.Contraction("ij,j", device=device), kg.EscapeTime("z**2 + c", device=device)
+    for _ in range(2):
+        a, b = random.random((5, 7)), random.random(7)
+        assert_close(product(a, b), a @ b)
+        assert f(np.array([0j, 1, 3]), 9).tolist() == [9, 3, 1]
+        monkeypatch.setattr(Executor, "run", None)
+
+
+@pytest.mark.gpu
+def test_tensors_are_replayed_on_their_own_stream(cupy, random, monkeypatch):
+    torch = pytest.importorskip("torch")
+    op, arrays = kg.P2P(kg.laplace(3), device="cuda"), particles(random, 10, 5000)
+    x, y, q = (torch.as_tensor(array, device="cuda") for array in arrays)
+    bound, exact = op.bind(x, y), coulomb(*arrays)
+    op(x, y, q), bound(q)
+    with pytest.raises(kg.InputError, match="gradient"):
+        bound(q.clone().requires_grad_())
+    assert op(x, y, q.clone().requires_grad_()).requires_grad
+    assert_close(op(x, y, q._neg_view()).cpu().numpy(), -exact)
+
+    monkeypatch.setattr(Executor, "run", None)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        later = torch.zeros_like(q)
+        torch.cuda._sleep(100_000_000)
+        later += 2 * q
+        for result in op(x, y, later), bound(later):
+            assert_close(result.cpu().numpy(), 2 * exact)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = bound(q)
+    q *= 3
+    graph.replay()
+    assert_close(result.cpu().numpy(), 3 * exact)

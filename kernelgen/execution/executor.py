@@ -1,0 +1,154 @@
+"""Run a plan. Only here are arrays staged, work cut into chunks and kernels launched."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from kernelgen.codegen import compiler
+from kernelgen.execution import chunking, fourier, targets
+from kernelgen.execution.progress import ProgressBar, ProgressOption
+from kernelgen.execution.replay import Recording
+from kernelgen.execution.scope import Scope
+from kernelgen.execution.workspace import Workspace
+from kernelgen.ir.plan import (
+    Add,
+    ChunkAxis,
+    Fourier,
+    HostStep,
+    Launch,
+    Plan,
+    Progress,
+    Scratch,
+    Sort,
+    Step,
+    value_of,
+)
+from kernelgen.runtime.backend import Array
+
+#: Each launch in its turn, with the scope that has its arguments.
+Launches: TypeAlias = Iterator[tuple[Launch, Scope]]
+#: The part of the whole call's progress that some steps stand for.
+Span: TypeAlias = tuple[float, float]
+
+#: A copy to the device waits for the kernels before it, so inputs up to this size go first.
+_SMALL_INPUT = 2**12
+
+
+class Executor:
+    def __init__(
+        self,
+        workspace: Workspace,
+        schedule: targets.Choice = None,
+        progress: ProgressOption = False,
+        recording: Recording | None = None,
+    ) -> None:
+        self.workspace, self.schedule, self._progress = workspace, schedule, ProgressBar(progress)
+        #: It is dropped as soon as the plan does more than launch kernels.
+        self.recording = recording
+
+    def run(self, plan: Plan, bound: Scope | None = None) -> list[Array]:
+        """Return the plan's outputs. `bound` has what an earlier setup has left."""
+        out = self.workspace.call.checked_out(plan.outputs.values())
+        scope = self.complete(plan, Scope(self.workspace, bound).enter(plan, out))
+        results = [scope.buffers[name] for name in plan.outputs]
+        if self.recording:
+            self.recording.results = results
+        return [r.allocate(self.workspace) if r.array is None else r.array for r in results]
+
+    def complete(self, plan: Plan, scope: Scope) -> Scope:
+        try:
+            for launch, arguments in self.launches(plan, scope):
+                self.launch(launch, arguments)
+        finally:
+            self._progress.close()
+        return scope
+
+    def launch(self, launch: Launch, scope: Scope) -> None:
+        values = launch.scalars_in(scope.scalars)
+        if not value_of(launch.iterations, values):
+            return
+        target = self.target_of(launch, scope)
+        code = compiler.tuned_code(launch.spec, target)
+        buffers = {name: scope.buffers[launch.arrays.get(name, name)] for name in code.arrays}
+        if self.recording:
+            self.recording.launches.append((launch.spec, target, values.copy(), buffers))
+        for name, is_written in code.arrays.items():
+            values[name] = buffers[name].stage(self.workspace, is_written)
+        self.workspace.backend.run(code, values)
+
+    def target_of(self, launch: Launch, scope: Scope) -> compiler.Target:
+        sizes = scope.scalars | scope.nominal if scope.nominal else scope.scalars
+        return targets.target_on(self.workspace.device, launch, sizes, self.schedule)
+
+    def launches(self, plan: Plan, scope: Scope, span: Span = (0, 1)) -> Launches:
+        """Do all of a plan but its launches, which are the caller's to run, check or time."""
+        yield from self.steps(plan.setup, scope, (span[0], span[0]))
+        if len(plan.steps) > 1:
+            for name in plan.inputs.keys() - {name for axis in plan.axes for name in axis.arrays}:
+                if math.prod(scope.buffers[name].shape) <= _SMALL_INPUT:
+                    scope.stage(name)
+        yield from self.chunks(plan, plan.axes, scope, span)
+        scope.close()
+
+    def chunks(self, plan: Plan, axes: Sequence[ChunkAxis], scope: Scope, span: Span) -> Launches:
+        cut = chunking.next_cut(plan, axes, scope, self.workspace.device)
+        if cut is None:
+            yield from self.steps(plan.steps, scope, span)
+            return
+        self.recording, axis, length = None, cut.axis, cut.edges[-1]
+        totals: dict[str, np.ndarray] = {}
+        for name in axis.arrays if axis.merged else ():
+            scope.stage(name)
+        for start, stop in pairwise(cut.edges):
+            chunk = scope.cut(axis, start, stop, cut.edges[1])
+            part = _within(span, start / length), _within(span, stop / length)
+            yield from self.chunks(plan, cut.inner, chunk, part)
+            for name in axis.merged:
+                # In float64, so that many chunks lose nothing.
+                term = chunk.fetch(name)
+                term = term.astype(np.result_type(term, float))
+                totals[name] = axis.merge(totals[name], term) if start else term
+            chunk.close()
+            if cut.is_long:
+                self.workspace.backend.finish()
+            self._progress.show(part[1])
+        for name, total in totals.items():
+            scope.write(name, total)
+
+    def steps(self, steps: Iterable[Step], scope: Scope, span: Span) -> Launches:
+        workspace, backend = self.workspace, self.workspace.backend
+        plans = [step for step in steps if type(step) is Plan] if isinstance(steps, list) else []
+        shares = pairwise(_within(span, k / (len(plans) or 1)) for k in range(len(plans) + 1))
+        for step in steps:
+            if not isinstance(step, Launch | Scratch | Plan):
+                self.recording = None
+            match step:
+                case Launch():
+                    yield step, scope
+                case Scratch():
+                    scope.declare(step.arrays)
+                case Plan():
+                    yield from self.launches(step, scope.enter(step), next(shares, span))
+                case HostStep():
+                    yield from self.steps(step.decide(scope) or (), scope, span)
+                case Progress():
+                    self._progress.show(_within(span, step.done))
+                case Add():
+                    workspace.add(scope.stage(step.total), scope.stage(step.source))
+                    scope.buffers[step.total].is_dirty = True
+                case Sort():
+                    runs = backend.sort(scope.stage(step.keys))
+                    for prefix in step.prefixes:
+                        scope.scalars[f"n_{prefix}_keys"] = runs.keys.shape[0]
+                        for name, array in vars(runs).items():
+                            scope.define(f"{prefix}_{name}", array, array.dtype)
+                case Fourier():
+                    source, result = scope.buffers[step.source], scope.buffers[step.result]
+                    fourier.transform_rows(workspace, step.transform, source, result)
+
+
+def _within(span: Span, share: float) -> float:
+    return span[0] + share * (span[1] - span[0])

@@ -1,0 +1,1 @@
+"""Walk a plan to print, count, check or time its kernels."""

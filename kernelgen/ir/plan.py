@@ -1,0 +1,206 @@
+"""A plan: steps over named arrays, as plain data. It knows no device and no schedule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from kernelgen.ir.spec import KernelSpec
+from kernelgen.runtime.backend import Array
+from kernelgen.runtime.libraries.transform import Transform
+
+Shape: TypeAlias = tuple[int, ...]
+#: An array, or a tuple of columns to put side by side.
+Source: TypeAlias = Array
+#: Factors, each a number or the name of a scalar. A size so follows the chunk that is running.
+Size: TypeAlias = tuple[str | float, ...]
+#: Mostly numbers, which kernels take by name.
+Scalars: TypeAlias = dict[str, Any]
+
+
+def shape_of(source: Source) -> Shape:
+    return (source[0].shape[0], len(source)) if isinstance(source, tuple) else tuple(source.shape)
+
+
+def factors_of(size: Size, scalars: Scalars) -> list[Any]:
+    return [scalars[factor] if type(factor) is str else factor for factor in size]
+
+
+def value_of(size: Size, scalars: Scalars) -> Any:
+    return math.prod(factors_of(size, scalars))
+
+
+@dataclass(slots=True)
+class Launch:
+    """Run a kernel. It takes each argument from the plan's array or scalar of the same name."""
+
+    spec: KernelSpec
+    #: The lengths of the parallel loops together, and of the reduction. They choose the schedule.
+    iterations: Size
+    terms: Size = ()
+    #: The arithmetic operations of one term, roughly. They decide the length of a chunk.
+    weight: float = 0
+    #: The arrays that have another name in the plan, and the scalars that only this step has.
+    arrays: Mapping[str, str] = field(default_factory=dict)
+    sizes: Mapping[str, Size] = field(default_factory=dict)
+    #: Whether it only prepares or finishes the real work, so that it is not tuned.
+    is_auxiliary: bool = False
+
+    def scalars_in(self, scalars: Scalars) -> Scalars:
+        return scalars | {name: value_of(size, scalars) for name, size in self.sizes.items()}
+
+
+@dataclass(slots=True)
+class Scratch:
+    """Declare arrays that carry values from step to step, by their shapes and types."""
+
+    arrays: Mapping[str, tuple[Size, np.dtype]]
+
+
+@dataclass(slots=True)
+class Add:
+    """Add one array to another."""
+
+    source: str
+    total: str
+
+
+@dataclass(slots=True)
+class Sort:
+    """Sort int64 keys stably, and find the runs of equal ones.
+
+    For each prefix p this defines the arrays p_order, p_keys and p_starts, as in `sorting.Runs`,
+    and the scalar n_p_keys.
+    """
+
+    keys: str
+    prefixes: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Fourier:
+    """Transform each row of an array."""
+
+    transform: Transform
+    source: str
+    result: str
+
+
+@dataclass(slots=True)
+class Progress:
+    """Say what share of a host step's work is done."""
+
+    done: float
+
+
+@dataclass(slots=True)
+class HostStep:
+    """Let Python look at results, and raise, define arrays or yield the steps that come next.
+
+    A loop that the host decides is a generator here. Each step has run when it resumes.
+    """
+
+    #: What it does, in words for a reader of exported code.
+    purpose: str
+    decide: Callable[[Host], Iterable[Step] | None]
+    #: The steps that it typically yields, for inspection that runs nothing.
+    outline: Sequence[Step] = ()
+
+
+class Host(Protocol):
+    """What a host step sees of the running plan."""
+
+    scalars: Scalars
+
+    def fetch(self, name: str, count: int | None = None) -> np.ndarray:
+        """An array on the host, or its first `count` rows. This waits for the device."""
+
+    def extremes(self, name: str) -> tuple[int, int]:
+        """The least and the greatest of an array of integers, found where it is."""
+
+    def define(self, name: str, array: np.ndarray, dtype: np.dtype) -> None:
+        """Add or replace an input, which kernels read in this type."""
+
+    def write(self, name: str, array: np.ndarray) -> None:
+        """Overwrite an output."""
+
+    def check_room(self, shape: Shape, dtype: np.dtype, copies: int, what: str) -> None:
+        """Refuse the call unless the device can hold this many such arrays at once."""
+
+    def work_at_once(self) -> float:
+        """The operations that the device does in under a second."""
+
+
+@dataclass(slots=True)
+class ChunkAxis:
+    """An index along which a plan's steps may run a chunk at a time."""
+
+    #: The scalar that is in proportion to the chunk's length.
+    count: str
+    #: The arrays to cut, each with its dimension. The first is as long as the axis, and another
+    #: may be a multiple of that. None stands for as many leading dimensions as make `count`.
+    arrays: Mapping[str, int | None]
+    #: The scalar that tells a chunk its start, and the scalars and arrays that hold indices along
+    #: this axis, which a chunk counts from its start.
+    first: str | None = None
+    indices: tuple[str, ...] = ()
+    #: The longest chunk, also for each of the device's cores, and the shortest that is worth it.
+    most: int = 2**30
+    most_per_core: float = math.inf
+    least: int = 1
+    #: The scalar that holds the chunks' bounds, where the work is uneven and a host step cuts.
+    edges: str | None = None
+    #: For the axis of a reduction: the outputs that every chunk writes whole, and how to merge two.
+    merged: tuple[str, ...] = ()
+    merge: np.ufunc = np.add
+
+
+class Slice(NamedTuple):
+    """A part of the array `name`, along one dimension."""
+
+    name: str
+    dimension: int
+    start: int
+    stop: int
+
+
+@dataclass(slots=True)
+class Plan:
+    """A plan may be a step of another, and then also sees that one's arrays and scalars."""
+
+    steps: Sequence[Step] = ()
+    scalars: Scalars = field(default_factory=dict)
+    #: The caller's arrays, each with the type that kernels read.
+    inputs: dict[str, tuple[Source, np.dtype]] = field(default_factory=dict)
+    #: The shape and type of each result, in the order in which the caller gets them.
+    outputs: dict[str, tuple[Shape, np.dtype]] = field(default_factory=dict)
+    #: Outermost first. A later axis is cut only where a chunk of the earlier is still too much.
+    axes: Sequence[ChunkAxis] = ()
+    #: The steps that need only the geometry. They come before any chunk, and run once at `bind`.
+    setup: Sequence[Step] = ()
+    #: This plan's own names for arrays of the plan around it.
+    views: Mapping[str, str | Slice] = field(default_factory=dict)
+
+    def after(self, geometry: Plan) -> Plan:
+        """This plan with the inputs, scalars and setup of another."""
+        return replace(
+            self,
+            scalars=geometry.scalars | self.scalars,
+            inputs=geometry.inputs | self.inputs,
+            setup=[*geometry.setup, *self.setup],
+        )
+
+
+Step: TypeAlias = Launch | Scratch | Add | Sort | Fourier | HostStep | Progress | Plan
+
+
+def typical_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    """The steps, with each host step followed by its outline."""
+    for step in steps:
+        yield step
+        if type(step) is HostStep:
+            yield from typical_steps(step.outline)

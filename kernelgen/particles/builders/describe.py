@@ -1,0 +1,65 @@
+"""What a particle kernel computes, in words for the comment that opens its code."""
+
+from collections.abc import Sequence
+
+from kernelgen.ir.parameters import code_name, meanings_of
+from kernelgen.particles.builders.pairs import Interaction
+from kernelgen.particles.builders.totals import Strengths, Sum
+
+_EXCLUSIONS = {
+    "same": "Target i leaves out source i + first_target.",
+    "listed": "Target i leaves out source target_to_source[i].",
+}
+
+
+def over_pairs(
+    interaction: Interaction, strengths: Sequence[Strengths], exclusion: str, reduction: str
+) -> list[str]:
+    """`reduction` is the result in words, with {G} and {q} for a kernel and its strengths."""
+    lines = []
+    for g, (rows, given) in enumerate(zip(interaction.kernels, strengths, strict=True)):
+        name = f"G{g}" if strengths[1:] else "G"
+        q = "1" if given.array is None else f"strengths{given.array}[j]"
+        entries = [", ".join(map(str, row)) for row in rows]
+        formula = entries[0] if len(rows) * len(rows[0]) == 1 else f"[[{'], ['.join(entries)}]]"
+        result = reduction.format(G=name, q=q).replace(" * 1", "")
+        lines += [f"result{g}[i] is {result}, where", "", f"    {name} = {formula}", ""]
+        if given.count > 1:
+            lines.append(f"Each component holds {given.count} right-hand sides, side by side.")
+    lines.append("x is targets[i], y is sources[j], d = x - y and r = |d|.")
+    if interaction.order is not None:
+        lines.append(
+            f"In the place of a kernel stands its Taylor series of order {interaction.order} about "
+            "centers[i], along the line to the target."
+        )
+    else:
+        lines.append("A pair with r = 0 counts with its limit, and is dropped if it has none.")
+    return [*lines, _EXCLUSIONS[exclusion]] if exclusion in _EXCLUSIONS else lines
+
+
+def over_boxes(
+    interaction: Interaction,
+    strengths: Sequence[Strengths],
+    exclusion: str,
+    periodic: Sequence[bool] | None,
+) -> list[str]:
+    lines = over_pairs(interaction, strengths, exclusion, Sum.formula)
+    lines.append("i runs over the targets of each box, and j over the sources of its neighbours.")
+    if periodic is not None:
+        lines.append("Only pairs with r <= cutoff count, at the source's nearest periodic image.")
+    return lines
+
+
+def meanings(interaction: Interaction) -> dict[str, str]:
+    found = meanings_of(interaction.parameters) | {
+        "first_target": "0, or the number of the first target if these are a part of many",
+        "intruders": "not 0 where the series diverges",
+        "boxes": "each box's start and end among the targets, and among the neighbours",
+        "neighbours": "each neighbour's start and end among the sources",
+        "target_order": "the targets' indices, box by box",
+        "source_order": "the sources' indices, neighbour by neighbour",
+    }
+    for side in ("target", "source"):
+        for k, (name, _) in enumerate(getattr(interaction, f"{side}_data")):
+            found[code_name(side, k, name)] = f"{name} at each {side}"
+    return found

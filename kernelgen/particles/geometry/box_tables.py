@@ -1,0 +1,63 @@
+"""The arrays that a sum over boxes reads, and the chunks that it runs in.
+
+`boxes` and `neighbours` are as `BoxSpec` describes them. `target_counts` has the number of each
+box's targets, and `source_counts` that of the sources in its neighbours.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from kernelgen.ir.plan import Host, HostStep, Plan
+from kernelgen.symbolic.lowering.tape import INDEX
+
+#: One group takes a whole box, so one with more targets than this would leave the device idle.
+_LARGEST_BOX = 256
+#: The targets in a part of such a box.
+_PART = 64
+
+
+def listed_boxes(**tables: np.ndarray) -> Plan:
+    """A geometry whose tables the host has made."""
+    wide = ("source_counts",)
+    return Plan(
+        scalars={f"n_{name}": len(tables[name]) for name in ("boxes", "neighbours")},
+        inputs={
+            n: (table, np.dtype(np.int64) if n in wide else INDEX) for n, table in tables.items()
+        },
+    )
+
+
+def balancing(weight: int) -> HostStep:
+    """Split large boxes, and cut a long sum into chunks. A pair takes `weight` operations."""
+    return HostStep("splits the boxes that have many targets", partial(_balance, weight))
+
+
+def _balance(weight: int, host: Host) -> None:
+    # Half, since the lanes of a small box are partly empty.
+    most_pairs = host.work_at_once() / (2 * weight)
+    if _suits_one_launch(host, most_pairs):
+        return
+    boxes, source_counts = _in_parts(host.fetch("boxes"), host.fetch("source_counts"))
+    pairs = np.cumsum((boxes[:, 1] - boxes[:, 0]) * source_counts.astype(float))
+    cuts = np.flatnonzero(np.diff(pairs // most_pairs)) + 1
+    host.define("boxes", boxes, INDEX)
+    host.scalars |= {"n_boxes": len(boxes), "box_edges": [0, *cuts.tolist(), len(boxes)]}
+
+
+def _suits_one_launch(host: Host, most_pairs: float) -> bool:
+    n_targets = host.scalars["n_targets"]
+    if n_targets > _LARGEST_BOX and host.extremes("target_counts")[1] > _LARGEST_BOX:
+        return False
+    if n_targets * host.scalars["n_sources"] <= most_pairs:
+        return True
+    return bool(n_targets * host.extremes("source_counts")[1] <= most_pairs)
+
+
+def _in_parts(boxes: np.ndarray, source_counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Boxes of at most `_PART` targets, each with the neighbours of the one that it came from."""
+    counts = -(-(boxes[:, 1] - boxes[:, 0]) // _PART)
+    parts = np.repeat(boxes, counts, axis=0)
+    parts[:, 0] += _PART * (np.arange(len(parts)) - np.repeat(np.cumsum(counts) - counts, counts))
+    parts[:, 1] = np.minimum(parts[:, 0] + _PART, parts[:, 1])
+    return parts, np.repeat(source_counts, counts)

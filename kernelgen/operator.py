@@ -282,7 +282,7 @@ class Operator(Constructed, ABC):
         """
         call, plan = self._inspected(arguments, keywords, dtype)
         workspace = Workspace(call, backend_for(call, self._device)) if plan.setup else None
-        scope = Scope(workspace).enter(plan)
+        scope = Scope.of(plan, workspace)
         if workspace:
             Executor(workspace).complete(Plan(setup=plan.setup), scope)
         return cost_of(plan, scope)

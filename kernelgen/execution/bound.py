@@ -63,7 +63,7 @@ class Bound:
         self._binding: Binding = operator._binding(call, *arguments, **keywords)
         self._backend = backend_for(call, operator._device)
         geometry, workspace = self._binding.geometry, Workspace(call, self._backend)
-        self._scope = Scope(workspace).enter(geometry)
+        self._scope = Scope.of(geometry, workspace)
         Executor(workspace, self._schedule, None).complete(geometry, self._scope)
         self._staged = [self._scope.stage(name) for name in self._scope.buffers]
         # The calls may come on another stream.

@@ -34,19 +34,21 @@ class Cut(NamedTuple):
 
 
 def load_of(plan: Plan, scope: Scope, device: Device) -> Load:
-    operations = seconds = iterations = size = 0
+    operations = iterations = size = 0
+    scalars, at_once = scope.scalars, math.inf
     for step in typical_steps(plan.steps):
         if type(step) is Launch and step.weight:
-            count = value_of(step.iterations, scope.scalars)
-            work = step.weight * count * value_of(step.terms, scope.scalars)
-            operations, iterations = operations + work, max(iterations, count)
-            seconds += work / targets.work_at_once(device, step.spec.real_dtype)
+            count = value_of(step.iterations, scalars)
+            operations += step.weight * count * value_of(step.terms, scalars)
+            if count > iterations:
+                iterations, at_once = count, targets.work_at_once(device, step.spec.real_dtype)
         elif type(step) is Scratch:
-            size += sum(value_of(n, scope.scalars) * t.itemsize for n, t in step.arrays.values())
+            for shape, dtype in step.arrays.values():
+                size += value_of(shape, scalars) * dtype.itemsize
     for name in plan.axes[0].arrays:
         buffer = scope.buffers[name]
         size += math.prod(buffer.shape) * buffer.dtype.itemsize
-    return Load(operations, seconds, iterations, size)
+    return Load(operations, operations / at_once, iterations, size)
 
 
 def next_cut(plan: Plan, axes: Sequence[ChunkAxis], scope: Scope, device: Device) -> Cut | None:
@@ -65,16 +67,20 @@ def next_cut(plan: Plan, axes: Sequence[ChunkAxis], scope: Scope, device: Device
 
 def chunk_length(axis: ChunkAxis, length: int, load: Load, device: Device) -> int:
     room = min(device.largest_array, device.memory // 4, 4 * MOST_NUMBERS)
+    most = min(axis.most, axis.most_per_core * device.cores)
+    if load.seconds <= 1 and load.size <= room and length <= most:
+        return length
     # A reduction's chunks all need the same outputs, and the same threads.
     share = 1.0 if axis.merged else room / max(load.size, 1)
     if load.seconds > 1:
         # However long it takes, a chunk must keep the device busy.
         to_fill = 32 * compiler.describe(device).cores if device.kind == "cpu" else 2048
         share = min(share, max(1 / load.seconds, 0 if axis.merged else to_fill / load.iterations))
-    most = min(max(share * length, axis.least), axis.most)
-    if most < length:
-        most = max(2 ** int(math.log2(most)), axis.least)
-    return max(int(min(most, length, axis.most_per_core * device.cores)), 1)
+    step = min(share * length, axis.most)
+    if step < length:
+        # A power of two leaves no lane or thread idle.
+        step = max(2 ** int(math.log2(max(step, 1))), axis.least)
+    return max(int(min(step, length, most)), 1)
 
 
 def first_chunks(plan: Plan, scope: Scope, device: Device) -> Iterator[Scope]:

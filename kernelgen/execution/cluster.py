@@ -35,7 +35,7 @@ def run_on_cluster(
     ]
     if not any(array.size for array in results):
         return results
-    whole = Scope(None).enter(plan, results)
+    whole = Scope.of(plan, None, out=results)
     chunks, own = [whole], plan.axes[0].arrays.keys() if plan.axes else set()
     if plan.axes:
         length = whole.length_of(plan.axes[0])

@@ -52,7 +52,7 @@ class Executor:
     def run(self, plan: Plan, bound: Scope | None = None) -> list[Array]:
         """Return the plan's outputs. `bound` has what an earlier setup has left."""
         out = self.workspace.call.checked_out(plan.outputs.values())
-        scope = self.complete(plan, Scope(self.workspace, bound).enter(plan, out))
+        scope = self.complete(plan, Scope.of(plan, self.workspace, bound, out))
         results = [scope.buffers[name] for name in plan.outputs]
         if self.recording:
             self.recording.results = results
@@ -72,12 +72,13 @@ class Executor:
             return
         target = self.target_of(launch, scope)
         code = compiler.tuned_code(launch.spec, target)
-        buffers = {name: scope.buffers[launch.arrays.get(name, name)] for name in code.arrays}
+        workspace, buffers, renamed = self.workspace, scope.buffers, launch.arrays
         if self.recording:
-            self.recording.launches.append((launch.spec, target, values.copy(), buffers))
+            used = {name: buffers[renamed.get(name, name)] for name in code.arrays}
+            self.recording.launches.append((launch.spec, target, values.copy(), used))
         for name, is_written in code.arrays.items():
-            values[name] = buffers[name].stage(self.workspace, is_written)
-        self.workspace.backend.run(code, values)
+            values[name] = buffers[renamed.get(name, name)].stage(workspace, is_written)
+        workspace.backend.run(code, values)
 
     def target_of(self, launch: Launch, scope: Scope) -> compiler.Target:
         sizes = scope.scalars | scope.nominal if scope.nominal else scope.scalars
@@ -85,8 +86,9 @@ class Executor:
 
     def launches(self, plan: Plan, scope: Scope, span: Span = (0, 1)) -> Launches:
         """Do all of a plan but its launches, which are the caller's to run, check or time."""
-        yield from self.steps(plan.setup, scope, (span[0], span[0]))
-        if len(plan.steps) > 1:
+        if plan.setup:
+            yield from self.steps(plan.setup, scope, (span[0], span[0]))
+        if len(plan.steps) > 1 and self.workspace.device.kind == "gpu":
             for name in plan.inputs.keys() - {name for axis in plan.axes for name in axis.arrays}:
                 if math.prod(scope.buffers[name].shape) <= _SMALL_INPUT:
                     scope.stage(name)
@@ -94,11 +96,13 @@ class Executor:
         scope.close()
 
     def chunks(self, plan: Plan, axes: Sequence[ChunkAxis], scope: Scope, span: Span) -> Launches:
-        cut = chunking.next_cut(plan, axes, scope, self.workspace.device)
-        if cut is None:
-            yield from self.steps(plan.steps, scope, span)
-            return
-        self.recording, axis, length = None, cut.axis, cut.edges[-1]
+        if cut := chunking.next_cut(plan, axes, scope, self.workspace.device):
+            return self._each_chunk(plan, cut, scope, span)
+        return self.steps(plan.steps, scope, span)
+
+    def _each_chunk(self, plan: Plan, cut: chunking.Cut, scope: Scope, span: Span) -> Launches:
+        self.recording, self.workspace.reuses_scratch = None, True
+        axis, length = cut.axis, cut.edges[-1]
         totals: dict[str, np.ndarray] = {}
         for name in axis.arrays if axis.merged else ():
             scope.stage(name)
@@ -119,19 +123,18 @@ class Executor:
             scope.write(name, total)
 
     def steps(self, steps: Iterable[Step], scope: Scope, span: Span) -> Launches:
-        workspace, backend = self.workspace, self.workspace.backend
-        plans = [step for step in steps if type(step) is Plan] if isinstance(steps, list) else []
-        shares = pairwise(_within(span, k / (len(plans) or 1)) for k in range(len(plans) + 1))
+        workspace = self.workspace
         for step in steps:
-            if not isinstance(step, Launch | Scratch | Plan):
+            if type(step) is Launch:
+                yield step, scope
+                continue
+            if type(step) is not Scratch and type(step) is not Plan:
                 self.recording = None
             match step:
-                case Launch():
-                    yield step, scope
                 case Scratch():
                     scope.declare(step.arrays)
                 case Plan():
-                    yield from self.launches(step, scope.enter(step), next(shares, span))
+                    yield from self.launches(step, scope.enter(step), _share(span, step, steps))
                 case HostStep():
                     yield from self.steps(step.decide(scope) or (), scope, span)
                 case Progress():
@@ -140,7 +143,7 @@ class Executor:
                     workspace.add(scope.stage(step.total), scope.stage(step.source))
                     scope.buffers[step.total].is_dirty = True
                 case Sort():
-                    runs = backend.sort(scope.stage(step.keys))
+                    runs = workspace.backend.sort(scope.stage(step.keys))
                     for prefix in step.prefixes:
                         scope.scalars[f"n_{prefix}_keys"] = runs.keys.shape[0]
                         for name, array in vars(runs).items():
@@ -152,3 +155,12 @@ class Executor:
 
 def _within(span: Span, share: float) -> float:
     return span[0] + share * (span[1] - span[0])
+
+
+def _share(span: Span, plan: Plan, steps: Iterable[Step]) -> Span:
+    """The plans in a list of steps share its span equally."""
+    plans = (
+        [id(step) for step in steps if type(step) is Plan] if type(steps) is list else [id(plan)]
+    )
+    k = plans.index(id(plan))
+    return _within(span, k / len(plans)), _within(span, (k + 1) / len(plans))

@@ -18,7 +18,7 @@ _PATIENCE = 2.0
 
 class ProgressBar:
     def __init__(self, option: ProgressOption) -> None:
-        if not (option is None or isinstance(option, bool) or callable(option)):
+        if not (option is None or type(option) is bool or callable(option)):
             raise InputError(f"progress must be True, False or a function, not {option!r}")
         self._option, self._start, self._done = option, time.monotonic(), 0.0
         self._bar: tqdm | None = None

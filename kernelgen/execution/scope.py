@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from kernelgen.ir.plan import (
     Shape,
     Size,
     Source,
-    factors_of,
     shape_of,
 )
 from kernelgen.runtime.backend import Array
@@ -67,8 +67,14 @@ class _ScratchBuffer(Buffer):
     def allocate(self, workspace: Workspace) -> Source:
         return workspace.scratch(self.shape, self.dtype)
 
+    def stage(self, workspace: Workspace, writes: bool = False) -> Array:
+        if self.array is None:
+            workspace.check_fits(self.shape, self.dtype, self.name)
+            self.staged = self.array = workspace.scratch(self.shape, self.dtype)
+        return super().stage(workspace, writes)
+
     def close(self, workspace: Workspace) -> None:
-        if self.array is not None:
+        if workspace.reuses_scratch and self.array is not None:
             workspace.release(self.array)
 
 
@@ -117,15 +123,26 @@ class Scope:
         self.buffers[name] = buffer
         self._own.append(buffer)
 
-    def enter(self, plan: Plan, out: Sequence[Array] = ()) -> Scope:
-        """The scope of a plan within this one. `out` has the caller's arrays for its outputs."""
-        scope = Scope(self.workspace, self)
+    def enter(self, plan: Plan) -> Scope:
+        """The scope of a plan within this one."""
+        return Scope.of(plan, self.workspace, self)
+
+    @staticmethod
+    def of(
+        plan: Plan,
+        workspace: Workspace | None,
+        outer: Scope | None = None,
+        out: Sequence[Array] = (),
+    ) -> Scope:
+        """`out` has the caller's arrays for the plan's outputs."""
+        scope = Scope(workspace, outer)
         scope.scalars |= plan.scalars
+        around = outer.buffers if outer else {}
         for name, view in plan.views.items():
             if isinstance(view, str):
-                scope.buffers[name] = self.buffers[view]
+                scope.buffers[name] = around[view]
             else:
-                whole = self.buffers[view.name]
+                whole = around[view.name]
                 scope._add(name, _Part(whole, *view[1:], whole.shape[view.dimension]))
         for name, (source, dtype) in plan.inputs.items():
             scope.buffers[name] = Buffer(name, shape_of(source), dtype, source, True)
@@ -135,7 +152,8 @@ class Scope:
 
     def declare(self, arrays: Mapping[str, tuple[Size, np.dtype]]) -> None:
         for name, (shape, dtype) in arrays.items():
-            self._add(name, _ScratchBuffer(name, (*factors_of(shape, self.scalars),), dtype))
+            lengths: Any = tuple([self.scalars[n] if type(n) is str else n for n in shape])
+            self._add(name, _ScratchBuffer(name, lengths, dtype))
 
     def length_of(self, axis: ChunkAxis) -> int:
         name, dimension = next(iter(axis.arrays.items()))

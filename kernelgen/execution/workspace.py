@@ -35,7 +35,8 @@ class Workspace:
         #: Whether results go to host memory.
         self.on_host = not call.resident
         self._is_cpu = self.device.kind == "cpu"
-        #: Scratch arrays that a finished chunk has left for the next.
+        #: Whether chunks are running, each of which leaves its scratch arrays for the next.
+        self.reuses_scratch = False
         self._spare: dict[tuple[Shape, np.dtype], list[Array]] = {}
 
     def check_fits(self, shape: Shape, dtype: np.dtype, name: str) -> None:
@@ -77,9 +78,10 @@ class Workspace:
 
     def scratch(self, shape: Shape, dtype: np.dtype) -> Array:
         """An array between kernels. NumPy's have huge pages, which are far quicker to touch."""
-        if spare := self._spare.get((shape, dtype)):
-            return spare.pop()
-        self._spare.clear()
+        if self._spare:
+            if spare := self._spare.get((shape, dtype)):
+                return spare.pop()
+            self._spare.clear()
         in_host_memory = self.on_host and self._is_cpu
         return (np.empty if in_host_memory else self.backend.empty)(shape, dtype)
 

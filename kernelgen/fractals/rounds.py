@@ -94,9 +94,9 @@ def _rounds(launch: Launch, steps: int, host: Host) -> Iterator[Step]:
     def part(
         spec: EscapeSpec, length: int, blocks: int, into: str, is_first: bool = False
     ) -> Launch:
-        sizes = {"max_iter": (length,), "n_leaps": (blocks,), "is_first": (is_first,)}
-        sizes["n_steps"] = (length + measures.SETTLING + 2,)
-        return Launch(spec, launch.iterations, arrays={"result": into}, sizes=sizes)
+        scalars = {"max_iter": length, "n_leaps": blocks, "is_first": is_first}
+        scalars["n_steps"] = length + measures.SETTLING + 2
+        return Launch(spec, launch.iterations, arrays={"result": into}, scalars=scalars)
 
     # Most pictures need no more than this.
     yield part(spec, steps, steps // BLOCK_STEPS, "result")

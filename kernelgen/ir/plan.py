@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -26,12 +26,11 @@ def shape_of(source: Source) -> Shape:
     return (source[0].shape[0], len(source)) if isinstance(source, tuple) else tuple(source.shape)
 
 
-def factors_of(size: Size, scalars: Scalars) -> list[Any]:
-    return [scalars[factor] if type(factor) is str else factor for factor in size]
-
-
 def value_of(size: Size, scalars: Scalars) -> Any:
-    return math.prod(factors_of(size, scalars))
+    product: Any = 1
+    for factor in size:
+        product *= scalars[factor] if type(factor) is str else factor
+    return product
 
 
 @dataclass(slots=True)
@@ -44,14 +43,19 @@ class Launch:
     terms: Size = ()
     #: The arithmetic operations of one term, roughly. They decide the length of a chunk.
     weight: float = 0
-    #: The arrays that have another name in the plan, and the scalars that only this step has.
+    #: The arrays that have another name in the plan.
     arrays: Mapping[str, str] = field(default_factory=dict)
+    #: The scalars that only this step has: those that are fixed, and those that follow the chunk.
+    scalars: Scalars = field(default_factory=dict)
     sizes: Mapping[str, Size] = field(default_factory=dict)
     #: Whether it only prepares or finishes the real work, so that it is not tuned.
     is_auxiliary: bool = False
 
     def scalars_in(self, scalars: Scalars) -> Scalars:
-        return scalars | {name: value_of(size, scalars) for name, size in self.sizes.items()}
+        values = scalars | self.scalars
+        for name, size in self.sizes.items():
+            values[name] = value_of(size, scalars)
+        return values
 
 
 @dataclass(slots=True)
@@ -187,12 +191,9 @@ class Plan:
 
     def after(self, geometry: Plan) -> Plan:
         """This plan with the inputs, scalars and setup of another."""
-        return replace(
-            self,
-            scalars=geometry.scalars | self.scalars,
-            inputs=geometry.inputs | self.inputs,
-            setup=[*geometry.setup, *self.setup],
-        )
+        scalars, inputs = geometry.scalars | self.scalars, geometry.inputs | self.inputs
+        setup = [*geometry.setup, *self.setup]
+        return Plan(self.steps, scalars, inputs, self.outputs, self.axes, setup, self.views)
 
 
 Step: TypeAlias = Launch | Scratch | Add | Sort | Fourier | HostStep | Progress | Plan

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from importlib import resources
 
@@ -84,7 +83,11 @@ class _Exponential:
         self.jets["a"][-1] = "result"
         lengths = {"b": 1, "i": n, "j": n, "k": n}
         self.loops = Loops.choose(("bik", "bkj"), "bij", lengths)
-        self.sizes = {name: (size,) for name, size in self.loops.scalars(lengths).items()}
+        self.scalars = self.loops.scalars(lengths)
+        x, square, _, rest, _, _, b, a = self.jets.values()
+        # Squaring swaps two arrays, so each of these steps comes in two forms.
+        self.last_products = [self._combine([t], x, square, _PRODUCT_PLUS, [rest]) for t in (a, b)]
+        self.squarings = [self._combine([b], a, a), self._combine([a], b, b)]
 
     def steps(self, are_complex: tuple[bool, ...], adjoint: bool) -> list[Step]:
         n, real_dtype, is_complex = self.n, self.real_dtype, self.number.kind == "c"
@@ -108,7 +111,7 @@ class _Exponential:
             steps.append(
                 self._small(scaling, ("batch", n, n), matrices=f"matrices{k}", result=x[k])
             )
-        typical = [*self._combine([a], x, square, _PRODUCT_PLUS, [rest]), *self._combine([b], a, a)]
+        typical = self.last_products[0] + self.squarings[0]
         return [
             *steps,
             # The one wait. The device has work again before the host plans the squarings.
@@ -127,7 +130,7 @@ class _Exponential:
     def _square(self, host: Host) -> Iterator[Step]:
         x, square, _, rest, _, _, b, a = self.jets.values()
         squarings, batch = host.scalars["squarings"], host.scalars["batch"]
-        # Squaring swaps two arrays, so a matrix with an odd number of them starts in the second.
+        # A matrix with an odd number of squarings starts in the second array.
         turns, odd, many = (a, b), squarings & 1, squarings >= _MANY_SQUARINGS
         evens, n_many = batch - int(np.count_nonzero(odd)), int(np.count_nonzero(many))
         # All matrices, those with the most squarings in front. Then all again, by parity.
@@ -135,30 +138,32 @@ class _Exponential:
         orders = [keys.argsort(kind="stable") for keys in (-squarings, by_parity)]
         host.define("table", np.concatenate(orders, dtype=INDEX), INDEX)
         excess = "excess0", "excess1"
-        yield Scratch(dict.fromkeys(excess, (("batch", self.n), self.number)))
+        if n_many:
+            yield Scratch(dict.fromkeys(excess, (("batch", self.n), self.number)))
         parities = range(batch, batch + evens), range(batch + evens, 2 * batch)
         for k, listed in enumerate(parities):
-            yield from self._combine([turns[k]], x, square, _PRODUCT_PLUS, [rest], listed)
+            yield from self._only(listed, self.last_products[k])
             if n_many and (some := listed[: np.count_nonzero(many & (odd == k))]):
                 factors = {"left": x[0], "right": square[0], "addend": rest[0]}
                 yield self._diagonal(some, result=turns[k][0], excess=excess[k], **factors)
         for to_go in range(int(squarings.max(initial=0)), 0, -1):
             old, new = to_go % 2, 1 - to_go % 2
             source, listed = turns[old], range(np.count_nonzero(squarings >= to_go))
-            yield from self._combine([turns[new]], source, source, listed=listed)
+            yield from self._only(listed, self.squarings[old])
             if some := listed[:n_many]:
                 factors = {"left": source[0], "right": source[0], "earlier": excess[old]}
                 yield self._diagonal(some, result=turns[new][0], excess=excess[new], **factors)
 
     def _small(self, spec: KernelSpec, entries: Size, **arrays: str) -> Launch:
         # No length of a sum is given, or the size of the batch would decide how to split it.
-        sizes = {"n": (self.n,), "n_entries": entries}
-        return Launch(spec, entries, arrays=arrays, sizes=sizes, is_auxiliary=True)
+        scalars, sizes = {"n": self.n}, {"n_entries": entries}
+        return Launch(spec, entries, (), 0, arrays, scalars, sizes, is_auxiliary=True)
 
     def _diagonal(self, listed: range, **arrays: str) -> Launch:
         spec = Diagonal(self.real_dtype, self.number.kind == "c", "earlier" in arrays)
         launch = self._small(spec, (len(listed), self.n), **arrays)
-        return replace(launch, sizes={**launch.sizes, "first": (listed.start,)})
+        launch.scalars["first"] = listed.start
+        return launch
 
     def _combine(
         self,
@@ -167,13 +172,12 @@ class _Exponential:
         right: Jet,
         weights: Weights = PRODUCT,
         addends: Sequence[Jet] = (),
-        listed: range | None = None,
-    ) -> Iterator[Launch]:
-        """Write weighted sums of a product, for the matrices at `listed` in the table, or all."""
+    ) -> list[Launch]:
+        """Write weighted sums of a product, for all matrices in the order of the table."""
         n, count, is_complex = self.n, self.loops.count("b"), self.number.kind == "c"
-        sizes: dict[str, Size] = {**self.sizes, "first": (listed.start if listed else 0,)}
-        sizes[count] += ("batch" if listed is None else len(listed),)
-        for order in range(len(left) if listed is None or listed else 0):
+        scalars, sizes = self.scalars | {"first": 0}, {count: (self.scalars[count], "batch")}
+        launches = []
+        for order in range(len(left)):
             if order:
                 weights = tuple((0.0, *row[1:]) for row in weights)
             arrays = {"left0": left[0], "right0": right[order]}
@@ -181,7 +185,16 @@ class _Exponential:
             for name, jets in (("addend", addends), ("result", results)):
                 arrays |= {f"{name}{k}": jet[order] for k, jet in enumerate(jets)}
             spec = Combination(self.real_dtype, self.loops, is_complex, order + 1, weights)
-            yield Launch(spec, ("batch", n, n), (n,), 2 * (1 + 3 * is_complex), arrays, sizes)
+            weight = 8 if is_complex else 2
+            launches.append(Launch(spec, ("batch", n, n), (n,), weight, arrays, scalars, sizes))
+        return launches
+
+    def _only(self, listed: range, launches: list[Launch]) -> Iterator[Launch]:
+        """The launches for the matrices at these places in the table."""
+        count = self.loops.count("b")
+        scalars = self.scalars | {"first": listed.start, count: self.scalars[count] * len(listed)}
+        for each in launches if listed else ():
+            yield Launch(each.spec, each.iterations, each.terms, each.weight, each.arrays, scalars)
 
 
 def _read_counts(host: Host) -> None:

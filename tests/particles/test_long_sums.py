@@ -13,6 +13,7 @@ from kernelgen.particles.builders import plans
 @pytest.fixture
 def sources_seen(monkeypatch, launches):
     monkeypatch.setattr(plans, "_FEW_SOURCES", 40)
+    monkeypatch.setattr(plans, "_sum_plan", plans._sum_plan.__wrapped__)
     monkeypatch.setattr(targets, "work_at_once", lambda device, dtype: 1)
     return lambda: [each.scalars["n_sources"] for each in launches]
 

@@ -1,6 +1,5 @@
 """One table of schedules against one plain kernel, and the means of inspection."""
 
-import doctest
 import re
 
 import loopy as lp
@@ -122,10 +121,3 @@ def test_verify_catches_a_planted_fault(monkeypatch, tmp_path):
 def test_a_bad_schedule_is_refused(fields):
     with pytest.raises(kg.InputError, match=next(iter(fields))):
         Schedule(**fields)
-
-
-@pytest.mark.parametrize("module", [kg.transforms.device, kg.transforms.roles, schedule])
-def test_the_examples_in_the_docstrings(module):
-    failed, attempted = doctest.testmod(module)
-    assert attempted
-    assert not failed

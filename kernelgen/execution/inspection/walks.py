@@ -15,7 +15,7 @@ from kernelgen.runtime.backend import Array, Device
 
 def outline(plan: Plan, device: Device | None = None) -> Iterator[tuple[Step, Scope]]:
     """Each step with its scope, in the first chunk on this device. Nothing runs."""
-    return outline_in(plan, Scope(None).enter(plan), device)
+    return outline_in(plan, Scope.of(plan, None), device)
 
 
 def outline_in(plan: Plan, scope: Scope, device: Device | None) -> Iterator[tuple[Step, Scope]]:
@@ -64,7 +64,7 @@ class Sampler(Executor):
 
     def sample(self, plan: Plan) -> Launches:
         """Yield each launch, and run it afterwards. The caller's `out` is left alone."""
-        for launch, scope in self.launches(plan, Scope(self.workspace).enter(plan)):
+        for launch, scope in self.launches(plan, Scope.of(plan, self.workspace)):
             yield launch, scope
             self.launch(launch, scope)
 

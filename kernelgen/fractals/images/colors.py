@@ -122,14 +122,14 @@ def shading_plan(
     # Each pass leaves a smaller image with the same range, and the last leaves only that range.
     while is_open and length and (not steps or length > 2):
         n_parts, bounds = -(-length // _TURNS), f"bounds{len(steps) // 2}"
-        sizes = {"n_pixels": (length,), "n_parts": (n_parts,), "n_turns": (-(-length // n_parts),)}
+        sizes = {"n_pixels": length, "n_parts": n_parts, "n_turns": -(-length // n_parts)}
         spec, arrays = (
             Extremes(real_dtype, real_dtype if steps else source),
             {"values": values, "bounds": bounds},
         )
         steps.append(Scratch({bounds: (("n_images", 2, n_parts), real_dtype)}))
         steps.append(
-            Launch(spec, ("n_images", n_parts), arrays=arrays, sizes=sizes, is_auxiliary=True)
+            Launch(spec, ("n_images", n_parts), arrays=arrays, scalars=sizes, is_auxiliary=True)
         )
         values, length = bounds, 2 * n_parts
     scalars = {"n_pixels": n_pixels, "n_shades": len(palette) - 1}

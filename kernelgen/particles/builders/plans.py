@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -38,7 +38,12 @@ def _target_axis(*arrays: str) -> ChunkAxis:
 
 def sum_plan(spec: SumSpec, per_target: Sequence[str], per_source: Sequence[str]) -> Plan:
     """A reduction over all pairs. The names are those of the arrays with a row for each point."""
+    plan = _sum_plan(spec, tuple(per_target), tuple(per_source))
+    return Plan(plan.steps, axes=plan.axes)
 
+
+@lru_cache(maxsize=256)
+def _sum_plan(spec: SumSpec, per_target: Sequence[str], per_source: Sequence[str]) -> Plan:
     def one_pass(spec: SumSpec) -> Plan:
         written = result_names(len(spec.strengths)) + ["intruders"] * spec.counts_intruders
         axes = [_target_axis(*per_target, *written)]
@@ -60,9 +65,8 @@ def sum_plan(spec: SumSpec, per_target: Sequence[str], per_source: Sequence[str]
 
     targets = _target_axis(*per_target, *result_names(len(spec.strengths)))
     plan = _in_passes(spec, one_pass, [targets])
-    if not plan.steps:
-        return plan
-    return _guarded(plan, spec.real_dtype, targets, "target") if spec.counts_intruders else plan
+    is_guarded = spec.counts_intruders and plan.steps
+    return _guarded(plan, spec.real_dtype, targets, "target") if is_guarded else plan
 
 
 def box_plan(spec: BoxSpec) -> Plan:
@@ -102,7 +106,8 @@ def _in_passes(spec: Spec, one_pass: Callable[[Spec], Plan], axes: Sequence[Chun
 def matrix_plan(spec: MatrixSpec, per_target: Sequence[str]) -> Plan:
     axis = _target_axis(*per_target, *result_names(len(spec.interaction.kernels)))
     launch = Launch(spec, ("n_targets", "n_sources"), weight=spec.interaction.weight)
-    return Plan([launch], axes=[replace(axis, most=LONGEST_AXIS)])
+    axis.most = LONGEST_AXIS
+    return Plan([launch], axes=[axis])
 
 
 def entries_plan(spec: EntriesSpec) -> Plan:

@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
-import timeit
+import time
 from functools import partial
 
 import numpy as np
@@ -58,14 +58,42 @@ def main(cpu="cpu"):
         )
         print(f"| {title} | {cold:.2f} | {goal} | {cached:.2f} | 0.5 |", flush=True)
 
-    x, y, q = np.ones((10, 3)), np.zeros((10, 3)), np.ones(10)
-    cpus = [device for device in kg.devices() if device.kind == "cpu"]
-    calls = {device: partial(kg.P2P(kg.laplace(3), device=device.id), x, y, q) for device in cpus}
-    # The devices take turns, so that all meet the same noise.
-    rounds = [[timeit.timeit(call, number=200) / 200 for call in calls.values()] for _ in range(30)]
-    print("\n| A warm call on 10 points | µs | Goal |\n|---|--:|--:|")
-    for device, seconds in zip(cpus, np.min(rounds, axis=0), strict=True):
-        print(f"| {device.id}, {device.driver} | {1e6 * seconds:.0f} | 150 |")
+    small_calls()
+
+
+def ten_points():
+    """For each device and kind of array, the points and strengths, and a wait for the device."""
+    arrays = np.ones((10, 3)), np.zeros((10, 3)), np.ones(10)
+    for device in kg.devices():
+        if device.kind == "cpu":
+            yield f"{device.driver}, NumPy", device, arrays, lambda: None
+        elif device.id.startswith("cuda"):
+            import cupy
+            import torch
+
+            tensors = [torch.as_tensor(array, device=device.id) for array in arrays]
+            yield "CUDA, torch", device, tensors, torch.cuda.synchronize
+            yield "CUDA, CuPy", device, [*map(cupy.asarray, arrays)], torch.cuda.synchronize
+
+
+def seconds_of(call, wait, number=200):
+    start = time.perf_counter()
+    for _ in range(number):
+        call()
+    wait()
+    return (time.perf_counter() - start) / number
+
+
+def small_calls():
+    print(
+        "\n| A warm call on 10 points | Bound, µs | Unbound, µs | With out=, µs |\n|---|--:|--:|--:|"
+    )
+    for title, device, (x, y, q), wait in ten_points():
+        op = kg.P2P(kg.laplace(3), device=device.id)
+        calls = partial(op.bind(x, y), q), partial(op, x, y, q), partial(op, x, y, q, out=0 * q)
+        # They take turns, so that all meet the same noise.
+        best = np.min([[seconds_of(call, wait) for call in calls] for _ in range(30)], axis=0)
+        print(f"| {title} | {' | '.join(f'{1e6 * seconds:.0f}' for seconds in best)} |")
 
 
 if __name__ == "__main__":

@@ -132,9 +132,12 @@ class Expm(Operator):
 
     def _plan_of(self, call: CallArrays, inputs: dict[str, ArrayLike]) -> Plan:
         arrays, number = _read(call, inputs)
-        shape, are_complex = arrays[0].shape, tuple(a.dtype.kind == "c" for a in arrays)
-        n, types = shape[-1], (number_type(call.real_dtype, each) for each in are_complex)
-        named = {f"matrices{k}": pair for k, pair in enumerate(zip(arrays, types, strict=True))}
+        shape, are_complex = arrays[0].shape, tuple([a.dtype.kind == "c" for a in arrays])
+        n, real_dtype = shape[-1], call.real_dtype
+        named = {
+            f"matrices{k}": (a, number_type(real_dtype, are_complex[k]))
+            for k, a in enumerate(arrays)
+        }
         return Plan(
             exponential_steps(n, number, are_complex, "cotangent" in inputs) if all(shape) else [],
             {"batch": math.prod(shape[:-2])},

@@ -128,8 +128,19 @@ class _Exponential:
         ]
 
     def _square(self, host: Host) -> Iterator[Step]:
+        squarings = host.scalars["squarings"]
+        most, everyone = int(squarings.max()), range(len(squarings))
+        if most >= _MANY_SQUARINGS or squarings.min() < most:
+            yield from self._square_unlike(squarings, host)
+            return
+        # Matrices with norms so alike need no new table.
+        yield from self._only(everyone, self.last_products[most % 2])
+        for to_go in range(most, 0, -1):
+            yield from self._only(everyone, self.squarings[to_go % 2])
+
+    def _square_unlike(self, squarings: np.ndarray, host: Host) -> Iterator[Step]:
         x, square, _, rest, _, _, b, a = self.jets.values()
-        squarings, batch = host.scalars["squarings"], host.scalars["batch"]
+        batch = len(squarings)
         # A matrix with an odd number of squarings starts in the second array.
         turns, odd, many = (a, b), squarings & 1, squarings >= _MANY_SQUARINGS
         evens, n_many = batch - int(np.count_nonzero(odd)), int(np.count_nonzero(many))
@@ -146,7 +157,7 @@ class _Exponential:
             if n_many and (some := listed[: np.count_nonzero(many & (odd == k))]):
                 factors = {"left": x[0], "right": square[0], "addend": rest[0]}
                 yield self._diagonal(some, result=turns[k][0], excess=excess[k], **factors)
-        for to_go in range(int(squarings.max(initial=0)), 0, -1):
+        for to_go in range(int(squarings.max()), 0, -1):
             old, new = to_go % 2, 1 - to_go % 2
             source, listed = turns[old], range(np.count_nonzero(squarings >= to_go))
             yield from self._only(listed, self.squarings[old])

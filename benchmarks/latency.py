@@ -85,9 +85,8 @@ def seconds_of(call, wait, number=200):
 
 
 def small_calls():
-    print(
-        "\n| A warm call on 10 points | Bound, µs | Unbound, µs | With out=, µs |\n|---|--:|--:|--:|"
-    )
+    print("\n| A warm call on 10 points | Bound, µs | Unbound, µs | With out=, µs |")
+    print("|---|--:|--:|--:|")
     for title, device, (x, y, q), wait in ten_points():
         op = kg.P2P(kg.laplace(3), device=device.id)
         calls = partial(op.bind(x, y), q), partial(op, x, y, q), partial(op, x, y, q, out=0 * q)

@@ -29,6 +29,10 @@ class Target:
     #: The name of the kernel function, if it is not the spec's own.
     name: str | None = None
 
+    def __hash__(self) -> int:
+        # Every launch looks its code up, and these tell nearly all targets apart.
+        return hash((self.size.parts, self.hardware))
+
 
 @cache
 def describe(device: Device) -> transforms.Device:

@@ -67,10 +67,9 @@ class Executor:
         return scope
 
     def launch(self, launch: Launch, scope: Scope) -> None:
-        values = launch.scalars_in(scope.scalars)
-        if not value_of(launch.iterations, values):
+        if not value_of(launch.iterations, scope.scalars):
             return
-        target = self.target_of(launch, scope)
+        values, target = launch.scalars_in(scope.scalars), self.target_of(launch, scope)
         code = compiler.tuned_code(launch.spec, target)
         workspace, buffers, renamed = self.workspace, scope.buffers, launch.arrays
         if self.recording:

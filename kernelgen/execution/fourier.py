@@ -3,6 +3,7 @@
 import contextlib
 import os
 from dataclasses import dataclass
+from functools import cache
 
 import loopy as lp
 import numpy as np
@@ -80,9 +81,13 @@ def by_device_library(backend: Backend, transform: Transform, source: Array, res
 def _rescaled(backend: Backend, transform: Transform, source: Array, result: Array) -> Array:
     values = {"source": source, "result": result, "scale": transform.scale, "n": transform.n}
     values["count"], values["width"] = source.size, source.shape[-1]
-    spec = Rescale(transform.real_dtype, copies=result is not source)
-    _run_eagerly(backend, Launch(spec, ("count",)), values)
+    _run_eagerly(backend, _rescaling(transform.real_dtype, result is not source), values)
     return result
+
+
+@cache
+def _rescaling(real_dtype: np.dtype, copies: bool) -> Launch:
+    return Launch(Rescale(real_dtype, copies), ("count",))
 
 
 @dataclass(frozen=True)

@@ -68,10 +68,12 @@ class _ScratchBuffer(Buffer):
         return workspace.scratch(self.shape, self.dtype)
 
     def stage(self, workspace: Workspace, writes: bool = False) -> Array:
-        if self.array is None:
+        if self.staged is None:
+            if self.array is not None:
+                return super().stage(workspace, writes)
             workspace.check_fits(self.shape, self.dtype, self.name)
             self.staged = self.array = workspace.scratch(self.shape, self.dtype)
-        return super().stage(workspace, writes)
+        return self.staged
 
     def close(self, workspace: Workspace) -> None:
         if workspace.reuses_scratch and self.array is not None:
@@ -153,7 +155,8 @@ class Scope:
     def declare(self, arrays: Mapping[str, tuple[Size, np.dtype]]) -> None:
         for name, (shape, dtype) in arrays.items():
             lengths: Any = tuple([self.scalars[n] if type(n) is str else n for n in shape])
-            self._add(name, _ScratchBuffer(name, lengths, dtype))
+            self.buffers[name] = buffer = _ScratchBuffer(name, lengths, dtype)
+            self._own.append(buffer)
 
     def length_of(self, axis: ChunkAxis) -> int:
         name, dimension = next(iter(axis.arrays.items()))

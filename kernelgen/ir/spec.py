@@ -26,6 +26,20 @@ class KernelSpec(ABC):
 
     real_dtype: np.dtype
 
+    def __init_subclass__(cls) -> None:
+        # Or `dataclass` would give each its own, which every launch would compute anew.
+        cls.__hash__ = KernelSpec.__hash__  # type: ignore[method-assign]
+
+    def __hash__(self) -> int:
+        if (known := self.__dict__.get("_hash")) is None:
+            values = map(self.__getattribute__, self.__dataclass_fields__)
+            known = self.__dict__["_hash"] = hash((type(self), *values))
+        return int(known)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Another process has other hashes."""
+        return {name: value for name, value in vars(self).items() if name != "_hash"}
+
     @abstractmethod
     def build(self) -> lp.TranslationUnit:
         """Return the plain loopy program, with its roles marked."""

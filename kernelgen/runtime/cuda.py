@@ -73,24 +73,33 @@ def _survey() -> tuple[list[Device], str | None]:
     ], None
 
 
-class Function:
+class _Function:
     """A compiled stage, with its launch worked out as far as the code decides it."""
 
     def __init__(self, module: Any, stage: Stage) -> None:
         self.kernel = module.get_function(stage.function)
         self.groups, self.threads = evaluator(stage.groups), tuple(stage.threads)
-        #: Each argument's name, and its type if it is a scalar.
-        self.arguments = [
-            (a.name, None if a.is_array else np.dtype(a.dtype).type) for a in stage.arguments
-        ]
         self.arrays = [(a.name, a.is_written) for a in stage.arguments if a.is_array]
+        self._names = [a.name for a in stage.arguments]
+        #: The place and type of each scalar.
+        self._scalars = [
+            (k, np.dtype(a.dtype).type) for k, a in enumerate(stage.arguments) if not a.is_array
+        ]
+
+    def launch(self, values: Mapping[str, Any]) -> None:
+        """The arrays are CuPy's, or their addresses."""
+        if min(groups := self.groups(values)) > 0:
+            arguments = [*map(values.__getitem__, self._names)]
+            for k, scalar in self._scalars:
+                arguments[k] = scalar(arguments[k])
+            self.kernel(groups, self.threads, tuple(arguments))
 
 
 @lru_cache(maxsize=256)
 def build_on(device: Device, code: Code) -> Program:
-    def compile_stages(code: Code) -> list[Function]:
+    def compile_stages(code: Code) -> list[_Function]:
         module = cupy().RawModule(code=code.source)
-        return [Function(module, stage) for stage in code.stages]
+        return [_Function(module, stage) for stage in code.stages]
 
     return build_within_limits(
         code, device.max_threads, compile_stages, lambda f: f.kernel.max_threads_per_block
@@ -274,12 +283,6 @@ def _launch(cp: Any, program: Program, given: Mapping[str, Any]) -> None:
                 results.append(name)
             else:
                 values[name] = _upload(cp, array)
-        groups = function.groups(values)
-        if min(groups) > 0:
-            arguments = [
-                scalar(values[name]) if scalar else values[name]
-                for name, scalar in function.arguments
-            ]
-            function.kernel(groups, function.threads, tuple(arguments))
+        function.launch(values)
     for name in results:
         values[name].get(out=given[name])

@@ -4,7 +4,7 @@ CuPy still launches the kernels, but on torch's current stream, and all memory i
 torch's rules for streams, graphs and sharing hold for results and scratch alike.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, lru_cache
 from typing import Any
@@ -15,7 +15,7 @@ import torch
 from kernelgen.errors import DeviceError
 from kernelgen.runtime.backend import Array, Launcher
 from kernelgen.runtime.code import Code, evaluate
-from kernelgen.runtime.cuda import CudaBackend, Function, build_on, cupy, is_capturing
+from kernelgen.runtime.cuda import CudaBackend, build_on, cupy, is_capturing
 from kernelgen.runtime.tensors import NUMPY_TYPES, TORCH_TYPES, byte_strides
 
 cp = cupy()
@@ -96,24 +96,18 @@ class _TensorLauncher:
             raise DeviceError(f"{self._device} could not run a kernel: {error}") from error
 
     def run(self, code: Code, values: Mapping[str, Any]) -> None:
-        program = build_on(self._device, code)
-        if sizes := program.code.scratch:
-            scratch = {n: self.empty((evaluate(sizes[n], values),), _BYTE) for n in sizes}
-            values = {**values, **scratch}
+        program, values = build_on(self._device, code), dict(values)
+        # These stay until the last launch, so that none gets another's memory.
+        scratch = {
+            n: self.empty((evaluate(size, values),), _BYTE)
+            for n, size in program.code.scratch.items()
+        }
+        for name, array in (values | scratch).items():
+            if type(array) is torch.Tensor:
+                values[name] = np.uint64(array.data_ptr())
         with _stream(self._index, torch._C._cuda_getCurrentRawStream(self._index)):
             for function in program.functions:
-                if min(groups := function.groups(values)) > 0:
-                    arguments = [kind(values[name]) for name, kind in _conversions(function)]
-                    function.kernel(groups, function.threads, tuple(arguments))
-
-
-@lru_cache(maxsize=256)
-def _conversions(function: Function) -> list[tuple[str, Callable[[Any], object]]]:
-    return [(name, scalar or _pointer) for name, scalar in function.arguments]
-
-
-def _pointer(array: Array) -> object:
-    return np.uint64(array.data_ptr()) if type(array) is torch.Tensor else array
+                function.launch(values)
 
 
 _backend = cache(TorchBackend)

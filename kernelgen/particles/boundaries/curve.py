@@ -49,7 +49,7 @@ class Curve(Constructed):
     _also_pickled = ("_epsilon", "_corner")
 
     def __init__(self, shape: np.ndarray, order: int) -> None:
-        #: Legendre coefficients of x + iy on each panel, for an abscissa in [-1, 1].
+        # Legendre coefficients of x + iy on each panel, for an abscissa in [-1, 1].
         self._shape, self.panels, self.order = shape, len(shape), order
         abscissae, weights = legendre.leggauss(order)
         points, tangents = (

@@ -11,12 +11,14 @@ NOISE, TRUE_LENGTH = 0.1, 0.3
 covariance = kg.P2P(kg.gaussian(1))
 
 
-def solve(product, b):
-    """Conjugate gradients, for each column of b."""
+def solve(points, length, b):
+    """Conjugate gradients with the noisy covariance matrix, for each column of b."""
+    # Only the strengths change from step to step, so the points go to the device once.
+    product = covariance.bind(points, points, sigma=length)
     x, residual, direction = torch.zeros_like(b), b, b
     size = (b * b).sum(0)
     while size.max() > 1e-4:
-        image = product(direction)
+        image = product(direction) + NOISE**2 * direction
         step = size / (direction * image).sum(0)
         x, residual = x + step * direction, residual - step * image
         size, previous = (residual * residual).sum(0), size
@@ -36,15 +38,13 @@ def main(folder=Path("output"), small=False):
     log_length = torch.tensor(-2.3, dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.Rprop([log_length], lr=0.2)
 
-    def product(v):
-        return covariance(x, x, v, sigma=log_length.exp()) + NOISE**2 * v
-
     for _ in range(12):
-        with torch.no_grad():
-            solved = solve(product, torch.column_stack([y, probes]))
+        solved = solve(x, log_length.exp().item(), torch.column_stack([y, probes]))
         weights = solved[:, :1]
         # This has the gradient of the negative log likelihood, whose trace the probes estimate.
-        images = product(torch.column_stack([weights, probes]))
+        # It is a full call, since a bound one gives no gradients.
+        vectors = torch.column_stack([weights, probes])
+        images = covariance(x, x, vectors, sigma=log_length.exp()) + NOISE**2 * vectors
         loss = (solved * images)[:, 1:].sum(0).mean() - (weights * images[:, :1]).sum()
         optimizer.zero_grad()
         loss.backward()
@@ -54,8 +54,7 @@ def main(folder=Path("output"), small=False):
     assert abs(length / TRUE_LENGTH - 1) < 0.25
 
     grid = torch.linspace(0, 12, 1000, dtype=torch.float64)
-    with torch.no_grad():
-        mean = covariance(grid, x, solve(product, y[:, None]), sigma=length)
+    mean = covariance(grid, x, solve(x, length, y[:, None]), sigma=length)
     figure = Figure(figsize=(8, 3), layout="constrained")
     axes = figure.subplots()
     axes.plot(x.numpy(), y.numpy(), ".", markersize=2, color="0.6")

@@ -47,9 +47,12 @@ def main(folder=Path("output"), small=False):
 
     figure = Figure(figsize=(9, 4), layout="constrained")
     curve, progress = figure.subplots(1, 2)
+    # Draw the beam that the shift changes most, relative to its strength.
+    change = np.abs(measured - pattern(0).intensities)[0].max(axis=(0, 1))
+    beam = np.argmax(change / (measured[0].max(axis=(0, 1)) + 0.01))
     for label, shift, style in [("ideal", 0, ":"), ("measured", SHIFT, "o"), ("fit", found.x, "-")]:
-        curve.plot(angles, pattern(shift).intensity((2, 2, 0))[0, :, 0], style, label=label)
-    curve.set(xlabel="tilt (degrees)", ylabel="intensity of 220")
+        curve.plot(angles, pattern(shift).intensities[0, :, 0, beam], style, label=label)
+    curve.set(xlabel="tilt (degrees)", ylabel=f"intensity of the beam {pattern(0).hkl[beam]}")
     curve.legend()
     progress.semilogy(errors)
     progress.set(xlabel="evaluation", ylabel="error of the position (Å)")

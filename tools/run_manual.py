@@ -2,7 +2,11 @@
 
     python -m tools.run_manual [--update] [PAGE ...]
 
-A block followed by the comment `prints` has its output shown there. `--update` rewrites those.
+An HTML comment after a block says what follows it:
+
+    prints   The block's whole output, which `--update` rewrites.
+    quotes   Parts of the output's lines, in order, with `...` for gaps. They must be there.
+    draws    The picture that the block makes with pyplot, which `--update` rewrites.
 """
 
 import contextlib
@@ -14,10 +18,33 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import matplotlib
+import matplotlib.pyplot as plt
+from PIL import Image
+
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(
-    r"^```python\n(.*?)^```\n(\n<!-- prints -->\n(?:```c\n.*?^```\n)?)?", re.M | re.S
+    r"^```python\n(?P<code>.*?)^```\n(?:\n<!-- (?:"
+    r"(?P<prints>prints) -->\n(?:```c\n.*?^```\n)?"
+    r"|quotes -->\n```\w+\n(?P<quotes>.*?)^```\n"
+    r"|draws -->\n!\[[^]]*\]\((?P<picture>[^)]+)\)"
+    r"))?",
+    re.M | re.S,
 )
+COLOUR = re.compile(r"\x1b\[\d+m")
+
+
+def check_quotes(quotes, output):
+    rest = COLOUR.sub("", output)
+    for part in filter(None, map(str.strip, re.split(r"\n|\.\.\.", quotes))):
+        _, found, rest = rest.partition(part)
+        assert found, f"the manual quotes {part!r}, which the output no longer has in that place"
+
+
+def save_picture(path):
+    """With a palette, which makes the file a third of the size."""
+    plt.savefig(path, dpi=80, bbox_inches="tight")
+    Image.open(path).convert("RGB").quantize(128).save(path, optimize=True)
 
 
 def run(page, update):
@@ -25,11 +52,16 @@ def run(page, update):
 
     def execute(block):
         with contextlib.redirect_stdout(io.StringIO()) as printed:
-            exec(compile(block[1], str(page), "exec"), namespace)
-        if not block[2]:
+            exec(compile(block["code"], str(page), "exec"), namespace)
+        if block["quotes"]:
+            check_quotes(block["quotes"], printed.getvalue())
+        if block["picture"] and update:
+            save_picture(page.parent / block["picture"])
+        plt.close("all")
+        if not block["prints"]:
             return block[0]
         code = re.sub(r"^#define .*\n", "", printed.getvalue(), flags=re.M).strip("\n")
-        return f"```python\n{block[1]}```\n\n<!-- prints -->\n```c\n{code}\n```\n"
+        return f"```python\n{block['code']}```\n\n<!-- prints -->\n```c\n{code}\n```\n"
 
     text = BLOCK.sub(execute, page.read_text())
     if update:
@@ -39,6 +71,7 @@ def run(page, update):
 def main(*arguments):
     pages = [Path(name).resolve() for name in arguments if name != "--update"]
     os.chdir(ROOT)
+    matplotlib.use("agg")
     warnings.filterwarnings("ignore", module="loopy")
     with tempfile.TemporaryDirectory() as cache:
         os.environ["KERNELGEN_CACHE_DIR"] = cache

@@ -14,7 +14,7 @@ from kernelgen.errors import FormulaError
 from kernelgen.symbolic import vocabulary
 
 #: Each is set so that sympy needs seconds at most.
-_LARGEST_EXPANSION = 20_000
+_LARGEST_EXPANSION = 30_000
 _DEEPEST_CONSTANT = 10
 _LARGEST_CASES = 1000
 
@@ -23,7 +23,7 @@ _HYPERBOLIC = (sp.sinh, sp.cosh, sp.tanh, sp.sech, sp.csch)
 #: The factor by which a function enlarges that expansion, where it is not 4.
 _GROWTH = {
     sp.Pow: 6,
-    **dict.fromkeys((sp.erf, sp.erfc, sp.tanh, sp.coth), 8),
+    **dict.fromkeys((sp.erf, sp.erfc, sp.tanh, sp.coth), 5),
     **dict.fromkeys((sp.sec, sp.csc, sp.sech, sp.csch), 20),
 }
 
@@ -32,11 +32,14 @@ def too_intricate(cause: str) -> FormulaError:
     return FormulaError(f"the formula is too intricate for sympy: {cause}")
 
 
-def check_effort(node: sp.Basic) -> None:
-    """Raise FormulaError if sympy could run away on an expression that has `node` as a part."""
+def check_effort(node: sp.Basic, is_inspected: bool = True) -> None:
+    """Raise FormulaError if sympy could run away on an expression that has `node` as a part.
+
+    sympy inspects the arguments of functions, and the sums in powers, but not terms and factors.
+    """
     if node.is_number and _function_depth(node) > _DEEPEST_CONSTANT:
         raise too_intricate("a constant's functions are nested too deeply; write it as a number")
-    for function in node.atoms(*_HYPERBOLIC):
+    for function in node.atoms(*_HYPERBOLIC) if is_inspected else ():
         if not function.is_number and _expansion(function.args[0])[1] > _LARGEST_EXPANSION:
             raise too_intricate(
                 f"the argument of {function.func} is too deeply nested, or of too high a degree; "
@@ -72,7 +75,8 @@ def _expansion(node: sp.Basic) -> tuple[int, int]:
     if node.is_Pow and node.exp.is_Integer:
         degree = min(abs(int(node.exp)), _LARGEST_EXPANSION)
         count = math.comb(terms[0] + degree - 1, degree)
-        # Each term of a reciprocal is divided by the squared modulus.
-        copies = 1 if node.exp > 0 else 1 + count + node.base.has(sp.Pow) * 16
-        return count, copies * count * degree * leaves[0] // terms[0]
+        # A reciprocal's two parts are divided by the squared modulus, and not multiplied out.
+        if node.exp < 0:
+            return 2, 3 * count * degree * leaves[0] // terms[0]
+        return count, count * degree * leaves[0] // terms[0]
     return 2, _GROWTH.get(type(node), 4) * sum(leaves)

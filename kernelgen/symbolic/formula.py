@@ -107,10 +107,10 @@ def substitute(
     if expression.is_Pow or expression.is_Function:
         for argument in arguments:
             check_constant(argument)
-    result = apply(expression.func, *arguments)
-    if checked and not isinstance(result, ExprCondPair):
-        check_effort(result)
-    return result
+    for argument in arguments if checked else ():
+        if not isinstance(argument, ExprCondPair):
+            check_effort(argument, not (expression.is_Add or expression.is_Mul))
+    return apply(expression.func, *arguments)
 
 
 def with_fractions(expression: sp.Expr) -> sp.Expr:

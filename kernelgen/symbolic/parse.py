@@ -77,18 +77,18 @@ def parse(text: str) -> sp.Expr:
     except (RecursionError, MemoryError):
         raise FormulaError(f"the formula {shown} is nested too deeply") from None
     try:
-        return _number(tree.body, 0)
+        return _number(tree.body, 0, False)
     except FormulaError as error:
         raise FormulaError(f"in the formula {shown}: {error}") from None
     except (TypeError, ValueError, ArithmeticError, RecursionError, NotImplementedError) as error:
         raise FormulaError(f"the formula {shown} has no value: {error}") from None
 
 
-def _number(node: ast.expr, depth: int) -> sp.Expr:
+def _number(node: ast.expr, depth: int, is_inspected: bool = True) -> sp.Expr:
     result = _convert(node, depth + 1)
     if not isinstance(result, sp.Expr):
         raise FormulaError("a condition stands where a number is expected; use Piecewise")
-    check_effort(result)
+    check_effort(result, is_inspected)
     return _tamed(result)
 
 
@@ -118,11 +118,16 @@ def _convert(node: ast.expr, depth: int) -> sp.Basic:
         case ast.BinOp(op=ast.Add() | ast.Sub()):
             return _long_sum(node, depth)
         case ast.BinOp(left=left, op=ast.Pow(), right=right):
-            return _power(_number(left, depth), _number(right, depth))
+            return _power(_number(left, depth, type(left) is not ast.Call), _number(right, depth))
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
-            return _ARITHMETIC[type(op)](_number(left, depth), _number(right, depth))
+            is_divided_by_sum = type(op) is not ast.Mult and type(right) is not ast.Call
+            operands = _number(left, depth, False), _number(right, depth, is_divided_by_sum)
+            if 0 in operands:
+                # Zero times a function is zero only if that is finite.
+                check_effort(operands[operands[0] == 0])
+            return _ARITHMETIC[type(op)](*operands)
         case ast.UnaryOp(op=op, operand=operand) if type(op) in _ARITHMETIC:
-            return _ARITHMETIC[type(op)](_number(operand, depth))
+            return _ARITHMETIC[type(op)](_number(operand, depth, False))
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _LOGIC:
             return _LOGIC[type(op)](_condition(left, depth), _condition(right, depth))
         case ast.UnaryOp(op=op, operand=operand):
@@ -157,10 +162,10 @@ def _long_sum(node: ast.expr, depth: int) -> sp.Expr:
     """Python nests a + b + c to the left, which should not count as nesting."""
     terms = []
     while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
-        term = _number(node.right, depth)
+        term = _number(node.right, depth, False)
         terms.append(term if isinstance(node.op, ast.Add) else -term)
         node = node.left
-    return sp.Add(_number(node, depth), *terms)
+    return sp.Add(_number(node, depth, False), *terms)
 
 
 def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
@@ -228,7 +233,7 @@ def check_constant(node: sp.Basic) -> None:
 def _piece(node: ast.expr, depth: int) -> tuple[sp.Expr, sp.Basic]:
     match node:
         case ast.Tuple(elts=[value, condition]):
-            return _number(value, depth), _condition(condition, depth)
+            return _number(value, depth, False), _condition(condition, depth)
     raise FormulaError("Piecewise takes pairs, as in Piecewise((1 - r, r < 1), (0, True))")
 
 

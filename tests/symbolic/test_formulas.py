@@ -184,6 +184,8 @@ CASES = "+".join(f"Piecewise((1, a{n} < 1), (b{n}, True))" for n in range(12))
         lambda: kg.Kernel(nested("tanh(k + {})", 15), 3),
         lambda: kg.Kernel(nested("sech(k + {})", 15), 3),
         lambda: kg.Kernel("exp(1 + cosh((a + b + c + r)**30))", 3),
+        lambda: kg.Kernel("0 * cosh((a + b + c + r)**30)", 3),
+        lambda: kg.Kernel("r / (1 + cosh((a + b + c + r)**30))", 3),
         lambda: kg.Kernel("exp(1 + cos(I*(a + b + c + r)**30))", 3),
         lambda: kg.Kernel(nested("asin(1 + {})", 22, "2"), 3),
         lambda: kg.Kernel(f"Piecewise((1, {CASES} < r), (0, True))", 3),
@@ -199,7 +201,10 @@ def test_a_short_formula_that_would_take_sympy_hours_is_refused(attempt):
 @pytest.mark.parametrize(
     "text",
     [
-        nested("tanh(k + {})", 5),
+        nested("tanh(k + {})", 7),
+        "tanh((1 - (r/a)**6) / (1 - (r/a)**12)) * r - 1",
+        "sech((a + b + c + r)**30)**2 / r",
+        "exp(-tanh((r/a)**12 - (r/a)**6))",
         "1 + tanh(sqrt(2/pi)*(k*r + 0.044715*(k*r)**3))",
         "tanh(v*tanh(a*r + b) + w*tanh(c*r + d))",
         "sech(((x0 - y0)**2 + (x1 - y1)**2) / (2*s**2))",

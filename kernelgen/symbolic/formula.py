@@ -1,7 +1,7 @@
 """What counts as a formula, and its one stored form: sympy with plain symbols."""
 
 import numbers
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 
 import numpy as np
 import sympy as sp
@@ -30,6 +30,7 @@ _LARGEST_DIFFERENTIATED = 3000
 _LONGEST_FRACTION = 2**4096
 
 Formula = str | sp.Expr | complex
+ChainRule = Callable[[sp.Derivative], sp.Expr]
 
 _ALLOWED: tuple[type, ...] = (
     sp.Symbol,
@@ -48,10 +49,11 @@ _ALLOWED: tuple[type, ...] = (
 )
 
 
-def as_formula(value: object) -> sp.Expr:
+def as_formula(value: object, chain_rule: ChainRule | None = None) -> sp.Expr:
     """Check text, a number or a sympy expression, and return it with plain symbols.
 
-    Plain symbols carry no assumptions, so two of one name are equal.
+    Plain symbols carry no assumptions, so two of one name are equal. `chain_rule` takes the place
+    of each `Derivative`, where some symbols depend on others.
     """
     if isinstance(value, str):
         expression = parse(value)
@@ -67,6 +69,8 @@ def as_formula(value: object) -> sp.Expr:
     if expression.has(sp.Derivative):
         _check_constants(expression)
         _check_derivatives(expression)
+        if chain_rule:
+            expression = expression.replace(lambda n: isinstance(n, sp.Derivative), chain_rule)
         expression = expression.doit()
         _check_size(expression)
     for node in sp.preorder_traversal(expression):
@@ -77,7 +81,7 @@ def as_formula(value: object) -> sp.Expr:
     return substitute(expression, plain | long)
 
 
-def as_formulas(values: Sequence[object]) -> list[sp.Expr]:
+def as_formulas(values: Sequence[object], chain_rule: ChainRule | None = None) -> list[sp.Expr]:
     """Formulas that go into one kernel, and so share a limit on their size."""
     length = sum(len(value) for value in values if isinstance(value, str))
     if length > MAX_TOGETHER:
@@ -89,7 +93,7 @@ def as_formulas(values: Sequence[object]) -> list[sp.Expr]:
         operations += _check_size(value) if isinstance(value, sp.Basic) else 0
         if operations > MAX_TOGETHER:
             raise FormulaError(f"the formulas have more than {MAX_TOGETHER} operations together")
-    return list(map(as_formula, values))
+    return [as_formula(value, chain_rule) for value in values]
 
 
 def substitute(

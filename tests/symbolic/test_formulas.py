@@ -215,6 +215,13 @@ def test_ordinary_nesting_is_not_refused(text):
     assert kg.Kernel(text, 3).expression == sp.sympify(text)
 
 
+def test_a_sympy_derivative_by_a_coordinate_follows_the_chain_rule():
+    x0, y1, d0, d1 = sp.symbols("x0 y1 d0 d1")
+    assert kg.Kernel(sp.Derivative(1 / r, x0), 3).expression == -d0 / r**3
+    column = kg.Kernel([2 * sp.Derivative(k**2 * r**2, y1, k), sp.Derivative(d0, x0)], 2)
+    assert list(column.expression) == [-8 * k * d1, 1]
+
+
 def test_a_sympy_derivative_is_taken():
     assert kg.Kernel(sp.Derivative(sp.sin(k * r), r, 2), 3).expression == -(k**2) * sp.sin(k * r)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from kernelgen.particles.kernels import symbols
 from kernelgen.particles.kernels.symbols import Data, R, axes, components
 from kernelgen.symbolic.derivative import derivative
 from kernelgen.symbolic.formula import (
+    ChainRule,
     Formula,
     as_formula,
     as_formulas,
@@ -77,7 +79,7 @@ class Kernel(Constructed):
         target_data: Mapping[str, int] | None = None,
     ) -> None:
         self._dim = as_count(dim, "dim", 1, MAX_DIM)
-        self._entries, self._is_scalar = _as_entries(formula)
+        self._entries, self._is_scalar = _as_entries(formula, partial(_with_chain_rule, self._dim))
         self._source_data = _as_data(source_data, "source_data")
         self._target_data = _as_data(target_data, "target_data")
         self._parameters = self._find_parameters()
@@ -331,11 +333,21 @@ def merged_data(kernels: Sequence[Kernel]) -> tuple[Data, Data]:
     return sources, targets
 
 
-def _as_entries(formula: Formulas) -> tuple[Entries, bool]:
+def _with_chain_rule(dim: int, node: sp.Derivative) -> sp.Expr:
+    """To sympy, r and d0 do not move with x0."""
+    coordinates = [str(v) for v in node.variables if symbols.is_geometric(str(v)) and str(v) != "r"]
+    if not coordinates:
+        return node
+    others = [variable for variable in node.variables if str(variable) not in coordinates]
+    inner = sp.Derivative(node.expr, *others) if others else node.expr
+    return Kernel(inner, dim).diff(*coordinates).expression
+
+
+def _as_entries(formula: Formulas, chain_rule: ChainRule) -> tuple[Entries, bool]:
     if isinstance(formula, sp.MatrixBase | np.ndarray):
         formula = formula.tolist()
     if not isinstance(formula, list | tuple):
-        return ((as_formula(formula),),), True
+        return ((as_formula(formula, chain_rule),),), True
     rows = [row if isinstance(row, list | tuple) else [row] for row in formula]
     if not rows or not rows[0] or any(len(row) != len(rows[0]) for row in rows):
         raise FormulaError("a matrix of formulas needs rows of one length, and at least one entry")
@@ -343,7 +355,7 @@ def _as_entries(formula: Formulas) -> tuple[Entries, bool]:
         raise FormulaError(
             f"the kernel has {len(rows) * len(rows[0])} entries, and the limit is {MAX_ENTRIES}"
         )
-    formulas = iter(as_formulas([entry for row in rows for entry in row]))
+    formulas = iter(as_formulas([entry for row in rows for entry in row], chain_rule))
     return tuple(tuple(next(formulas) for _ in row) for row in rows), False
 
 

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["kernelgen.cli", "kernelgen.symbolic"]):
+with atheris.instrument_imports(include=["kernelgen.io", "kernelgen.symbolic"]):
     import kernelgen as kg
-    from kernelgen.cli.particle_files import read_sources
+    from kernelgen.io.particle_files import read_sources
 
 SEEDS = {
     "formula": [

@@ -1,7 +1,8 @@
 """The plain kernel that gathers the exponent of each orientation and thickness."""
 
 from dataclasses import dataclass
-from typing import Any
+
+import loopy as lp
 
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
@@ -18,7 +19,7 @@ class Gather(KernelSpec):
     A beam's key is linear in h, so a difference of keys finds U in the table.
     """
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("gather_exponent", self.real_dtype)
         batch, n, count, centre = map(writer.size, ("batch", "n", "n_entries", "centre"))
         table = writer.input("table", (2 * centre + 1,), is_complex=True)

@@ -3,12 +3,11 @@
 import argparse
 import inspect
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import sympy as sp
 
 from kernelgen.errors import InputError
-from kernelgen.interop.dask import distributed
+from kernelgen.interop.dask import Client, distributed
 from kernelgen.particles.kernels import catalogue
 from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.symbolic.formula import as_formula
@@ -45,11 +44,11 @@ def add_scheduler(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def client_of(options: argparse.Namespace) -> AbstractContextManager[Any]:
+def client_of(options: argparse.Namespace) -> AbstractContextManager[Client]:
     if options.scheduler is None:
         return nullcontext()
     try:
-        client: AbstractContextManager[Any] = distributed().Client(options.scheduler, timeout=5)
+        client: AbstractContextManager[Client] = distributed().Client(options.scheduler, timeout=5)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot reach a Dask scheduler at {options.scheduler}: {error}") from None
     return client

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
-from typing import Any
+
+import loopy as lp
 
 from kernelgen import transforms
 from kernelgen.codegen import records
@@ -45,12 +46,12 @@ def describe(device: Device) -> transforms.Device:
 
 
 @lru_cache(maxsize=32)
-def plain_program(spec: KernelSpec) -> Any:
+def plain_program(spec: KernelSpec) -> lp.TranslationUnit:
     with LOOPY_LOCK:
         return spec.build()
 
 
-def reference_program(spec: KernelSpec, language: str = "opencl") -> Any:
+def reference_program(spec: KernelSpec, language: str = "opencl") -> lp.TranslationUnit:
     """The plain kernel with the compiler's own math functions: slow, and easy to trust."""
     with LOOPY_LOCK:
         return bind_functions(plain_program(spec), language, plain=True)
@@ -72,7 +73,7 @@ def schedule_for(spec: KernelSpec, target: Target) -> transforms.Schedule:
     return schedule.without_lanes() if target.language == "cuda" else schedule
 
 
-def tuned_program(spec: KernelSpec, target: Target) -> Any:
+def tuned_program(spec: KernelSpec, target: Target) -> lp.TranslationUnit:
     with LOOPY_LOCK:
         scheduled = schedule_for(spec, target).apply(plain_program(spec))
         return printed_as_emitted(bind_functions(scheduled, target.language))

@@ -11,6 +11,7 @@ import sympy as sp
 from kernelgen.errors import InputError, MissingParameterError
 from kernelgen.execution.workspace import to_host
 from kernelgen.runtime import arrays
+from kernelgen.runtime.backend import ArrayLike
 
 _CONSTANTS = {
     **dict.fromkeys("ij", "For the imaginary unit write I"),
@@ -64,7 +65,7 @@ def gather(
     raise MissingParameterError(missing, [*dict.fromkeys(meant[n] for n in missing if n in meant)])
 
 
-def as_number(value: Any, name: str) -> float | complex:
+def as_number(value: ArrayLike, name: str) -> float | complex:
     if type(value) is float:
         return value
     if arrays.is_array(value) and value.ndim == 0:
@@ -80,14 +81,14 @@ def as_number(value: Any, name: str) -> float | complex:
         raise InputError(f"{name} is too large for float64") from None
 
 
-def as_integer(value: Any, name: str) -> int | None:
+def as_integer(value: ArrayLike, name: str) -> int | None:
     """A parameter with all its digits, if it was given as an integer."""
     if arrays.is_array(value) and "int" in str(value.dtype):
         value = to_host(value, name).item()
     return int(value) if isinstance(value, numbers.Integral) else None
 
 
-def as_count(value: Any, name: str, lowest: int, highest: int) -> int:
+def as_count(value: object, name: str, lowest: int, highest: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise InputError(f"{name} must be an integer, not {value!r}")
     if not lowest <= int(value) <= highest:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pymbolic.primitives as p
@@ -43,7 +43,9 @@ class RoundSpec(EscapeSpec):
     def result_type(self) -> np.dtype:
         return super().result_type if self.is_last else INDEX
 
-    def _measure(self, orbit: Orbit, shape: tuple[Any, ...], pixel: tuple[Any, ...]) -> Expression:
+    def _measure(
+        self, orbit: Orbit, shape: tuple[Expression, ...], pixel: tuple[Expression, ...]
+    ) -> Expression:
         writer, shape = orbit.writer, (*shape, len(orbit.state))
         states, is_first = writer.input("states", shape, True), writer.number("is_first", False)
         for k, variable in enumerate(orbit.state):
@@ -72,7 +74,7 @@ class RoundSpec(EscapeSpec):
 
 def in_rounds(launch: Launch, max_iter: int, step_work: int) -> Step:
     """The launch itself if it is short enough, as a deep zoom is, since its steps are limited."""
-    spec: Any = launch.spec
+    spec = cast(EscapeSpec, launch.spec)
     steps = steps_in_a_round(step_work)
     if max_iter <= max(1000, 3 * steps) or spec.difference:
         return launch
@@ -88,7 +90,7 @@ def _rounds(launch: Launch, steps: int, host: Host) -> Iterator[Step]:
 
     The last round follows each orbit from where it is, and its earlier steps are added to that.
     """
-    spec: Any = launch.spec
+    spec = cast(EscapeSpec, launch.spec)
     settings = {field.name: getattr(spec, field.name) for field in fields(EscapeSpec)}
 
     def part(

@@ -31,7 +31,7 @@ from kernelgen.linalg.subscripts import Layout, Subscripts, lay_out
 from kernelgen.operator import Arguments, Operator
 from kernelgen.runtime.backend import Array, ArrayLike
 from kernelgen.runtime.selection import Request
-from kernelgen.symbolic.lowering.tape import INDEX
+from kernelgen.symbolic.lowering.tape import INDEX, Expression
 from kernelgen.symbolic.lowering.value import Value
 
 
@@ -90,10 +90,10 @@ class ContractionSpec(KernelSpec):
         alpha, beta = [*weights.values(), None, None][:2]
         factors = range(len(self.operands) - (beta is not None))
 
-        def shape(letters: str) -> tuple[Any, ...]:
+        def shape(letters: str) -> tuple[Expression, ...]:
             return tuple(lengths[k] for k in letters) or (1,)
 
-        def index(letters: str, at: Indices) -> list[Any]:
+        def index(letters: str, at: Indices) -> list[Expression]:
             return [at[k] for k in letters] or [0]
 
         arrays = [

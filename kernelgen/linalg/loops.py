@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
 import pymbolic.primitives as p
 
@@ -83,7 +82,7 @@ class Loops:
             name: " * ".join(f"n_{k}" for k in letters) or "1" for name, letters in both.items()
         }
 
-    def declare(self, writer: KernelWriter) -> dict[str, Any]:
+    def declare(self, writer: KernelWriter) -> dict[str, Expression]:
         """Declare the sizes. Returns the length of each index, and of "entries" and "terms"."""
         lengths = {k: writer.size(f"n_{k}") for k in self.outer + self.tiled + self.summed}
         for name, letters in (("entries", self.outer), ("terms", self.summed)):
@@ -97,7 +96,7 @@ class Loops:
     def write(
         self,
         writer: KernelWriter,
-        lengths: Mapping[str, Any],
+        lengths: Mapping[str, Expression],
         term: Callable[[Indices], Value],
         finish: Callable[[Indices, Value], None],
         is_complex: bool,
@@ -125,7 +124,7 @@ class Loops:
 
 
 def unravel(
-    writer: KernelWriter, index: Expression, letters: str, lengths: Mapping[str, Any]
+    writer: KernelWriter, index: Expression, letters: str, lengths: Mapping[str, Expression]
 ) -> dict[str, Expression]:
     """The indices that a flat one stands for, in C order."""
     at = {}

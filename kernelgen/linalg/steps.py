@@ -1,16 +1,18 @@
 """The plain kernels of the matrix exponential. All work on batches of square matrices."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
+import loopy as lp
 import numpy as np
+import pymbolic.primitives as p
 
 from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.linalg.loops import Indices, Loops, unravel
-from kernelgen.symbolic.lowering.tape import INDEX
+from kernelgen.symbolic.lowering.tape import INDEX, Expression
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
@@ -27,7 +29,7 @@ class ColumnSums(KernelSpec):
 
     is_complex: bool
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("column_sums", self.real_dtype)
         batch, n, count = map(writer.size, ("batch", "n", "n_entries"))
         matrices = writer.input("matrices", (batch, n, n), self.is_complex)
@@ -56,7 +58,7 @@ class Halvings(KernelSpec):
 
     threshold: float
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("count_halvings", self.real_dtype)
         batch, n = writer.size("batch"), writer.size("n")
         sums = writer.input("sums", (batch, n))
@@ -96,7 +98,7 @@ class Scaling(KernelSpec):
     writes_complex: bool
     adjoint: bool
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("scale_matrices", self.real_dtype)
         batch, n, count = map(writer.size, ("batch", "n", "n_entries"))
         matrices = writer.input("matrices", (batch, n, n), self.reads_complex)
@@ -128,7 +130,7 @@ class Diagonal(KernelSpec):
     #: Whether the product is a square. Otherwise it is I + left right + addend.
     is_square: bool
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer, is_complex = KernelWriter("refine_diagonal", self.real_dtype), self.is_complex
         batch, n, count, first = map(writer.size, ("batch", "n", "n_entries", "first"))
         table = writer.input("table", (2 * batch,), dtype=INDEX)
@@ -192,20 +194,20 @@ class Combination(KernelSpec):
         """That of the plain product, whose schedule serves all."""
         return key_of("Combination", self.real_dtype, self.loops, self.is_complex, 1, PRODUCT)
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("combine", self.real_dtype)
         lengths = self.loops.declare(writer)
         batch, first, n = writer.size("batch"), writer.size("first"), lengths["i"]
         table = writer.input("table", (2 * batch,), dtype=INDEX)
 
-        def matrices(declare: Any, name: str, count: int) -> list[Any]:
+        def matrices(declare: Callable[..., p.Variable], name: str, count: int) -> list[p.Variable]:
             return [declare(f"{name}{k}", (batch, n, n), self.is_complex) for k in range(count)]
 
         lefts, rights = (matrices(writer.input, name, self.products) for name in ("left", "right"))
         addends = matrices(writer.input, "addend", len(self.weights[0]) - 2)
         results = matrices(writer.output, "result", len(self.weights))
 
-        def place(at: Indices, letters: str) -> tuple[Any, ...]:
+        def place(at: Indices, letters: str) -> tuple[Expression, ...]:
             return writer.load("matrix", table[first + at["b"]], INDEX), *(at[k] for k in letters)
 
         def term(at: Indices) -> Value:

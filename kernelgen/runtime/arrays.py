@@ -7,7 +7,7 @@ imported them already, and nobody else should wait for that.
 import sys
 from collections.abc import Hashable
 from functools import cache
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 import pyopencl.array as cl_array
@@ -22,14 +22,14 @@ def is_torch(value: object) -> bool:
 
 
 @cache
-def tensors() -> Any:
+def tensors() -> ModuleType:
     """The module that deals with tensors, for a caller that has seen one."""
     from kernelgen.runtime import tensors
 
     return tensors
 
 
-def has_derivatives(values: Any) -> bool:
+def has_derivatives(values: object) -> bool:
     """Whether torch follows a tensor in nested lists and dicts, or transforms the caller."""
     return hasattr(sys.modules.get("torch"), "Tensor") and tensors().has_derivatives(values)
 
@@ -114,7 +114,7 @@ def may_overlap(a: Array, b: Array) -> bool:
     return False
 
 
-def _byte_range(array: Any) -> tuple[int, int]:
+def _byte_range(array: cl_array.Array) -> tuple[int, int]:
     reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
     return (
         array.offset + sum(min(reach, 0) for reach in reaches),

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
+import pyopencl as cl
 
 from kernelgen.errors import DeviceError
 from kernelgen.runtime import forks
@@ -96,7 +97,7 @@ class Backend(ABC):
 
     device: Device
     #: The context in which loopy's own tools can run kernels on this device, if there is one.
-    loopy_context: Any = None
+    loopy_context: cl.Context | None = None
 
     # Devices
 

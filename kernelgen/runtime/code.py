@@ -6,10 +6,10 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 #: An integer, a size's name, or (operator, left, right).
-Count = Any
+Count: TypeAlias = "int | str | Sequence[Any]"
 
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
@@ -21,9 +21,8 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 
 
 def evaluate(count: Count, sizes: Mapping[str, Any]) -> int:
-    kind = type(count)
-    if kind is int or kind is str:
-        return int(count if kind is int else sizes[count])
+    if isinstance(count, int | str):
+        return count if isinstance(count, int) else int(sizes[count])
     return _OPERATORS[count[0]](evaluate(count[1], sizes), evaluate(count[2], sizes))
 
 
@@ -31,7 +30,7 @@ def printed(count: Count, is_operand: bool = False) -> str:
     """The count as Python would write it."""
     if isinstance(count, int | str):
         return str(count)
-    symbol, left, right = count
+    symbol, left, right = count[0], count[1], count[2]
     if symbol in ("min", "max"):
         return f"{symbol}({printed(left)}, {printed(right)})"
     if symbol == "+":

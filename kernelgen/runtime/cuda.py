@@ -8,13 +8,14 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, lru_cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from kernelgen.errors import DeviceError, InputError
 from kernelgen.runtime import forks, optional
-from kernelgen.runtime.backend import Array, Backend, Device, Program, build_within_limits
+from kernelgen.runtime.backend import Array, Backend, Device, Program, Tensor, build_within_limits
 from kernelgen.runtime.caches import drivers
 from kernelgen.runtime.code import Code, Stage, evaluate, evaluator
 from kernelgen.runtime.libraries import cufft
@@ -33,11 +34,11 @@ _SENDS = (
 )
 
 #: What captured graphs refer to, by `id`. Nothing tells when a graph has ended.
-_held_for_graphs: dict[int, Any] = {}
+_held_for_graphs: dict[int, object] = {}
 
 
 @cache
-def cupy() -> Any:
+def cupy() -> ModuleType:
     try:
         return optional.load("cupy", "RawModule")
     except ImportError as error:
@@ -137,13 +138,13 @@ class CudaBackend(Backend):
         return array.data.device_id if is_ours else None
 
     @classmethod
-    def holding(cls, arrays: Sequence[Array], tensor: Any) -> CudaBackend:
+    def holding(cls, arrays: Sequence[Array], tensor: Tensor) -> CudaBackend:
         forks.claim("cuda")
         if tensor is not None and tensor.is_cuda:
             return _for_tensors()(arrays)
         return _on_device(arrays[0].data.device_id)
 
-    def current(self) -> AbstractContextManager[Any]:
+    def current(self) -> AbstractContextManager[ModuleType]:
         """Make this the device, stream and allocator that CuPy works with."""
         cuda = cupy().cuda
         # The default stream, at address 0, cannot be captured.
@@ -151,7 +152,7 @@ class CudaBackend(Backend):
             return self
         return self._switched()
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> ModuleType:
         return cupy()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -161,7 +162,7 @@ class CudaBackend(Backend):
             raise DeviceError(f"{self.device} could not run a kernel: {error}") from error
 
     @contextmanager
-    def _switched(self) -> Iterator[Any]:
+    def _switched(self) -> Iterator[ModuleType]:
         with self as cp, cp.cuda.Device(self.index):
             if not is_capturing():
                 yield cp
@@ -258,18 +259,18 @@ def _refuse_capture(message: str) -> None:
         raise InputError(message)
 
 
-def _hold(thing: Any) -> Any:
+def _hold(thing: object) -> object:
     return _held_for_graphs.setdefault(id(thing), thing)
 
 
-def _upload(cp: Any, array: np.ndarray) -> Array:
+def _upload(cp: ModuleType, array: np.ndarray) -> Array:
     _refuse_capture(_SENDS)
     # CuPy stages ordinary memory at once, but lets the GPU read pinned memory in its own time.
     is_pinned = array.size and cp.cuda.runtime.pointerGetAttributes(array.ctypes.data).type
     return cp.asarray(array, blocking=bool(is_pinned))
 
 
-def _launch(cp: Any, program: Program, given: Mapping[str, Any]) -> None:
+def _launch(cp: ModuleType, program: Program, given: Mapping[str, Any]) -> None:
     values, results = dict(given), []
     for name, size in program.code.scratch.items():
         values[name] = cp.cuda.alloc(evaluate(size, given))

@@ -24,6 +24,7 @@ from kernelgen.runtime.backend import (
     Backend,
     Device,
     Program,
+    Tensor,
     build_within_limits,
 )
 from kernelgen.runtime.caches import drivers
@@ -42,7 +43,7 @@ _launching = threading.Lock()
 
 
 @cache
-def _platforms() -> list[Any]:
+def _platforms() -> list[cl.Platform]:
     drivers.choose_for_pocl()
     try:
         return list(cl.get_platforms())
@@ -51,7 +52,7 @@ def _platforms() -> list[Any]:
 
 
 @cache
-def _handles(platform: Any) -> list[Any]:
+def _handles(platform: cl.Platform) -> list[cl.Device]:
     """Asking for them starts the platform's driver."""
     forks.claim("opencl")
     try:
@@ -68,7 +69,7 @@ def _list(from_pip: bool) -> list[Device]:
 
 
 @cache
-def _describe(handle: Any) -> Device:
+def _describe(handle: cl.Device) -> Device:
     is_cpu, siblings = bool(handle.type & cl.device_type.CPU), _handles(handle.platform)
     whole = handle if handle in siblings else handle.parent_device
     return Device(
@@ -102,14 +103,14 @@ def _open(device: Device) -> OpenCLBackend:
         raise DeviceError(str(error)) from error
 
 
-def wrap(queue: Any) -> OpenCLBackend:
+def wrap(queue: cl.CommandQueue) -> OpenCLBackend:
     """The backend on a `pyopencl.CommandQueue`."""
     forks.claim("opencl")
     return _wrap(queue)
 
 
 @lru_cache(maxsize=16)
-def _wrap(queue: Any) -> OpenCLBackend:
+def _wrap(queue: cl.CommandQueue) -> OpenCLBackend:
     try:
         return OpenCLBackend(queue)
     except cl.Error as error:
@@ -119,13 +120,13 @@ def _wrap(queue: Any) -> OpenCLBackend:
 
 
 @lru_cache(maxsize=16)
-def _spare(context: Any) -> Any:
+def _spare(context: cl.Context) -> cl.CommandQueue:
     """A queue for arrays that have none."""
     return cl.CommandQueue(context)
 
 
 @lru_cache(maxsize=256)
-def _build(context: Any, handle: Any, code: Code) -> Program:
+def _build(context: cl.Context, handle: cl.Device, code: Code) -> Program:
     return build_within_limits(
         code,
         handle.max_work_group_size,
@@ -134,12 +135,12 @@ def _build(context: Any, handle: Any, code: Code) -> Program:
     )
 
 
-def _thread_limit(kernel: Any, handle: Any) -> int:
+def _thread_limit(kernel: cl.Kernel, handle: cl.Device) -> int:
     return int(kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, handle))
 
 
-def _compile(context: Any, handle: Any, code: Code) -> list[Any]:
-    def build() -> Any:
+def _compile(context: cl.Context, handle: cl.Device, code: Code) -> list[cl.Kernel]:
+    def build() -> cl.Program:
         return cl.Program(context, code.source).build(["-w"], devices=[handle])
 
     if handle.platform.name.startswith(_POCL):
@@ -166,7 +167,7 @@ class OpenCLBackend(Backend):
         "apt install pocl-opencl-icd, or conda install -c conda-forge pocl."
     )
 
-    def __init__(self, queue: Any) -> None:
+    def __init__(self, queue: cl.CommandQueue) -> None:
         self.handle, self._context, self._device = queue, queue.context, queue.device
         self.device, self.loopy_context = _describe(queue.device), self._context
         self._shares_memory = self.device.kind == "cpu"
@@ -192,11 +193,11 @@ class OpenCLBackend(Backend):
         return _open(device)
 
     @classmethod
-    def home_of(cls, array: Array) -> Any:
+    def home_of(cls, array: Array) -> cl.Context | None:
         return array.context if isinstance(array, cl_array.Array) else None
 
     @classmethod
-    def holding(cls, arrays: Sequence[Array], tensor: Any) -> OpenCLBackend:
+    def holding(cls, arrays: Sequence[Array], tensor: Tensor) -> OpenCLBackend:
         forks.claim("opencl")
         return wrap(next((a.queue for a in arrays if a.queue), None) or _spare(arrays[0].context))
 
@@ -248,12 +249,12 @@ class OpenCLBackend(Backend):
         except cl.Error as error:
             raise DeviceError(f"{self.device} could not run a kernel: {error}") from error
 
-    def _launch(self, code: Code, kernels: Sequence[Any], values: Mapping[str, Any]) -> None:
+    def _launch(self, code: Code, kernels: Sequence[cl.Kernel], values: Mapping[str, Any]) -> None:
         buffers = {
             name: self._allocate_scratch(max(evaluate(size, values), 1))
             for name, size in code.scratch.items()
         }
-        events: list[Any] = []
+        events: list[cl.Event] = []
         resident, results, lends_memory = [], {}, False
         for kernel, stage in zip(kernels, code.stages, strict=True):
             arguments = []
@@ -287,7 +288,7 @@ class OpenCLBackend(Backend):
         if lends_memory and events:
             cl.wait_for_events(events)
 
-    def _host_buffer(self, array: np.ndarray, is_written: bool) -> Any:
+    def _host_buffer(self, array: np.ndarray, is_written: bool) -> cl.Buffer | None:
         if not array.size:
             return None
         if self._shares_memory:

@@ -2,10 +2,11 @@
 
 import importlib
 import sys
+from types import ModuleType
 from typing import Any
 
 
-def load(name: str, attribute: str) -> Any:
+def load(name: str, attribute: str) -> ModuleType:
     """Import the module, which is known by an attribute, or raise ImportError with the cause."""
     try:
         module = importlib.import_module(name)

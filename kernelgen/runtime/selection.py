@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import pyopencl as cl
 
 from kernelgen.errors import DeviceError, InputError
 from kernelgen.runtime import forks, opencl
-from kernelgen.runtime.backend import Array, Backend, Device
+from kernelgen.runtime.backend import Array, Backend, Device, Tensor
 from kernelgen.runtime.code import Argument, Code, Definition, Stage
 from kernelgen.runtime.cuda import CudaBackend
 from kernelgen.runtime.native.backend import NativeBackend
@@ -61,7 +61,7 @@ def select(request: Request, needs_float64: bool = False) -> Backend:
         return _first_working(_name(request), needs_float64)
 
 
-def holding(arrays: Sequence[Array], request: Request, tensor: Any) -> Backend:
+def holding(arrays: Sequence[Array], request: Request, tensor: Tensor) -> Backend:
     """The backend on the queue of one or more device arrays, or on the queue that is asked for."""
     owner = next(backend for backend in BACKENDS if backend.home_of(arrays[0]) is not None)
     homes = set(map(owner.home_of, arrays))
@@ -81,12 +81,11 @@ def holding(arrays: Sequence[Array], request: Request, tensor: Any) -> Backend:
     return backend
 
 
-def opencl_queue() -> Any:
+def opencl_queue() -> cl.CommandQueue:
     """A `pyopencl.CommandQueue` on a device that works, a CPU if there is one."""
     with _choosing:
         cpus = (d.id for b, d in _candidates("opencl") if d.kind == "cpu" and not _problem(b, d))
-        backend: Any = _first_working(next(cpus, "opencl"), False)
-        return backend.handle
+        return cast(opencl.OpenCLBackend, _first_working(next(cpus, "opencl"), False)).handle
 
 
 def has_started() -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 from itertools import islice
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def _has_tangent(tensor: torch.Tensor) -> bool:
     return _has_dual_level() and forward_ad.unpack_dual(tensor).tangent is not None
 
 
-def tensors_in(values: Any, most: int | None = None) -> Iterator[Any]:
+def tensors_in(values: object, most: int | None = None) -> Iterator[torch.Tensor]:
     """The tensors in nested lists, tuples and dicts, from the first `most` entries of each."""
     pending = [values]
     for value in pending:
@@ -46,7 +47,7 @@ def tensors_in(values: Any, most: int | None = None) -> Iterator[Any]:
             pending += islice(value, most)
 
 
-def has_derivatives(values: Any) -> bool:
+def has_derivatives(values: object) -> bool:
     if is_transformed() or (_has_dual_level() and any(map(_has_tangent, tensors_in(values)))):
         return next(tensors_in(values), None) is not None
     return torch.is_grad_enabled() and _any_requires_grad(values)
@@ -78,7 +79,7 @@ def no_tangent(name: str) -> InputError:
     )
 
 
-def check_no_tangents(values: Any, name: str) -> None:
+def check_no_tangents(values: object, name: str) -> None:
     """NumPy would drop them, from a list of tensors."""
     if _has_dual_level() and any(map(_has_tangent, tensors_in(values))):
         raise no_tangent(name)
@@ -131,14 +132,14 @@ def check_writable(tensor: torch.Tensor) -> None:
         )
 
 
-def mark_written(buffers: Sequence[Any]) -> None:
+def mark_written(buffers: Sequence[object]) -> None:
     """Let autograd refuse a backward pass that needs what these held before."""
     for buffer in buffers:
         if isinstance(buffer, torch.Tensor) and not buffer.is_inference():
             torch.autograd.graph.increment_version(buffer)
 
 
-def wide_type(tensor: torch.Tensor) -> Any:
+def wide_type(tensor: torch.Tensor) -> torch.dtype:
     """The torch type in which kernels read the tensor."""
     if tensor.dtype in NUMPY_TYPES:
         return tensor.dtype
@@ -219,7 +220,7 @@ def _view_on_host(tensor: torch.Tensor) -> np.ndarray:
 
 
 @cache
-def _on_gpu() -> Any:
+def _on_gpu() -> ModuleType:
     from kernelgen.runtime import torch_cuda
 
     return torch_cuda
@@ -233,7 +234,7 @@ def empty_on_host(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         raise InputError(f"the result does not fit in memory: {error}") from None
 
 
-def as_tensor(result: Array) -> Any:
+def as_tensor(result: Array) -> torch.Tensor:
     """A whole result, as a tensor whose memory is torch's own."""
     if not isinstance(result, np.ndarray):
         return _on_gpu().tensor_of(result)

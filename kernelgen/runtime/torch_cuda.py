@@ -7,7 +7,8 @@ torch's rules for streams, graphs and sharing hold for results and scratch alike
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, lru_cache
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -18,6 +19,9 @@ from kernelgen.runtime.code import Code, evaluate
 from kernelgen.runtime.cuda import CudaBackend, build_on, cupy, is_capturing
 from kernelgen.runtime.tensors import NUMPY_TYPES, TORCH_TYPES, byte_strides
 
+if TYPE_CHECKING:
+    from cupy import cuda
+
 cp = cupy()
 _BYTE = np.dtype(np.uint8)
 
@@ -26,7 +30,7 @@ class _TensorMemory(cp.cuda.UnownedMemory):  # type: ignore[name-defined]
     tensor: torch.Tensor
 
 
-def _pointer_to(tensor: torch.Tensor, size: int) -> Any:
+def _pointer_to(tensor: torch.Tensor, size: int) -> "cuda.MemoryPointer":
     memory = _TensorMemory(tensor.data_ptr(), size, None, tensor.get_device())
     memory.tensor = tensor
     return cp.cuda.MemoryPointer(memory, 0)
@@ -41,7 +45,7 @@ def view_of(tensor: torch.Tensor) -> Array:
     return cp.ndarray(shape, dtype, _pointer_to(tensor, size), strides)
 
 
-def tensor_of(result: Array) -> Any:
+def tensor_of(result: Array) -> torch.Tensor:
     """The tensor behind an array that the backend's `empty` made."""
     return result.data.mem.tensor
 
@@ -60,17 +64,17 @@ class TorchBackend(CudaBackend):
         with self:
             return view_of(torch.empty(shape, dtype=TORCH_TYPES[dtype], device=self._place))
 
-    def _allocate(self, size: int) -> Any:
+    def _allocate(self, size: int) -> "cuda.MemoryPointer":
         return _pointer_to(torch.empty(size, dtype=torch.uint8, device=self._place), size)
 
     def launcher_for(self, tensor: torch.Tensor | None) -> Launcher:
         return self if tensor is None else _TensorLauncher(self)
 
-    def current(self) -> AbstractContextManager[Any]:
+    def current(self) -> AbstractContextManager[ModuleType]:
         return self._switched()
 
     @contextmanager
-    def _switched(self) -> Iterator[Any]:
+    def _switched(self) -> Iterator[ModuleType]:
         with self, cp.cuda.Device(self.index), cp.cuda.using_allocator(self._allocate):
             theirs = cp.cuda.get_current_stream()
             with _stream(self.index, torch.cuda.current_stream(self.index).cuda_stream) as ours:
@@ -114,7 +118,7 @@ _backend = cache(TorchBackend)
 
 
 @lru_cache(maxsize=256)
-def _stream(index: int, address: int) -> Any:
+def _stream(index: int, address: int) -> "cuda.Stream":
     return cp.cuda.Stream.from_external(_Stream(address))
 
 

@@ -122,7 +122,9 @@ def _levels(values: np.ndarray, view: View, output: str, max_iter: int) -> np.nd
         return np.where(values == max_iter, np.nan, np.log1p(np.maximum(values, 0)))
 
 
-def _picture(values: np.ndarray, view: View, output: str, options: argparse.Namespace) -> Any:
+def _picture(
+    values: np.ndarray, view: View, output: str, options: argparse.Namespace
+) -> np.ndarray:
     factor = options.supersample
 
     def each_band() -> Iterator[np.ndarray]:
@@ -144,7 +146,9 @@ def _picture(values: np.ndarray, view: View, output: str, options: argparse.Name
     return np.concatenate(strips)
 
 
-def _write_png(stream: BinaryIO, picture: Any, output: str, options: argparse.Namespace) -> None:
+def _write_png(
+    stream: BinaryIO, picture: np.ndarray, output: str, options: argparse.Namespace
+) -> None:
     from PIL import Image, PngImagePlugin
 
     text = PngImagePlugin.PngInfo()

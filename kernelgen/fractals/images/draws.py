@@ -2,13 +2,13 @@
 
 import math
 import numbers
-from typing import Any
 
 import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.execution.workspace import to_host
 from kernelgen.runtime import arrays
+from kernelgen.runtime.backend import ArrayLike
 
 #: Each parameter's least value and the length of its range, in the order in which they are drawn.
 RANGES = {
@@ -33,7 +33,7 @@ def draw(seeds: np.ndarray) -> dict[str, np.ndarray]:
     return dict(zip(RANGES, draws.astype(np.float32), strict=True))
 
 
-def as_seeds(seeds: Any) -> np.ndarray:
+def as_seeds(seeds: ArrayLike) -> np.ndarray:
     """A one-dimensional host array of uint64."""
     if isinstance(seeds, range) and max(map(abs, (seeds.start, seeds.stop, seeds.step))) < 2**53:
         seeds = np.arange(seeds.start, seeds.stop, seeds.step)
@@ -53,7 +53,7 @@ def as_seeds(seeds: Any) -> np.ndarray:
         raise InputError(f"a seed must be from 0 to 2**64 - 1, not {wrong}") from None
 
 
-def as_integer(value: Any, name: str) -> int:
+def as_integer(value: ArrayLike, name: str) -> int:
     value = value.item() if arrays.is_array(value) and value.ndim == 0 else value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise InputError(f"{name} must be an integer, not {value!r}")

@@ -1,8 +1,8 @@
 """The plain kernels that find each image's range and look its colours up."""
 
 from dataclasses import dataclass
-from typing import Any
 
+import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
@@ -24,7 +24,7 @@ class Extremes(KernelSpec):
 
     source: np.dtype
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("extremes", self.real_dtype)
         n_images, n_pixels, n_parts = map(writer.size, ("n_images", "n_pixels", "n_parts"))
         values = writer.input("values", (n_images, n_pixels), dtype=self.source)
@@ -56,7 +56,7 @@ class Shading(KernelSpec):
     #: Whether the channels come before the pixels.
     planar: bool
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("shading", self.real_dtype)
         n_images, n_pixels, n_shades = map(writer.size, ("n_images", "n_pixels", "n_shades"))
         values = writer.input("values", (n_images, n_pixels), dtype=self.source)

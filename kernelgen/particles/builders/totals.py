@@ -5,9 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+import pymbolic.primitives as p
 import sympy as sp
 
 from kernelgen.ir.spec import key_of
@@ -62,8 +63,8 @@ class Reduction(ABC):
     ) -> None:
         self.pairs, self.writer = pairs, pairs.writer
         self.rows: list[Row] = []
-        self._strengths: dict[int, tuple[Any, list[sp.Symbol]]] = {}
-        self._places: list[tuple[Any, int, bool]] = []
+        self._strengths: dict[int, tuple[p.Variable, list[sp.Symbol]]] = {}
+        self._places: list[tuple[p.Variable, int, bool]] = []
         for g, (kernel, given) in enumerate(zip(pairs.interaction.kernels, strengths, strict=True)):
             weights = self._declare(given, len(kernel[0]) * given.count, n_sources)
             is_complex = given.is_complex or pairs.interaction.is_complex[g]

@@ -9,7 +9,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import sympy as sp
 import torch
+from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
 from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.progress import ProgressOption
@@ -19,24 +22,27 @@ from kernelgen.particles.derivatives.adjoints import Names, adjoint_kernel
 from kernelgen.particles.derivatives.tangents import tangent_kernel
 from kernelgen.particles.kernels.kernel import MAX_COMPONENTS, Kernel
 from kernelgen.particles.kernels.symbols import axes, components
+from kernelgen.particles.operators.p2p import P2P
 from kernelgen.runtime import arrays
+from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.tensors import NUMPY_TYPES, check_dense, tensors_in, wide_type
 
+#: What a tensor is for: "targets", "sources", "target_to_source", a kernel's number for its
+#: strengths, or (name,).
+Key = str | int | tuple[str]
 #: A gradient's place among the tensors, and the symbols of its components.
-Wanted = tuple[Any, list[Any]]
+Wanted = tuple[Key, list[sp.Symbol]]
 
 _LISTED = "target_to_source"
 
 
 @dataclass
 class _Call:
-    operator: Any
-    #: A key for each tensor: "targets", "sources", "target_to_source", a kernel's number for its
-    #: strengths, or (name,).
-    keys: list[Any]
+    operator: P2P
+    keys: list[Key]
     progress: ProgressOption
 
-    def forward(self, tensors: Mapping[Any, Any]) -> tuple[Any, ...]:
+    def forward(self, tensors: Mapping[Key, Tensor]) -> tuple[Tensor, ...]:
         results = self.operator(
             tensors["targets"],
             tensors["sources"],
@@ -48,27 +54,27 @@ class _Call:
         return results if isinstance(results, tuple) else (results,)
 
 
-def _named(tensors: Mapping[Any, Any]) -> dict[str, Any]:
+def _named(tensors: Mapping[Key, Tensor]) -> dict[str, Tensor]:
     return {key[0]: tensor for key, tensor in tensors.items() if isinstance(key, tuple)}
 
 
 def call_with_derivatives(
-    operator: Any,
-    targets: Any,
-    sources: Any,
-    strengths: Any,
-    each: Sequence[Any] | None,
+    operator: P2P,
+    targets: ArrayLike,
+    sources: ArrayLike,
+    strengths: ArrayLike,
+    each: Sequence[ArrayLike] | None,
     values: dict[str, Any],
     parameters: Any,
     progress: ProgressOption,
-) -> list[Any]:
+) -> list[Tensor]:
     arguments = targets, sources, strengths, each, values, parameters
     real_dtype = _checked_precision(operator, *map_tensors(_stand_in, arguments))
     placed = [tensor.device for tensor in tensors_in(arguments) if tensor.ndim]
     placed = placed or [tensor.device for tensor in tensors_in(arguments)]
     device = next((place for place in placed if place.type == "cuda"), placed[0])
 
-    def as_tensor(value: Any, key: Any) -> Any:
+    def as_tensor(value: ArrayLike, key: Key) -> Tensor:
         if isinstance(value, np.ndarray) and value.dtype == object:
             value = tuple(value)
         if isinstance(value, list | tuple) and value:
@@ -89,28 +95,33 @@ def call_with_derivatives(
         )
 
     each = [strengths] * len(operator._kernels) if each is None else each
-    given: dict[Any, Any] = {"targets": targets, "sources": sources, **dict(enumerate(each))}
+    given: dict[Key, Tensor] = {"targets": targets, "sources": sources, **dict(enumerate(each))}
     given |= {name if name == _LISTED else (name,): value for name, value in values.items()}
     given |= {(str(name),): value for name, value in (parameters or {}).items()}
     tensors = {key: as_tensor(value, key) for key, value in given.items() if value is not None}
     return list(_Sum.apply(_Call(operator, list(tensors), progress), *tensors.values()))
 
 
-def _stand_in(tensor: Any) -> np.ndarray:
+def _stand_in(tensor: Tensor) -> np.ndarray:
     """An array for the checks, since the tensors of `torch.func` have no memory."""
     check_dense(tensor, "an argument")
     return np.broadcast_to(np.zeros((), NUMPY_TYPES[wide_type(tensor)]), tuple(tensor.shape))
 
 
 def _checked_precision(
-    operator: Any, targets: Any, sources: Any, strengths: Any, each: Any, *keywords: Any
+    operator: P2P,
+    targets: ArrayLike,
+    sources: ArrayLike,
+    strengths: ArrayLike,
+    each: Any,
+    *keywords: Any,
 ) -> np.dtype:
     call = CallArrays(operator._dtype)
     operator._sum_plan(operator._pairs(call, targets, sources, *keywords), call, strengths, each)
     return call.result_real_dtype
 
 
-def _tensor_of(value: Any) -> Any:
+def _tensor_of(value: ArrayLike) -> Tensor:
     if torch.is_tensor(value):
         return value
     if arrays.is_cupy(value):
@@ -124,11 +135,13 @@ def _tensor_of(value: Any) -> Any:
 
 class _Sum(torch.autograd.Function):
     @staticmethod
-    def forward(call: _Call, *tensors: Any) -> tuple[Any, ...]:
+    def forward(call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         return call.forward(dict(zip(call.keys, tensors, strict=True)))
 
     @staticmethod
-    def setup_context(context: Any, inputs: tuple[Any, ...], results: tuple[Any, ...]) -> None:
+    def setup_context(
+        context: FunctionCtx, inputs: tuple[Any, ...], results: tuple[Any, ...]
+    ) -> None:
         context.call, *saved = inputs
         if context.call.operator._reduction == "logsumexp":
             saved += results
@@ -138,12 +151,12 @@ class _Sum(torch.autograd.Function):
         context.save_for_forward(*saved)
 
     @staticmethod
-    def vmap(info: Any, axes: tuple[Any, ...], call: _Call, *tensors: Any) -> Any:
+    def vmap(info: Any, axes: tuple[Any, ...], call: _Call, *tensors: Tensor) -> Any:
         return one_by_one(partial(_Sum.apply, call), info.batch_size, axes[1:], tensors)
 
     @staticmethod
     @eager
-    def jvp(context: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
+    def jvp(context: FunctionCtx, _: None, *tangents: Tensor) -> tuple[Tensor, ...]:
         call = context.call
         rates = {key: t for key, t in zip(call.keys, tangents, strict=True) if t is not None}
         with in_forward_mode(context) as saved:
@@ -159,13 +172,13 @@ class _Sum(torch.autograd.Function):
 
     @staticmethod
     @eager
-    def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
+    def backward(context: FunctionCtx, *cotangents: Tensor) -> tuple[Tensor, ...]:
         call, saved = context.call, context.saved_tensors
         tensors, results = dict(zip(call.keys, saved, strict=False)), saved[len(call.keys) :]
         needed = {
             key for key, need in zip(call.keys, context.needs_input_grad[1:], strict=True) if need
         }
-        gradients: dict[Any, Any] = {}
+        gradients: dict[Key, Tensor] = {}
         for number, cotangent in enumerate(cotangents):
             if cotangent is not None:
                 derivatives = _Derivatives(call, tensors, needed, number)
@@ -179,13 +192,13 @@ class _Derivatives:
     """The backward pass and the tangent of one of the operator's kernels."""
 
     def __init__(
-        self, call: _Call, tensors: Mapping[Any, Any], needed: set[Any], number: int
+        self, call: _Call, tensors: Mapping[Key, Tensor], needed: set[Key], number: int
     ) -> None:
         self.call, self.tensors, self.needed, self.number = call, tensors, needed, number
         self.interaction = call.operator._interaction
         self.entries, self.names = self.interaction.kernels[number], Names.beside(self.interaction)
 
-    def gradients(self, cotangent: Any, result: Any) -> Iterator[tuple[Any, Any]]:
+    def gradients(self, cotangent: Tensor, result: Tensor) -> Iterator[tuple[Key, Tensor]]:
         targets, sources = self.tensors["targets"], self.tensors["sources"]
         if not (cotangent.numel() and len(sources)):
             yield from ((key, torch.zeros_like(self.tensors[key])) for key in self.needed)
@@ -204,7 +217,7 @@ class _Derivatives:
             shape = self.tensors[self.number].shape
             yield self.number, torch.cat(by_strengths, dim=2).reshape(shape)
 
-    def tangent(self, zeros: Any, rates: Mapping[Any, Any], result: Any) -> Any:
+    def tangent(self, zeros: Tensor, rates: Mapping[Key, Tensor], result: Tensor) -> Tensor:
         """The tangent of the result, which `zeros` is like, from those of the tensors."""
         blocks, name = self._blocks(result), f"t{self.names.cotangents}"
         blocks[self.names.cotangents] = zeros.reshape(len(zeros), len(self.entries), -1)
@@ -212,10 +225,11 @@ class _Derivatives:
             blocks[name] = rates[self.number].reshape(blocks[self.names.strengths].shape)
         parts = []
         for some in self._by_right_hand_sides(blocks):
-            total, own = some.pop(self.names.cotangents), {self.number: some.pop(name, None)}
+            total, own = some.pop(self.names.cotangents), some.pop(name, None)
             for of_sources, wanted in self._wanted(some):
                 count = len(self.tensors["sources" if of_sources else "targets"])
-                columns = [_as_columns({**rates, **own}[key], count, zeros) for key, _ in wanted]
+                known: dict[Key, Tensor] = {**rates, self.number: own}
+                columns = [_as_columns(known[key], count, zeros) for key, _ in wanted]
                 weights, directions = torch.cat(columns, dim=1), self._directions(wanted)
                 for start in range(0, len(directions), MAX_COMPONENTS):
                     chosen = slice(start, start + MAX_COMPONENTS)
@@ -226,7 +240,7 @@ class _Derivatives:
         whole = torch.cat(parts, dim=2).reshape(zeros.shape)
         return whole if zeros.is_complex() else whole.real
 
-    def _blocks(self, result: Any) -> dict[str, Any]:
+    def _blocks(self, result: Tensor) -> dict[str, Tensor]:
         """Per-point data, each with the axes (point, component, right-hand side)."""
         sources, width = self.tensors["sources"], len(self.entries[0])
         given = self.tensors.get(self.number)
@@ -236,14 +250,14 @@ class _Derivatives:
             blocks[self.names.results] = result.reshape(len(result), len(self.entries), -1)
         return blocks
 
-    def _by_right_hand_sides(self, blocks: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    def _by_right_hand_sides(self, blocks: dict[str, Tensor]) -> Iterator[dict[str, Tensor]]:
         step = max(MAX_COMPONENTS // 4 // max(len(self.entries), len(self.entries[0])), 1)
         for start in range(0, blocks[self.names.strengths].shape[2], step):
             yield {
                 name: block[..., start : start + step].flatten(1) for name, block in blocks.items()
             }
 
-    def _wanted(self, blocks: dict[str, Any]) -> Iterator[tuple[bool, list[Wanted]]]:
+    def _wanted(self, blocks: dict[str, Tensor]) -> Iterator[tuple[bool, list[Wanted]]]:
         """What is needed of the targets' side, which has the parameters, and of the sources'."""
         interaction, count = self.interaction, blocks[self.names.strengths].shape[1]
         of_targets: list[Wanted] = [("targets", axes("x", interaction.dim))]
@@ -264,7 +278,9 @@ class _Derivatives:
             for imaginary in (False, True)[: 1 + self.tensors[key].is_complex()]
         )
 
-    def _adjoint(self, blocks: dict[str, Any], directions: tuple[tuple[str, bool], ...]) -> Kernel:
+    def _adjoint(
+        self, blocks: dict[str, Tensor], directions: tuple[tuple[str, bool], ...]
+    ) -> Kernel:
         return adjoint_kernel(
             self.interaction,
             self.entries,
@@ -274,7 +290,7 @@ class _Derivatives:
             directions,
         )
 
-    def _gradients(self, blocks: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+    def _gradients(self, blocks: dict[str, Tensor]) -> Iterator[tuple[Key, Tensor]]:
         for of_sources, wanted in self._wanted(blocks):
             kernel = self._adjoint(blocks, self._directions(wanted))
             sums, start = self._summed(kernel, blocks, transposed=of_sources).real, 0
@@ -284,7 +300,7 @@ class _Derivatives:
                 part = torch.complex(part[:, ::2], part[:, 1::2]) if is_complex else part
                 yield key, part if self.tensors[key].ndim else part.sum()
 
-    def _summed(self, kernel: Kernel, blocks: dict[str, Any], transposed: bool) -> Any:
+    def _summed(self, kernel: Kernel, blocks: dict[str, Tensor], transposed: bool) -> Tensor:
         operator, points = self.call.operator, [self.tensors["targets"], self.tensors["sources"]]
         values, listed = _named(self.tensors) | blocks, self.tensors.get(_LISTED)
         if listed is not None:
@@ -306,7 +322,7 @@ class _Derivatives:
         )
 
 
-def _as_columns(rate: Any, count: int, like: Any) -> Any:
+def _as_columns(rate: Tensor, count: int, like: Tensor) -> Tensor:
     """A tangent with a row for each point, and two real columns for a complex component."""
     rate = rate.to(like.device)
     rate = rate.reshape(count, -1) if rate.ndim else rate.expand(count, 1)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
@@ -21,7 +22,7 @@ from kernelgen.ir.dtypes import SINGLE
 from kernelgen.ir.plan import Host, HostStep, Launch, Plan, Scratch, Sort, Step
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
-from kernelgen.symbolic.lowering.tape import INDEX, if_
+from kernelgen.symbolic.lowering.tape import INDEX, Expression, if_
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
@@ -41,7 +42,7 @@ class _Keys(KernelSpec):
 
     periodic: tuple[bool, ...]
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("cell_keys", self.real_dtype)
         n = writer.size("n_points")
         points = writer.input("points", (n, len(self.periodic)))
@@ -97,7 +98,7 @@ class _Neighbours(KernelSpec):
 
     axes: int
 
-    def build(self) -> Any:
+    def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("cell_neighbours", self.real_dtype)
         n_boxes, n_cells, n_offsets = map(writer.size, ("n_boxes", "n_cells", "n_offsets"))
         counts = [writer.scalar(f"cells{axis}", _KEY) for axis in range(self.axes)]
@@ -123,7 +124,7 @@ class _Neighbours(KernelSpec):
             writer.assign(target_counts[box], spans[1] - spans[0])
             met = writer.variable("met", 0, INDEX)
             rest = writer.load("rest", target_keys[box], _KEY)
-            cells: list[Any] = []
+            cells: list[Expression] = []
             for count in reversed(counts):
                 cells.insert(0, writer.load("cell", rest % count, _KEY))
                 rest = writer.load("rest", rest // count, _KEY)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.progress import ProgressOption
 from kernelgen.interop.scipy import Product, linear_operator
 from kernelgen.ir.dtypes import number_type
-from kernelgen.ir.plan import Plan
+from kernelgen.ir.plan import Plan, Shape
 from kernelgen.particles.builders import plans
 from kernelgen.particles.builders.expansion import may_diverge
 from kernelgen.particles.builders.matrices import EntriesSpec, MatrixSpec
@@ -139,12 +139,12 @@ class AllPairs(PairOperator):
         return None
 
 
-def _outputs(pairs: PairInputs, shapes: list[Any]) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+def _outputs(pairs: PairInputs, shapes: Sequence[Shape]) -> dict[str, tuple[Shape, np.dtype]]:
     types = (number_type(pairs.call.real_dtype, each) for each in pairs.interaction.is_complex)
     return dict(zip(plans.result_names(len(shapes)), zip(shapes, types, strict=True), strict=True))
 
 
-def times_columns(bound: Bound, shape: tuple[int, ...], vectors: np.ndarray) -> np.ndarray:
+def times_columns(bound: Bound, shape: Shape, vectors: np.ndarray) -> np.ndarray:
     """The product of a bound sum, whose strengths have this shape, with a matrix's columns."""
     count = vectors.shape[1]
     result = bound(vectors.reshape(shape if count == 1 else (*shape, count)))

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -39,7 +39,9 @@ class PairOperator(Operator):
         super().__init__(device, dtype, schedule)
         self._exclude_self = bool(exclude_self)
         self._is_list = isinstance(kernels, list | tuple)
-        self._kernels: list[Any] = list(kernels) if isinstance(kernels, list | tuple) else [kernels]
+        self._kernels: list[Kernel] = (
+            [*kernels] if isinstance(kernels, list | tuple) else [cast(Kernel, kernels)]
+        )
         self._interaction = interaction = interaction_of(self._kernels)
         data = dict(interaction.source_data + interaction.target_data)
         self._names = (*interaction.parameters, *data)

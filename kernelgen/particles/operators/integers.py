@@ -42,7 +42,7 @@ class _Group:
     only_subtracted: bool
 
 
-def may_round(value: Any) -> bool:
+def may_round(value: Source) -> bool:
     """Whether this is an integer, or an array of a type of them that float32 cannot hold."""
     if isinstance(value, tuple):
         return any(map(may_round, value))

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+import pyopencl as cl
 import pyopencl.array as cl_array
 
 
@@ -18,7 +20,7 @@ class Runs:
     starts: Any
 
 
-def sort_with(xp: Any, keys: Any) -> Runs:
+def sort_with(xp: ModuleType, keys: Any) -> Runs:
     """With NumPy or CuPy, whose sort is always stable."""
     order = xp.argsort(keys, kind="stable") if xp is np else xp.argsort(keys)
     ordered, is_edge = keys[order], xp.ones(len(keys) + 1, bool)
@@ -29,7 +31,7 @@ def sort_with(xp: Any, keys: Any) -> Runs:
 
 
 @lru_cache(maxsize=16)
-def _opencl_algorithms(context: Any) -> tuple[Any, Any]:
+def _opencl_algorithms(context: cl.Context) -> tuple[Any, Any]:
     from pyopencl.algorithm import RadixSort
     from pyopencl.scan import GenericScanKernel
 
@@ -54,7 +56,7 @@ def _opencl_algorithms(context: Any) -> tuple[Any, Any]:
     return sort, find_runs
 
 
-def sort_with_opencl(keys: Any) -> Runs:
+def sort_with_opencl(keys: cl_array.Array) -> Runs:
     queue, n = keys.queue, len(keys)
     sort, find_runs = _opencl_algorithms(keys.context)
     positions = cl_array.arange(queue, n, dtype=np.int32)

@@ -4,7 +4,7 @@ import contextlib
 import io
 import threading
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyopencl as cl
@@ -14,6 +14,9 @@ from kernelgen.errors import DeviceError
 from kernelgen.runtime import optional
 from kernelgen.runtime.backend import Array
 from kernelgen.runtime.libraries.transform import Transform
+
+if TYPE_CHECKING:
+    from kernelgen.runtime.opencl import OpenCLBackend
 
 #: The numbers in a large batch and in a small one. A plan takes long to build, and serves only
 #: one number of rows.
@@ -34,7 +37,7 @@ def _application() -> Any:
 class _Batch:
     """A plan for a fixed number of rows, checked against the host."""
 
-    def __init__(self, queue: Any, transform: Transform, rows: int) -> None:
+    def __init__(self, queue: "OpenCLBackend", transform: Transform, rows: int) -> None:
         self.queue, self.transform, self.rows = queue, transform, rows
         application = _application()
         dtype = transform.sides[transform.inverse][1]
@@ -100,7 +103,7 @@ class _Batch:
 class Plan:
     """Transforms whole batches where they lie, and the other rows in spare arrays."""
 
-    def __init__(self, queue: Any, transform: Transform) -> None:
+    def __init__(self, queue: "OpenCLBackend", transform: Transform) -> None:
         self._queue, self._lock = queue.handle, threading.Lock()
         if self._queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             raise DeviceError("VkFFT needs a queue that runs in order")
@@ -149,5 +152,5 @@ class Plan:
 
 
 @lru_cache(maxsize=8)
-def plan(queue: Any, transform: Transform) -> Plan:
+def plan(queue: "OpenCLBackend", transform: Transform) -> Plan:
     return Plan(queue, transform)

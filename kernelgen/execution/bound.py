@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -139,23 +139,23 @@ class Bound:
 
 def _map_arrays(function: Callable[[ArrayLike], ArrayLike], value: Any) -> Any:
     """Apply the function to each array in nested lists, tuples and mappings."""
-    if isinstance(value, np.ndarray) and value.dtype == object:
+    if isinstance(value, np.ndarray) and value.dtype == object and value.ndim:
         value = tuple(value)
     if isinstance(value, Mapping):
         return {key: _map_arrays(function, each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         mapped = [_map_arrays(function, each) for each in value]
         return mapped if isinstance(value, list) else tuple(mapped)
-    return function(value) if arrays.is_array(value) else value
+    is_array_like = hasattr(value, "__array__") or isinstance(value, Sized)
+    return function(value) if is_array_like and not isinstance(value, str) else value
 
 
 def _copy_of(value: ArrayLike) -> ArrayLike:
-    if isinstance(value, np.ndarray):
-        return value.copy()
     if arrays.is_torch(value):
         return value.clone()
     call = CallArrays(SINGLE)
-    call.array(value, "an argument")
+    if isinstance(array := call.array(value, "an argument"), np.ndarray):
+        return array.copy()
     workspace = Workspace(call, backend_for(call, None))
     copy = workspace.backend.empty(value.shape, value.dtype)
     workspace.copy(copy, value)

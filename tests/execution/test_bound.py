@@ -1,5 +1,6 @@
 """`bind` keeps a call's geometry on the device."""
 
+import array
 import pickle
 
 import numpy as np
@@ -45,7 +46,7 @@ def test_parameters_data_exclusions_and_lists_are_bound(random):
 
 def test_a_bound_near_field_neither_sorts_nor_copies(queue, random, launches, monkeypatch):
     x, y, q = particles(random, 300, 400)
-    points = [cl_array.to_device(queue, array) for array in (x, y)]
+    points = [cl_array.to_device(queue, each) for each in (x, y)]
     bound = kg.NearField(kg.Kernel("r", 3), 0.3).bind(*points)
     strengths = cl_array.to_device(queue, q)
     launches.clear()
@@ -100,9 +101,16 @@ def test_tensors_are_bound(place, random):
     if place == "cuda" and not torch.cuda.is_available():
         pytest.skip("no CUDA GPU")
     arrays = particles(random, 300, 400)
-    x, y, q = (torch.tensor(array, device=place) for array in arrays)
+    x, y, q = (torch.tensor(each, device=place) for each in arrays)
     bound = kg.NearField(kg.laplace(3), 2, device=place).bind(x, y)
     x *= 0
     for _ in range(2):
         assert_close(bound(q).cpu().numpy(), coulomb(*arrays))
         assert_close(bound(arrays[2]), coulomb(*arrays))
+
+
+def test_any_array_like_is_copied():
+    points = array.array("d", [0, 1])
+    matrix = kg.P2P(kg.Kernel("r", 1)).as_linear_operator(points, [3.0])
+    points[0] = 100
+    assert (matrix @ np.ones(1)).tolist() == [3, 2]

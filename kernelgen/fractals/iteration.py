@@ -89,7 +89,8 @@ class EscapeSpec(KernelSpec):
         steps = _NUDGE * float(np.finfo(self.real_dtype).eps) * turns * np.resize([1, 0.1], _NUDGES)
         arrays = {name: arguments[name] for name in ("points", "states") if name in arguments}
         nearby = [
-            arguments | {n: a + step * np.maximum(abs(a), 1) for n, a in arrays.items()}
+            arguments
+            | {n: np.array(a + step * np.maximum(abs(a), 1), a.dtype) for n, a in arrays.items()}
             for step in steps.tolist()
         ]
         if self.on_grid:

@@ -67,6 +67,37 @@ def test_right_kernels_pass(operator):
     assert operator.verify() is None
 
 
+def test_a_single_point_passes():
+    assert kg.EscapeTime("z**2 + c").verify(0.3) is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "operator",
+    [
+        kg.LayerPotential(kg.laplace(2), kg.Curve.from_function(lambda t: 1j ** (4 * t), 10), 4),
+        kg.linalg.Expm(dtype="float32"),
+        kg.Convolution("exp(-w*x**2)"),
+        kg.FractalDataset(9, 11),
+    ],
+    ids=lambda operator: type(operator).__name__,
+)
+def test_every_kernel_of_a_plan_passes(operator):
+    assert operator.verify() is None
+
+
+def test_a_fault_in_a_later_kernel_of_a_plan_is_found(monkeypatch):
+    outputs_of = verify.outputs_of
+
+    def spoiled(code, *arguments):
+        is_spoiled = code.with_threads and code.stages[0].function == "scale_matrices"
+        return [result * (1 + bool(is_spoiled)) for result in outputs_of(code, *arguments)]
+
+    monkeypatch.setattr(verify, "outputs_of", spoiled)
+    with pytest.raises(kg.VerificationError):
+        kg.linalg.Expm().verify()
+
+
 @pytest.mark.slow
 def test_a_complex_wave_number_in_the_plane_passes():
     assert kg.P2P(kg.helmholtz(2)).verify(k=2 + 1j) is None

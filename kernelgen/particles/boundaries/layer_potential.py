@@ -299,7 +299,8 @@ class LayerPotential(Operator):
         data = dict(self._kernel._source_data + self._kernel._target_data)
         names = data.keys() - {symbols.SOURCE_NORMALS, symbols.TARGET_NORMALS}
         arrays = {name: np.ones((n, data[name])) for name in names}
-        return (np.ones((n, *self._kernel.shape[1:])),), {"parameters": values | arrays}
+        density = np.random.default_rng(0).random((n, *self._kernel.shape[1:]))
+        return (density,), {"parameters": values | arrays}
 
     def _placed(
         self, targets: np.ndarray, epsilon: float, signs: tuple[int, ...]

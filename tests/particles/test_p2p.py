@@ -266,3 +266,10 @@ X, Y, Q = np.zeros((5, 3)), np.ones((4, 3)), np.ones(4)
 def test_a_bad_call_is_refused_before_any_launch(arguments, keywords, message):
     with pytest.raises(kg.InputError, match=message):
         kg.P2P(kg.helmholtz(3), device="opencl:99:0")(*arguments, **keywords)
+
+
+def test_one_array_as_right_hand_sides_and_as_components(random):
+    (x, y, _), q = particles(random, dim=1), random.random((150, 17))
+    sides, total = kg.P2P([kg.Kernel("r", 1), kg.Kernel([["r"] * 17], 1)])(x, y, q)
+    assert_close(sides, gaps(x, y)[1] @ q)
+    assert_close(total[:, 0], gaps(x, y)[1] @ q.sum(axis=1))

@@ -32,8 +32,8 @@ def result_names(count: int) -> list[str]:
     return [f"result{k}" for k in range(count)]
 
 
-def _target_axis(*arrays: str) -> ChunkAxis:
-    return ChunkAxis("n_targets", dict.fromkeys(arrays, 0), first="first_target")
+def _target_axis(*arrays: str, most: int = 2**30) -> ChunkAxis:
+    return ChunkAxis("n_targets", dict.fromkeys(arrays, 0), "first_target", most=most)
 
 
 def sum_plan(spec: SumSpec, per_target: Sequence[str], per_source: Sequence[str]) -> Plan:
@@ -64,7 +64,8 @@ def _sum_plan(spec: SumSpec, per_target: Sequence[str], per_source: Sequence[str
         return Plan([launch], axes=axes)
 
     targets = _target_axis(*per_target, *result_names(len(spec.strengths)))
-    plan = _in_passes(spec, one_pass, [targets])
+    # A guard's own plan is cut by the targets.
+    plan = _in_passes(spec, one_pass, [] if spec.counts_intruders else [targets])
     is_guarded = spec.counts_intruders and plan.steps
     return _guarded(plan, spec.real_dtype, targets, "target") if is_guarded else plan
 
@@ -86,16 +87,16 @@ def _in_passes(spec: Spec, one_pass: Callable[[Spec], Plan], axes: Sequence[Chun
     passes = []
     for start in range(0, max(counts), SIDES_AT_ONCE):
         kept = [g for g, count in enumerate(counts) if count > start]
-        views: dict[str, str | Slice] = {}
-        for k, g in enumerate(kept):
-            views[f"result{k}"] = f"result{g}"
-            if counts[g] > SIDES_AT_ONCE:
-                sides = -1, start, min(start + SIDES_AT_ONCE, counts[g])
-                array = f"strengths{spec.strengths[g].array}"
-                views |= {f"result{k}": Slice(f"result{g}", *sides), array: Slice(array, *sides)}
-        strengths = (
-            replace(spec.strengths[g], count=min(counts[g] - start, SIDES_AT_ONCE)) for g in kept
-        )
+        views: dict[str, str | Slice] = {f"result{k}": f"result{g}" for k, g in enumerate(kept)}
+        strengths = [spec.strengths[g] for g in kept]
+        read_whole = {given.array for given in strengths if given.count <= SIDES_AT_ONCE}
+        for k, (g, given) in enumerate(zip(kept, strengths, strict=True)):
+            if given.count > SIDES_AT_ONCE and given.array is not None:
+                stop = min(start + SIDES_AT_ONCE, given.count)
+                number = given.array + len(counts) * (given.array in read_whole)
+                views[f"result{k}"] = Slice(f"result{g}", -1, start, stop)
+                views[f"strengths{number}"] = Slice(f"strengths{given.array}", -1, start, stop)
+                strengths[k] = replace(given, array=number, count=stop - start)
         kernels = tuple(spec.interaction.kernels[g] for g in kept)
         interaction = replace(spec.interaction, kernels=kernels)
         some = replace(spec, strengths=tuple(strengths), interaction=interaction)
@@ -104,9 +105,10 @@ def _in_passes(spec: Spec, one_pass: Callable[[Spec], Plan], axes: Sequence[Chun
 
 
 def matrix_plan(spec: MatrixSpec, per_target: Sequence[str]) -> Plan:
-    axis = _target_axis(*per_target, *result_names(len(spec.interaction.kernels)))
+    axis = _target_axis(
+        *per_target, *result_names(len(spec.interaction.kernels)), most=LONGEST_AXIS
+    )
     launch = Launch(spec, ("n_targets", "n_sources"), weight=spec.interaction.weight)
-    axis.most = LONGEST_AXIS
     return Plan([launch], axes=[axis])
 
 
@@ -114,13 +116,10 @@ def entries_plan(spec: EntriesSpec) -> Plan:
     cut = dict.fromkeys(["rows", "columns", *result_names(len(spec.interaction.kernels))], 0)
     axis = ChunkAxis("n_entries", cut, first="first_entry")
     launch = Launch(spec, ("n_entries",), weight=spec.interaction.weight)
-    plan = Plan([launch], axes=[replace(axis, arrays=cut | {"intruders": 0})])
-    plan = (
-        _guarded(plan, spec.real_dtype, axis, "entry")
-        if spec.counts_intruders
-        else replace(plan, axes=[axis])
-    )
-    return replace(plan, scalars={"first_entry": 0})
+    if not spec.counts_intruders:
+        return Plan([launch], axes=[axis])
+    counting = Plan([launch], axes=[replace(axis, arrays=cut | {"intruders": 0})])
+    return _guarded(counting, spec.real_dtype, axis, "entry")
 
 
 def transposed_plan(spec: MatrixSpec, per_target: Sequence[str], width: int) -> Plan:

@@ -93,6 +93,7 @@ class AllPairs(PairOperator):
         n = pairs.scalars["n_entries"] = pairs.add_indices("rows", rows, 0, n_rows).shape[0]
         if pairs.add_indices("columns", columns, 0, n_columns).shape != (n,):
             raise InputError(f"rows has {n} indices, and columns has {len(columns)}; pair them up")
+        pairs.scalars["first_entry"] = 0
         is_guarded = may_diverge(self._interaction)
         spec = EntriesSpec(call.real_dtype, pairs.interaction, pairs.exclusion, is_guarded)
         plan = plans.entries_plan(spec)

@@ -174,7 +174,7 @@ class Operator(Constructed, ABC):
         Args:
             language: "opencl" or "cuda".
             *arguments: The arguments of a call, with its `keywords`. Their types and sizes decide
-                the code. Without them it is made for a large call.
+                the code. Without them it is made for a large call of an example's kind.
             name: The name of the principal kernel. The names of the others start with it.
             device: The device to schedule for. "cpu" and "gpu" stand for a typical one, which need
                 not be present.

@@ -139,7 +139,7 @@ class Expm(Operator):
             for k, a in enumerate(arrays)
         }
         return Plan(
-            exponential_steps(n, number, are_complex, "cotangent" in inputs) if all(shape) else [],
+            exponential_steps(n, number, are_complex, "cotangent" in inputs) if n else [],
             {"batch": math.prod(shape[:-2])},
             named,
             {"result": (shape, number)},

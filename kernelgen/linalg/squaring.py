@@ -111,7 +111,7 @@ class _Exponential:
             steps.append(
                 self._small(scaling, ("batch", n, n), matrices=f"matrices{k}", result=x[k])
             )
-        typical = self.last_products[0] + self.squarings[0]
+        typical = self.last_products[1] + self.squarings[1]
         return [
             *steps,
             # The one wait. The device has work again before the host plans the squarings.
@@ -129,8 +129,8 @@ class _Exponential:
 
     def _square(self, host: Host) -> Iterator[Step]:
         squarings = host.scalars["squarings"]
-        most, everyone = int(squarings.max()), range(len(squarings))
-        if most >= _MANY_SQUARINGS or squarings.min() < most:
+        most, everyone = int(squarings.max(initial=0)), range(len(squarings))
+        if most >= _MANY_SQUARINGS or squarings.min(initial=most) < most:
             yield from self._square_unlike(squarings, host)
             return
         # Matrices with norms so alike need no new table.

@@ -115,3 +115,8 @@ def test_an_export_has_every_kernel_of_the_plan():
     code = kg.NearField(kg.laplace(3), 0.1).export(name="near")
     assert [step.name for step in code.steps] == ["near_cell_keys", "near_cell_neighbours", "near"]
     assert "A library sorts target_cells" in code.source
+
+
+def test_the_comment_names_the_slices_of_many_right_hand_sides():
+    source = kg.P2P(kg.Kernel("r", 1)).source("opencl", [0.0], [1.0], np.ones((1, 32)))
+    assert "strengths0 = strengths0[..., 16:32]" in source

@@ -11,7 +11,7 @@ from kernelgen.codegen import compiler
 from kernelgen.codegen.emit import check_name, count_of
 from kernelgen.errors import InputError
 from kernelgen.execution.scope import Scope
-from kernelgen.ir.plan import Add, Fourier, HostStep, Launch, Sort, Step
+from kernelgen.ir.plan import Add, Fourier, HostStep, Launch, Plan, Sort, Step
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.runtime.backend import LOOPY_LOCK
 from kernelgen.runtime.code import Code, Count, Stage, evaluate, printed
@@ -87,7 +87,8 @@ class Export:
 
     #: The kernels, after a comment with their formulas, arguments and launches.
     source: str = field(repr=False)
-    #: Launch them in this order. Steps share the arguments that have the same name.
+    #: Launch them in this order. Steps share the arguments that have the same name. Where a call
+    #: also needs the host or a library, or runs a kernel twice, the comment lists all its steps.
     steps: tuple[ExportedStep, ...]
 
 
@@ -186,6 +187,12 @@ def _in_words(step: Step, names: dict[KernelSpec, str]) -> str:
         case Launch():
             renamed = [f"{own} = {name}" for own, name in step.arrays.items() if own != name]
             return names[step.spec] + f", with {', '.join(renamed)}" * bool(renamed)
+        case Plan():
+            views = (
+                f"{own} = {v if isinstance(v, str) else f'{v.name}[..., {v.start}:{v.stop}]'}"
+                for own, v in step.views.items()
+            )
+            return f"For the next kernel, {', '.join(views)}"
         case HostStep():
             return f"The host {step.purpose}"
         case Sort():

@@ -29,6 +29,7 @@ def _outline_of(
 ) -> Iterator[tuple[Step, Scope]]:
     for step in typical_steps(steps):
         if isinstance(step, Plan):
+            yield from [(step, scope)] if step.views else []
             yield from outline_in(step, scope.enter(step), device)
         elif isinstance(step, Scratch):
             scope.declare(step.arrays)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -196,8 +197,8 @@ class Operator(Constructed, ABC):
     ) -> Export:
         if language not in ("opencl", "cuda"):
             raise InputError(f"language must be 'opencl' or 'cuda', not {language!r}")
-        call, plan = self._inspected(arguments, keywords, dtype)
-        device, target_of = self._targets(call, bool(arguments), language, request)
+        call, plan, is_call = self._inspected(arguments, keywords, dtype)
+        device, target_of = self._targets(call, is_call, language, request)
         return export(outline(plan, device), target_of, name)
 
     def reference_kernel(
@@ -221,8 +222,8 @@ class Operator(Constructed, ABC):
 
         It takes the arguments of a call, or none, and `device` and `dtype` as `export` does.
         """
-        call, plan = self._inspected(arguments, keywords, dtype)
-        chunked_on, target_of = self._targets(call, bool(arguments), "opencl", device)
+        call, plan, is_call = self._inspected(arguments, keywords, dtype)
+        chunked_on, target_of = self._targets(call, is_call, "opencl", device)
         launch, scope = principal(outline(plan, chunked_on))
         return compiler.tuned_program(launch.spec, target_of(launch, scope))
 
@@ -235,11 +236,11 @@ class Operator(Constructed, ABC):
         Raises:
             VerificationError: A kernel disagrees.
         """
-        call, plan = self._inspected(arguments, keywords, dtype)
+        call, plan, is_call = self._inspected(arguments, keywords, dtype)
         workspace = Workspace(call, backend_for(call, self._device))
-        target_of = self._targets(call, bool(arguments), workspace.device.language, None)[1]
+        target_of = self._targets(call, is_call, workspace.device.language, None)[1]
         sampler = Sampler(workspace, self._schedule, REFERENCE_WORK)
-        verify(plan, sampler, target_of, self._check_independently, not arguments)
+        verify(plan, sampler, target_of, self._check_independently, not is_call)
 
     def _check_independently(
         self, spec: KernelSpec, arguments: KernelArguments, run: Runner
@@ -268,10 +269,12 @@ class Operator(Constructed, ABC):
         Raises:
             InputError: The record cannot be stored.
         """
-        call, plan = self._inspected(arguments, keywords, dtype)
+        call, plan, is_call = self._inspected(arguments, keywords, dtype)
         backend = backend_for(call, self._device)
-        if not arguments:
-            call, plan = self._inspected((), keywords, dtype, self._workload(backend.device.kind))
+        if not is_call:
+            call, plan, _ = self._inspected(
+                (), keywords, dtype, self._workload(backend.device.kind)
+            )
         return tuning.tune(plan, Workspace(call, backend), budget, progress)
 
     def cost(self, *arguments: Any, dtype: DTypeLike | None = None, **keywords: Any) -> Cost:
@@ -280,7 +283,7 @@ class Operator(Constructed, ABC):
         It takes the arguments of a call, or none for an example. What `bind` would do once, such
         as sorting points into cells, is not counted, and neither is an FFT.
         """
-        call, plan = self._inspected(arguments, keywords, dtype)
+        call, plan, _ = self._inspected(arguments, keywords, dtype)
         workspace = Workspace(call, backend_for(call, self._device)) if plan.setup else None
         scope = Scope.of(plan, workspace)
         if workspace:
@@ -293,23 +296,25 @@ class Operator(Constructed, ABC):
         keywords: Mapping[str, Any],
         dtype: DTypeLike | None,
         stand_in: Arguments | None = None,
-    ) -> tuple[CallArrays, Plan]:
-        """The plan of a call, or of an example with these keywords in the place of its own."""
-        keywords = dict(keywords)
-        call = CallArrays(
-            self._dtype if dtype is None else precision_of(dtype), keywords.pop("out", None)
-        )
-        if not arguments:
+    ) -> tuple[CallArrays, Plan, bool]:
+        """The plan of a call, or of an example with these keywords in the place of its own.
+
+        The last value is whether it is a call.
+        """
+        keywords = {k: v for k, v in keywords.items() if k != "progress" or k in self._names}
+        real_dtype = self._dtype if dtype is None else precision_of(dtype)
+        call = CallArrays(real_dtype, keywords.pop("out", None))
+        _, first, *_ = inspect.signature(self._plan).parameters
+        if not (is_call := bool(arguments) or first in keywords):
             arguments, example = stand_in or self._example()
-            given = keywords.pop("parameters", None) or {}
-            chosen = {*keywords, *map(str, given)}
-            values = {k: v for k, v in example.pop("parameters", {}).items() if k not in chosen}
-            keywords = (
-                example
-                | keywords
-                | ({"parameters": {**values, **given}} if values or given else {})
-            )
-        return call, self._plan(call, *arguments, **keywords)
+            if "strengths_each" in keywords:
+                example.pop("strengths", None)
+            given, values = keywords.get("parameters") or {}, example.pop("parameters", {})
+            if values and isinstance(given, Mapping):
+                chosen = {*keywords, *map(str, given)}
+                keywords["parameters"] = {k: values[k] for k in values.keys() - chosen} | {**given}
+            keywords = example | keywords
+        return call, self._plan(call, *arguments, **keywords), is_call
 
     def _targets(
         self, call: CallArrays, is_call: bool, language: str, request: selection.Request

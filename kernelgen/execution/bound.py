@@ -87,8 +87,9 @@ class Bound:
         strengths_each: Sequence[ArrayLike] | None = None,
         out: ArrayLike = None,
         progress: ProgressOption = None,
+        **others: object,
     ) -> ArrayLike:
-        """Return what the operator's own call would, as the kind of array that the strengths are.
+        """Return the sum, in the bound precision and as the kind of array that the strengths are.
 
         Args:
             strengths: As in the operator's call. For a layer potential, the density.
@@ -99,6 +100,8 @@ class Bound:
         Raises:
             InputError: The strengths have the wrong shape, or are on another device.
         """
+        if others:
+            raise InputError(f"a bound call takes no {', '.join(others)}; bind again to change it")
         kind = kind_of((), [strengths]) if out is None and strengths_each is None else None
         replay = self._replays.get(kind[0]) if kind else None
         if not (kind and replay and (results := replay.run(kind[1]))):

@@ -146,3 +146,12 @@ def test_the_cost_of_a_sum():
     assert cost.functions == {"rsqrt": 7000}
     assert cost.bytes == 8 * (300 + 210 + 70 + 100)
     assert cost.bytes_accessed == 8 * (300 + 4 * 7000 + 100)
+
+
+def test_inspection_takes_a_call_as_the_operator_does():
+    op, (x, y, q) = kg.P2P(kg.laplace(3)), particles(np.random.default_rng(0))
+    assert op.cost(targets=x, sources=y, strengths=q, progress=False) == op.cost(x, y, q)
+    assert op.cost(strengths_each=[None]).operations < op.cost().operations
+    assert "combine" in kg.linalg.Expm().source("opencl", np.zeros((0, 3, 3)))
+    with pytest.raises(kg.InputError, match="must be a dict"):
+        op.cost(parameters=3)

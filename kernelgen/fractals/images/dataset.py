@@ -175,7 +175,7 @@ class FractalDataset(Operator):
     def _plan(
         self, call: CallArrays, /, seeds: ArrayLike, polycoeffs: ArrayLike = None, **others: Any
     ) -> Plan:
-        if any(others.values()):
+        if others:
             raise InputError(f"a batch takes seeds and polycoeffs, not {', '.join(others)}")
         values = draws.draw(draws.as_seeds(seeds))
         if polycoeffs is not None:

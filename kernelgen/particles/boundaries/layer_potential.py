@@ -209,8 +209,8 @@ class LayerPotential(Operator):
         checks += [replace(c, views=_OTHER_SIDE) for c in checks if _has_two_sides(pairs)]
 
         def plan(call: CallArrays, density: ArrayLike, each: object) -> Plan:
-            if each is not None:
-                raise InputError("a layer potential has one kernel, so pass one density")
+            if density is None or each is not None:
+                raise InputError("a bound layer potential takes one density, as its first argument")
             return self._sum_plan(pairs, call, self._read_density(call, density))
 
         return Binding(replace(self._geometry(pairs), setup=checks), plan, details=pairs)
@@ -234,7 +234,7 @@ class LayerPotential(Operator):
         parameters: Mapping[Any, Any] | None,
     ) -> PairInputs:
         """The geometry of QBX from the fine nodes. It is worked out on the host, in float64."""
-        if side not in _SIDES:
+        if not isinstance(side, str) or side not in _SIDES:
             raise InputError(f"side must be 'interior', 'exterior' or 'average', not {side!r}")
         call.fix_precision()
         curve, named = self._curve, {str(key): value for key, value in (parameters or {}).items()}
@@ -252,7 +252,8 @@ class LayerPotential(Operator):
                 values.setdefault(symbols.TARGET_NORMALS, curve.normals)
             steps = np.repeat(self._radii, curve.order)[:, None] * curve.normals
             points, centers = curve.nodes, [curve.nodes + sign * steps for sign in _SIDES[side]]
-        values["centers"] = centers[0]
+        if values.setdefault("centers", centers[0]) is not centers[0]:
+            raise InputError("a layer potential places its own centres; QBX takes centers=")
         pairs = self._qbx._pairs(call, points, self._fine.nodes, values, named)
         if centers[1:]:
             pairs.floats["other_centers"] = centers[1]

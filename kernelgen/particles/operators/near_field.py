@@ -178,7 +178,7 @@ class NearField(_OverBoxes):
         dim = self._interaction.dim
         each: Any = period
         lengths = list(each) if np.ndim(np.array(period, object)) else [period] * dim
-        if len(lengths) != dim:
+        if len(lengths) != dim or np.ndim(np.array(period, object)) > 1:
             raise InputError(
                 f"period must be one length or {dim}, one for each axis, not {period!r}"
             )

@@ -22,9 +22,9 @@ from kernelgen.execution.inspection import tuning
 from kernelgen.execution.inspection.cost import Cost, cost_of
 from kernelgen.execution.inspection.export import Export, export
 from kernelgen.execution.inspection.verify import REFERENCE_WORK, KernelArguments, Runner, verify
-from kernelgen.execution.inspection.walks import Sampler, outline, principal
+from kernelgen.execution.inspection.walks import Sampler, first_principal, outline, principal
 from kernelgen.execution.progress import ProgressOption
-from kernelgen.execution.replay import Recording, Replay, Replays, kind_of
+from kernelgen.execution.replay import Recording, Replays, kind_of
 from kernelgen.execution.scope import Scope
 from kernelgen.execution.workspace import Workspace, backend_for
 from kernelgen.interop.dask import Client
@@ -106,7 +106,7 @@ class Operator(Constructed, ABC):
         progress = self._own_progress(progress, keywords)
         is_plain = out is None and client is None
         kind = kind_of(keywords, (*arguments, *keywords.values())) if is_plain else None
-        if kind and (replay := self._replays.get(kind[0])) and (results := replay.run(kind[1])):
+        if results := self._replays.run(kind):
             return results
 
         call = CallArrays(self._dtype, out)
@@ -117,9 +117,7 @@ class Operator(Constructed, ABC):
         executor = self._executor(call, plan, self._device, progress)
         executor.recording = Recording() if kind else None
         results = executor.run(plan)
-        if kind and executor.recording:
-            replay = Replay.of(executor.recording, executor.workspace, kind[1], self._device)
-            self._replays.keep(kind[0], replay)
+        self._replays.keep(kind, executor.recording, executor.workspace, self._device)
         return call.hand_over(results)
 
     def _own_progress(self, progress: ProgressOption, keywords: dict[str, Any]) -> ProgressOption:
@@ -138,11 +136,8 @@ class Operator(Constructed, ABC):
         if not (call.resident or selection.has_started()):
             # A process's first call generates its code while the driver starts.
             with selection.starting(request) as device:
-                steps = outline(plan, device) if device else ()
-                for step, scope in steps:
-                    if device and isinstance(step, Launch) and not step.is_auxiliary:
-                        compiler.tuned_code(step.spec, self._target_on(device, step, scope))
-                        break
+                if device and (found := first_principal(outline(plan, device))):
+                    compiler.tuned_code(found[0].spec, self._target_on(device, *found))
         return Executor(Workspace(call, backend_for(call, request)), self._schedule, progress)
 
     def _target_on(self, device: Device, launch: Launch, scope: Scope) -> compiler.Target:

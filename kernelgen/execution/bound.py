@@ -12,7 +12,7 @@ from kernelgen.errors import DeviceError, InputError
 from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.executor import Executor
 from kernelgen.execution.progress import ProgressOption
-from kernelgen.execution.replay import Recording, Replay, Replays, kind_of
+from kernelgen.execution.replay import Kind, Recording, Replays, kind_of
 from kernelgen.execution.scope import Scope
 from kernelgen.execution.workspace import Workspace, backend_for, to_host
 from kernelgen.interop.eager import eager_methods
@@ -103,26 +103,25 @@ class Bound:
         if others:
             raise InputError(f"a bound call takes no {', '.join(others)}; bind again to change it")
         kind = kind_of((), [strengths]) if out is None and strengths_each is None else None
-        replay = self._replays.get(kind[0]) if kind else None
-        if not (kind and replay and (results := replay.run(kind[1]))):
+        if not (results := self._replays.run(kind)):
             call = self._call.at_same_precision(out)
             plan = self._binding.plan(call, strengths, strengths_each)
             results = self._run(call, plan, progress, kind)
         return tuple(results) if self._binding.is_list else results[0]
 
     def _run(
-        self, call: CallArrays, plan: Plan, progress: ProgressOption = None, kind: Any = None
+        self,
+        call: CallArrays,
+        plan: Plan,
+        progress: ProgressOption = None,
+        kind: Kind | None = None,
     ) -> list[ArrayLike]:
         if not call.conversions:
             call.resident, call.tensor = self._call.resident, self._call.tensor
         workspace = Workspace(call, self._backend_for(call))
-        executor = Executor(workspace, self._schedule, progress, kind and Recording())
+        executor = Executor(workspace, self._schedule, progress, Recording() if kind else None)
         results = executor.run(plan, self._scope)
-        if executor.recording:
-            kept = self._scope.buffers.values()
-            self._replays.keep(
-                kind[0], Replay.of(executor.recording, workspace, kind[1], None, kept)
-            )
+        self._replays.keep(kind, executor.recording, workspace, bound=self._scope)
         return call.hand_over(results)
 
     def _backend_for(self, call: CallArrays) -> Backend:

@@ -139,8 +139,8 @@ class Executor:
                 case Progress():
                     self._progress.show(_within(span, step.done))
                 case Add():
-                    workspace.add(scope.stage(step.total), scope.stage(step.source))
-                    scope.buffers[step.total].is_dirty = True
+                    total = scope.buffers[step.total].update(workspace)
+                    workspace.add(total, scope.stage(step.source))
                 case Sort():
                     runs = workspace.backend.sort(scope.stage(step.keys))
                     for prefix in step.prefixes:

@@ -37,8 +37,7 @@ def transform_rows(work: Workspace, transform: Transform, rows: Buffer, into: Bu
     if work.on_host and not backend.has_fft(transform):
         source = work.fetch(source).astype(rows.dtype, copy=False)
         # A new array of SciPy's serves as it is.
-        values = _by_scipy(transform, source, into.array, work.device.cores)
-        into.array, into.is_dirty = values, True
+        into.adopt(_by_scipy(transform, source, into.array, work.device.cores))
         return
     source, result = rows.stage(work), into.stage(work, writes=True)
     if not backend.fft_takes(source, transform):

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
 from kernelgen.codegen import compiler
-from kernelgen.execution.scope import Buffer
+from kernelgen.execution.scope import Buffer, Scope
 from kernelgen.execution.workspace import Workspace
 from kernelgen.ir.dtypes import DOUBLE
-from kernelgen.ir.plan import Scalars
+from kernelgen.ir.plan import Scalars, Shape
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.runtime import arrays, forks, selection
-from kernelgen.runtime.backend import Array
+from kernelgen.runtime.backend import Array, ArrayLike, Backend, Launcher
 
 _MOST_KINDS = 32
 
 
-def kind_of(names: Iterable[str], values: Iterable[object]) -> tuple[Hashable, list[Array]] | None:
-    """All that a call's checks look at, and its arrays. None if they may look into an array."""
+#: All that a call's checks look at, and its arrays.
+Kind: TypeAlias = tuple[Hashable, list[ArrayLike]]
+
+
+def kind_of(names: Iterable[str], values: Iterable[object]) -> Kind | None:
+    """None if the checks may look into an array, or one needs converting."""
     kind: list[Hashable] = [*names]
     found: list[Array] = []
     for value in values:
@@ -54,67 +59,29 @@ class Recording:
     results: list[Buffer] = field(default_factory=list)
 
 
+@dataclass
 class Replay:
     """A recording whose arrays are numbered: the caller's, then the results, then the scratch."""
 
-    def __init__(self, workspace: Workspace, request: selection.Request) -> None:
-        self._backend = workspace.backend
-        self._launcher = self._backend.launcher_for(workspace.call.tensor)
-        self._empty = np.empty if workspace.on_host else self._launcher.empty
-        self._choice = request, workspace.call.real_dtype == DOUBLE
-        self._follows_choice = workspace.on_host
-        self._launches: list[
-            tuple[KernelSpec, compiler.Target, Scalars, list[tuple[str, int]]]
-        ] = []
-        self._results: list[tuple[tuple[int, ...], np.dtype]] = []
-        self._scratch: list[tuple[tuple[int, ...], np.dtype]] = []
-
-    @staticmethod
-    def of(
-        recording: Recording,
-        workspace: Workspace,
-        given: list[Array],
-        request: selection.Request,
-        kept: Iterable[Buffer] | None = None,
-    ) -> Replay | None:
-        """None if an array had to be converted. `kept` has the buffers of a bound call."""
-        call, replay = workspace.call, Replay(workspace, request)
-        if len(set(map(type, given))) != 1 or call.real_dtype != call.result_real_dtype:
-            return None
-        replay._follows_choice &= kept is None
-        places = {id(value): k for k, value in enumerate(given)}
-        places = {id(array): places.get(id(value), -1) for value, array in call.conversions}
-        made, fixed = list(recording.results), set(kept or ())
-        for spec, target, values, buffers in recording.launches:
-            numbers = []
-            for name, buffer in buffers.items():
-                if buffer in fixed:
-                    values[name] = buffer.staged
-                elif type(buffer) is Buffer and buffer.is_input:
-                    place = places.get(id(buffer.array), -1)
-                    if place < 0 or buffer.array.dtype != buffer.dtype:
-                        return None
-                    numbers.append((name, place))
-                elif buffer.is_whole:
-                    made += [buffer] * (buffer not in made)
-                    numbers.append((name, len(given) + made.index(buffer)))
-                else:
-                    return None
-            replay._launches.append((spec, target, values, numbers))
-        layouts, count = [(buffer.shape, buffer.dtype) for buffer in made], len(recording.results)
-        replay._results, replay._scratch = layouts[:count], layouts[count:]
-        return replay
+    backend: Backend
+    launcher: Launcher
+    on_host: bool
+    #: The arguments for `selection.select`, where that chose the backend.
+    choice: tuple[selection.Request, bool] | None
+    launches: list[tuple[KernelSpec, compiler.Target, Scalars, list[tuple[str, int]]]]
+    results: list[tuple[Shape, np.dtype]]
+    scratch: list[tuple[Shape, np.dtype]]
 
     def run(self, given: list[Array]) -> list[Array] | None:
         """The results, or None if a fork or KERNELGEN_DEVICE has changed the device."""
-        backend, launcher = self._backend, self._launcher
-        if forks.is_lost(backend.name) or (
-            self._follows_choice and selection.select(*self._choice) is not backend
+        if forks.is_lost(self.backend.name) or (
+            self.choice and selection.select(*self.choice) is not self.backend
         ):
             return None
-        results = [self._empty(*layout) for layout in self._results]
-        numbered = given + results + [launcher.empty(*layout) for layout in self._scratch]
-        for spec, target, fixed, numbers in self._launches:
+        launcher = self.launcher
+        results = [(np.empty if self.on_host else launcher.empty)(*each) for each in self.results]
+        numbered = given + results + [launcher.empty(*each) for each in self.scratch]
+        for spec, target, fixed, numbers in self.launches:
             values = fixed.copy()
             for name, k in numbers:
                 values[name] = numbered[k]
@@ -126,8 +93,51 @@ class Replay:
 class Replays(dict[Hashable, Replay]):
     """The recent kinds of call."""
 
-    def keep(self, kind: Hashable, replay: Replay | None) -> None:
+    def run(self, kind: Kind | None) -> list[Array] | None:
+        """The results of a call of a known kind."""
+        return replay.run(kind[1]) if kind and (replay := self.get(kind[0])) else None
+
+    def keep(
+        self,
+        kind: Kind | None,
+        recording: Recording | None,
+        workspace: Workspace,
+        request: selection.Request = None,
+        bound: Scope | None = None,
+    ) -> None:
+        """Keep a call, unless it converted an array. `bound` has the arrays that every call has."""
+        call, backend = workspace.call, workspace.backend
+        is_widened = call.real_dtype != call.result_real_dtype
+        if not (kind and recording) or is_widened or len(set(map(type, kind[1]))) != 1:
+            return
+        # The caller's arrays as the plan has them, each with its number.
+        given = {id(value): k for k, value in enumerate(kind[1])}
+        numbers = {id(array): given.get(id(value)) for value, array in call.conversions}
+        made, fixed, launches = (
+            [*recording.results],
+            set(bound.buffers.values() if bound else ()),
+            [],
+        )
+        for spec, target, values, buffers in recording.launches:
+            numbered = []
+            for name, buffer in buffers.items():
+                if buffer in fixed:
+                    values[name] = buffer.staged
+                elif buffer.is_whole and not buffer.is_input:
+                    made += [buffer] * (buffer not in made)
+                    numbered.append((name, len(given) + made.index(buffer)))
+                elif (
+                    k := numbers.get(id(buffer.array))
+                ) is None or buffer.array.dtype != buffer.dtype:
+                    return
+                else:
+                    numbered.append((name, k))
+            launches.append((spec, target, values, numbered))
         if len(self) >= _MOST_KINDS:
             self.clear()
-        if replay:
-            self[kind] = replay
+        layouts, count = [(buffer.shape, buffer.dtype) for buffer in made], len(recording.results)
+        choice = (request, call.real_dtype == DOUBLE) if workspace.on_host and not bound else None
+        launcher = backend.launcher_for(call.tensor)
+        self[kind[0]] = Replay(
+            backend, launcher, workspace.on_host, choice, launches, layouts[:count], layouts[count:]
+        )

@@ -57,6 +57,15 @@ class Buffer:
         self.is_dirty |= writes
         return self.staged
 
+    def adopt(self, array: Array) -> None:
+        """Take an array that a library has filled. The buffer must not be staged."""
+        self.array, self.is_dirty = array, True
+
+    def update(self, workspace: Workspace) -> Array:
+        """Stage the array with its values, for a step that changes them."""
+        self.stage(workspace)
+        return self.stage(workspace, writes=True)
+
     def close(self, workspace: Workspace) -> None:
         """Complete the array with what was written to its staged copy."""
         if self.is_dirty and self.staged is not None and self.staged is not self.array:

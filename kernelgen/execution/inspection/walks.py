@@ -37,11 +37,14 @@ def _outline_of(
             yield step, scope
 
 
-def principal(steps: Iterator[tuple[Step, Scope]]) -> tuple[Launch, Scope]:
+def first_principal(steps: Iterator[tuple[Step, Scope]]) -> tuple[Launch, Scope] | None:
     """The first launch that is not auxiliary."""
-    for step, scope in steps:
-        if isinstance(step, Launch) and not step.is_auxiliary:
-            return step, scope
+    return next(((s, at) for s, at in steps if isinstance(s, Launch) and not s.is_auxiliary), None)
+
+
+def principal(steps: Iterator[tuple[Step, Scope]]) -> tuple[Launch, Scope]:
+    if found := first_principal(steps):
+        return found
     raise InputError("this call runs no kernel, since its arrays are empty")
 
 

@@ -193,7 +193,7 @@ class LayerPotential(Operator):
     ) -> Plan:
         density = self._read_density(call, density)
         pairs = self._pairs(call, side, targets, values, parameters)
-        return self._sum_plan(pairs, call, density).after(self._geometry(pairs))
+        return self._sum_plan(pairs, call, density, is_bound=False).after(self._geometry(pairs))
 
     def _binding(
         self,
@@ -211,7 +211,7 @@ class LayerPotential(Operator):
         def plan(call: CallArrays, density: ArrayLike, each: object) -> Plan:
             if density is None or each is not None:
                 raise InputError("a bound layer potential takes one density, as its first argument")
-            return self._sum_plan(pairs, call, self._read_density(call, density))
+            return self._sum_plan(pairs, call, self._read_density(call, density), is_bound=True)
 
         return Binding(replace(self._geometry(pairs), setup=checks), plan, details=pairs)
 
@@ -266,11 +266,13 @@ class LayerPotential(Operator):
         tables = self._upsampling.geometry(pairs.call.real_dtype, self._weights(pairs))
         return tables.after(pairs.geometry())
 
-    def _sum_plan(self, pairs: PairInputs, call: CallArrays, density: Source) -> Plan:
+    def _sum_plan(
+        self, pairs: PairInputs, call: CallArrays, density: Source, is_bound: bool
+    ) -> Plan:
         columns, is_complex = self._kernel.shape[1:], density.dtype.kind == "c"
         sides = density.shape[1 + len(columns) :]
         strengths = (Strengths(0, math.prod(sides), is_complex),)
-        plan = self._qbx._steps(pairs, strengths, is_bound=call is not pairs.call)
+        plan = self._qbx._steps(pairs, strengths, is_bound)
         dtype = number_type(call.real_dtype, is_complex or pairs.interaction.is_complex[0])
         plan.outputs = {"result0": ((pairs.n_targets, *self._kernel.shape[:1], *sides), dtype)}
         plan = self._over_sides(pairs, plan)

@@ -107,6 +107,7 @@ class PairOperator(Operator):
         call: CallArrays,
         strengths: ArrayLike,
         strengths_each: Sequence[ArrayLike] | None,
+        is_bound: bool = False,
     ) -> Plan:
         kinds, arrays, shapes = pairs.read_strengths(call, self._kernels, strengths, strengths_each)
         inputs = {
@@ -116,7 +117,7 @@ class PairOperator(Operator):
             f"result{g}": (shapes[g], self._result_type(pairs, kinds[g].is_complex or is_complex))
             for g, is_complex in enumerate(pairs.interaction.is_complex)
         }
-        plan = self._steps(pairs, kinds, is_bound=call is not pairs.call)
+        plan = self._steps(pairs, kinds, is_bound)
         plan.inputs, plan.outputs = inputs, outputs
         return plan
 
@@ -147,7 +148,9 @@ class PairOperator(Operator):
     ) -> Binding:
         pairs = self._pairs(call, targets, sources, values, parameters)
         geometry = self._geometry(pairs, stands_alone=True)
-        return Binding(geometry, partial(self._sum_plan, pairs), self._is_list, pairs)
+        return Binding(
+            geometry, partial(self._sum_plan, pairs, is_bound=True), self._is_list, pairs
+        )
 
     def _returned(self, results: list[ArrayLike]) -> ArrayLike:
         return tuple(results) if self._is_list else results[0]

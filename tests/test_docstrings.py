@@ -25,7 +25,13 @@ def test_every_public_name_and_method_has_a_docstring():
     assert [name for name, value in (PUBLIC | methods).items() if not inspect.getdoc(value)] == []
 
 
-@pytest.mark.parametrize("name", PUBLIC)
+#: Their examples build a dozen kernels.
+SLOW = {"Gradient", "Pattern"}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in PUBLIC]
+)
 def test_the_examples_run(name):
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
     if not inspect.ismodule(PUBLIC[name]):

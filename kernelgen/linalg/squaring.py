@@ -129,14 +129,14 @@ class _Exponential:
 
     def _square(self, host: Host) -> Iterator[Step]:
         squarings = host.scalars["squarings"]
-        most, everyone = int(squarings.max(initial=0)), range(len(squarings))
-        if most >= _MANY_SQUARINGS or squarings.min(initial=most) < most:
+        counts = set(squarings.tolist())
+        if len(counts) > 1 or (most := max(counts, default=0)) >= _MANY_SQUARINGS:
             yield from self._square_unlike(squarings, host)
             return
         # Matrices with norms so alike need no new table.
-        yield from self._only(everyone, self.last_products[most % 2])
+        yield from self.last_products[most % 2]
         for to_go in range(most, 0, -1):
-            yield from self._only(everyone, self.squarings[to_go % 2])
+            yield from self.squarings[to_go % 2]
 
     def _square_unlike(self, squarings: np.ndarray, host: Host) -> Iterator[Step]:
         x, square, _, rest, _, _, b, a = self.jets.values()

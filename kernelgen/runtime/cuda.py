@@ -174,7 +174,7 @@ class CudaBackend(Backend):
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         with self.current() as cp:
-            return cp.empty(shape, dtype)
+            return cp.ndarray(shape, dtype)
 
     def upload(self, array: np.ndarray) -> Array:
         with self.current() as cp:

@@ -77,7 +77,7 @@ class TorchBackend(CudaBackend):
     def _switched(self) -> Iterator[ModuleType]:
         with self, cp.cuda.Device(self.index), cp.cuda.using_allocator(self._allocate):
             theirs = cp.cuda.get_current_stream()
-            with _stream(self.index, torch.cuda.current_stream(self.index).cuda_stream) as ours:
+            with _current_stream(self.index) as ours:
                 # The caller's CuPy arrays are written and read on CuPy's stream.
                 joins = self._has_cupy_arrays and theirs.ptr != ours.ptr and not is_capturing()
                 if joins:
@@ -109,12 +109,17 @@ class _TensorLauncher:
         for name, array in (values | scratch).items():
             if type(array) is torch.Tensor:
                 values[name] = np.uint64(array.data_ptr())
-        with _stream(self._index, torch._C._cuda_getCurrentRawStream(self._index)):
+        with _current_stream(self._index):
             for function in program.functions:
                 function.launch(values)
 
 
 _backend = cache(TorchBackend)
+
+
+def _current_stream(index: int) -> "cuda.Stream":
+    # `torch.cuda.current_stream` takes as long as a launch.
+    return _stream(index, torch._C._cuda_getCurrentRawStream(index))
 
 
 @lru_cache(maxsize=256)

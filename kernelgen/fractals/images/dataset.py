@@ -4,6 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -157,7 +158,7 @@ class FractalDataset(Operator):
         request = self._device or os.environ.get("KERNELGEN_DEVICE") or None
         is_open = self._follows_torch and request in (None, "gpu", "cuda")
         is_open = is_open and not forks.is_lost(CudaBackend.name)
-        if is_open and _torch().cuda.is_available() and CudaBackend.list_devices():
+        if is_open and _torch_has_cuda() and CudaBackend.list_devices():
             return f"cuda:{_torch().cuda.current_device()}"
         return self._device
 
@@ -166,7 +167,7 @@ class FractalDataset(Operator):
         if self._framework != "torch":
             return None
         torch, name = _torch(), selection.select(request).device.id
-        place = name if name.startswith("cuda") and torch.cuda.is_available() else "cpu"
+        place = name if name.startswith("cuda") and _torch_has_cuda() else "cpu"
         return torch.empty(shape, dtype=getattr(torch, dtype.name), device=place)
 
     def _example(self) -> Arguments:
@@ -202,6 +203,11 @@ class FractalDataset(Operator):
             {"colors": ((counts.scalars["n_images"], 3, *shape), BYTE)},
             [ChunkAxis("n_images", {"colors": 0, "batch": 0}, most=most)],
         )
+
+
+@cache
+def _torch_has_cuda() -> bool:
+    return bool(_torch().cuda.is_available())
 
 
 def _torch() -> Any:

@@ -1,4 +1,11 @@
-"""From a spec to code: build, schedule, bind and emit, behind two caches."""
+"""From a spec to code, in four stages. `tuned_code` puts two caches in front of them.
+
+stage      takes                    gives
+build      a spec, with its sympy   a plain, sequential loopy kernel with roles
+schedule   that, and a target       the same kernel, with its loops arranged for the device
+bind       that, and a language     the same, with C text for each math function at its width
+emit       that                     source text, with the arguments and grid of each launch
+"""
 
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
@@ -33,6 +40,18 @@ class Target:
     def __hash__(self) -> int:
         # Every launch looks its code up, and these tell nearly all targets apart.
         return hash((self.size.parts, self.hardware))
+
+
+def tuned_program(spec: KernelSpec, target: Target) -> lp.TranslationUnit:
+    with LOOPY_LOCK:
+        plain = plain_program(spec)
+        scheduled = schedule_for(spec, target).apply(plain)
+        return printed_as_emitted(bind_functions(scheduled, target.language))
+
+
+def new_code(spec: KernelSpec, target: Target) -> Code:
+    with LOOPY_LOCK:
+        return emit(tuned_program(spec, target), target.language, target.name)
 
 
 @cache
@@ -71,17 +90,6 @@ def schedule_for(spec: KernelSpec, target: Target) -> transforms.Schedule:
             plain_program(spec), target.device, target.size
         )
     return schedule.without_lanes() if target.language == "cuda" else schedule
-
-
-def tuned_program(spec: KernelSpec, target: Target) -> lp.TranslationUnit:
-    with LOOPY_LOCK:
-        scheduled = schedule_for(spec, target).apply(plain_program(spec))
-        return printed_as_emitted(bind_functions(scheduled, target.language))
-
-
-def new_code(spec: KernelSpec, target: Target) -> Code:
-    with LOOPY_LOCK:
-        return emit(tuned_program(spec, target), target.language, target.name)
 
 
 @lru_cache(maxsize=256)

@@ -34,7 +34,6 @@ from loopy.schedule import (
 )
 from loopy.schedule.tools import get_subkernel_arg_info
 from loopy.symbolic import (
-    DependencyMapper,
     GroupHardwareAxisIndex,
     IdentityMapper,
     Literal,

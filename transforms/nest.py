@@ -7,6 +7,7 @@ import islpy as isl
 import loopy as lp
 import pymbolic.primitives as p
 from numpy.typing import DTypeLike
+from pymbolic.mapper import Mapper
 from pymbolic.mapper.substitutor import make_subst_func
 from pymbolic.typing import Expression
 from pytools.tag import Tag
@@ -16,6 +17,7 @@ from kernelgen.transforms.loopy_compat import (
     CallablesInferenceContext,
     LoopyType,
     SubstitutionMapper,
+    UncachedWalkMapper,
     VectorArrayDimTag,
     aff_from_expr,
     get_dependencies,
@@ -32,6 +34,27 @@ class DefinedFunction(lp.ScalarCallable):
         clbl_inf_ctx: CallablesInferenceContext,
     ) -> tuple[Self, CallablesInferenceContext]:
         return self, clbl_inf_ctx
+
+
+class _Nodes(UncachedWalkMapper):
+    # Despite its name, the base class has a cache, which would skip repeats.
+    rec = __call__ = Mapper.__call__
+
+    def __init__(self) -> None:
+        self.found: list[Expression] = []
+
+    def visit(self, expr: Expression) -> bool:
+        self.found.append(expr)
+        return True
+
+
+def nodes_of(*expressions: Expression | None) -> list[Expression]:
+    """Every subexpression, as often as it occurs."""
+    walker = _Nodes()
+    for expression in expressions:
+        if expression is not None:
+            walker(expression)
+    return walker.found
 
 
 def loops_with(kernel: lp.LoopKernel, role: type[Tag]) -> list[str]:

@@ -28,9 +28,9 @@ from kernelgen.codegen.statements import (
     holder_of,
     names_in,
     needed_after,
-    nodes_of,
 )
 from kernelgen.transforms.loopy_compat import POD
+from kernelgen.transforms.nest import nodes_of
 
 Body = Sequence[Statement]
 

@@ -14,36 +14,17 @@ from itertools import groupby
 import cgen
 import loopy as lp
 import pymbolic.primitives as p
-from pymbolic.mapper import IdentityMapper, WalkMapper
+from pymbolic.mapper import IdentityMapper
 from pymbolic.mapper.stringifier import PREC_NONE
 from pymbolic.typing import Expression
 
 from kernelgen.codegen.expressions import ADDRESS_OF, Printer, terms_of
 from kernelgen.transforms.loopy_compat import CExpression, Literal, ScopingBlock
+from kernelgen.transforms.nest import nodes_of
 
 Names = frozenset[str]
 #: Without its indentation, a line is cut if it would be longer than this.
 _WIDTH = 88
-
-
-class _Nodes(WalkMapper[[]]):
-    def __init__(self) -> None:
-        self.found: list[Expression] = []
-
-    def visit(self, expr: Expression) -> bool:
-        self.found.append(expr)
-        return True
-
-    map_literal = visit
-
-
-def nodes_of(*expressions: Expression | None) -> list[Expression]:
-    """Every subexpression, as often as it occurs."""
-    walker = _Nodes()
-    for expression in expressions:
-        if expression is not None:
-            walker(expression)
-    return walker.found
 
 
 def names_in(*expressions: Expression | None) -> Names:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import loopy as lp
 import pymbolic.primitives as p
 from pymbolic import evaluate
-from pymbolic.typing import Expression
 
 from kernelgen.errors import InputError
 from kernelgen.transforms import nest, roles
@@ -17,7 +16,6 @@ from kernelgen.transforms.loopy_compat import (
     EnterLoop,
     FixedStrideArrayDimTag,
     HardwareConcurrentTag,
-    IdentityMapper,
     InameImplementationTag,
     LeaveLoop,
     RunInstruction,
@@ -118,18 +116,11 @@ class LoopAnalysis:
 
 
 def calls_indexof(kernel: lp.LoopKernel) -> bool:
-    finder = _IndexOfFinder()
-    for insn in kernel.instructions:
-        insn.with_transformed_expressions(finder)
-    return finder.found
-
-
-class _IndexOfFinder(IdentityMapper):
-    found = False
-
-    def map_call(self, expr: p.Call) -> Expression:
-        self.found |= expr.function.name in ("indexof", "indexof_vec")
-        return super().map_call(expr)
+    return any(
+        isinstance(node, p.Call) and node.function.name in ("indexof", "indexof_vec")
+        for insn in kernel.instructions
+        for node in nest.nodes_of(*insn.assignees, getattr(insn, "expression", 0), *insn.predicates)
+    )
 
 
 def loops_along_special_axes(kernel: lp.LoopKernel) -> Iterator[tuple[str, type]]:

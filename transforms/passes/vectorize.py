@@ -18,7 +18,7 @@ from pymbolic.typing import Expression
 from kernelgen.errors import InputError
 from kernelgen.transforms import nest, roles
 from kernelgen.transforms.analysis.uniformity import varying_temporaries
-from kernelgen.transforms.loopy_compat import DependencyMapper, IdentityMapper
+from kernelgen.transforms.loopy_compat import IdentityMapper
 from kernelgen.transforms.passes.grid import map_to_grid, split_into_whole_groups
 from kernelgen.transforms.passes.lane_buffers import lane_buffer, may_have_buffer, through_buffers
 
@@ -269,13 +269,12 @@ class _Vectorizer:
 
 
 def _used_as_indices(kernel: lp.LoopKernel) -> set[str]:
-    leaves = DependencyMapper(include_subscripts=True, include_calls="descend_args")
     return {
         name
         for insn in kernel.instructions
-        for leaf in leaves((*insn.assignees, getattr(insn, "expression", 0)))
-        if isinstance(leaf, p.Subscript)
-        for name in nest.get_dependencies(leaf.index)
+        for node in nest.nodes_of(*insn.assignees, getattr(insn, "expression", 0))
+        if isinstance(node, p.Subscript)
+        for name in nest.get_dependencies(node.index)
     }
 
 

@@ -4,7 +4,7 @@ import loopy as lp
 import pymbolic.primitives as p
 
 from kernelgen.transforms import nest
-from kernelgen.transforms.loopy_compat import ResolvedFunction, UncachedWalkMapper
+from kernelgen.transforms.loopy_compat import ResolvedFunction
 
 _SAFE_BYTES = 32
 
@@ -43,18 +43,8 @@ def may_call_with_wide_vectors(program: lp.TranslationUnit) -> bool:
     arrays = [a for a in kernel.args if isinstance(a, lp.ArrayArg)]
     if not any(map(_is_wide, [*arrays, *kernel.temporary_variables.values()])):
         return False
-    finder = _CallFinder()
-    for insn in kernel.instructions:
-        finder(getattr(insn, "expression", 0))
-    return finder.found
-
-
-class _CallFinder(UncachedWalkMapper):
-    found = False
-
-    def visit(self, expr: object) -> bool:
-        self.found |= isinstance(expr, p.Call | p.Power)
-        return True
+    nodes = nest.nodes_of(*(getattr(insn, "expression", None) for insn in kernel.instructions))
+    return any(isinstance(node, p.Call | p.Power) for node in nodes)
 
 
 def call_by_halves(program: lp.TranslationUnit) -> lp.TranslationUnit:

@@ -49,9 +49,8 @@ def target_for(program: lp.TranslationUnit, language: str) -> lp.TargetBase:
     temporaries = program.default_entrypoint.temporary_variables.values()
     if language == "cuda":
         return _CudaTarget()
-    if any(nest.lanes_of(temporary) > 1 for temporary in temporaries):
-        return _LanesTarget() if language == "opencl" else _PyOpenCLLanesTarget()
-    return _OpenCLTarget() if language == "opencl" else _PyOpenCLTarget()
+    has_lanes = any(nest.lanes_of(temporary) > 1 for temporary in temporaries)
+    return _OpenCLTarget(has_lanes) if language == "opencl" else _PyOpenCLTarget(has_lanes)
 
 
 class KernelFunction(cgen.FunctionBody):
@@ -183,16 +182,11 @@ class _OpenCLBuilder(_Builder, OpenCLCASTBuilder):
         return ToOpenCL(state)
 
     def emit_unroll_hint(self, value: int | None) -> cgen.Pragma:
+        if value and self.target.has_lanes:
+            # With its vectoriser left on, PoCL 7 computes a partly unrolled sum of vectors twice.
+            return cgen.Pragma(f"clang loop unroll_count({value}) vectorize(disable)")
         # loopy's own hint is an attribute of OpenCL 2, which older compilers ignore.
         return cgen.Pragma(f"unroll {value or ''}".strip())
-
-
-class _LanesBuilder(_OpenCLBuilder):
-    def emit_unroll_hint(self, value: int | None) -> cgen.Pragma:
-        if not value:
-            return super().emit_unroll_hint(value)
-        # With its vectoriser left on, PoCL 7 computes a partly unrolled sum of vectors twice.
-        return cgen.Pragma(f"clang loop unroll_count({value}) vectorize(disable)")
 
 
 class _CudaBuilder(_Builder, CUDACASTBuilder):
@@ -222,27 +216,24 @@ class _NoHost(DummyHostASTBuilder):
         return None
 
 
-class _OpenCLTarget(lp.OpenCLTarget):
+class _OpenCLDeviceCode(lp.OpenCLTarget):
+    hash_fields = comparison_fields = (*lp.OpenCLTarget.hash_fields, "has_lanes")
+
+    def __init__(self, has_lanes: bool) -> None:
+        super().__init__()
+        self.has_lanes = has_lanes
+
+    def get_device_ast_builder(self) -> _OpenCLBuilder:
+        return _OpenCLBuilder(self)
+
+
+class _OpenCLTarget(_OpenCLDeviceCode):
     def get_host_ast_builder(self) -> _NoHost:
         return _NoHost(self)
 
-    def get_device_ast_builder(self) -> _OpenCLBuilder:
-        return _OpenCLBuilder(self)
 
-
-class _LanesTarget(_OpenCLTarget):
-    def get_device_ast_builder(self) -> _LanesBuilder:
-        return _LanesBuilder(self)
-
-
-class _PyOpenCLTarget(lp.PyOpenCLTarget):
-    def get_device_ast_builder(self) -> _OpenCLBuilder:
-        return _OpenCLBuilder(self)
-
-
-class _PyOpenCLLanesTarget(lp.PyOpenCLTarget):
-    def get_device_ast_builder(self) -> _LanesBuilder:
-        return _LanesBuilder(self)
+class _PyOpenCLTarget(_OpenCLDeviceCode, lp.PyOpenCLTarget):
+    """The same device code, with loopy's own host code."""
 
 
 class _CudaTarget(lp.CudaTarget):

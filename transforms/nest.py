@@ -223,10 +223,6 @@ def with_domains(
     return [*kernel.domains[:home], *domains, *kernel.domains[home + 1 :]]
 
 
-def tagged(kernel: lp.LoopKernel, tags: Mapping[str, str]) -> lp.LoopKernel:
-    return lp.tag_inames(kernel, dict(tags)) if tags else kernel
-
-
 def without_priorities(kernel: lp.LoopKernel, inames: Collection[str]) -> lp.LoopKernel:
     """The kernel with these loops free to nest anywhere."""
     orders = (tuple(n for n in order if n not in inames) for order in kernel.loop_priority)

@@ -82,8 +82,8 @@ class NestBuilder:
         )
         return p.Variable(name)
 
-    def _index(self, stem: str, value: Expression) -> p.Variable:
-        index = self._array(stem, (), np.int32)
+    def _index(self, stem: str, value: Expression, dtype: DTypeLike = np.int32) -> p.Variable:
+        index = self._array(stem, (), dtype)
         self._assign(index, value)
         return index
 
@@ -95,7 +95,7 @@ class NestBuilder:
             temporary_variables=self.temporaries,
             loop_priority=frozenset(self.priorities),
         )
-        kernel = nest.tagged(nest.pruned(map_to_grid(kernel, groups, threads)), self.tags)
+        kernel = lp.tag_inames(nest.pruned(map_to_grid(kernel, groups, threads)), self.tags)
         for name in self.vectors:
             axes = len(self.temporaries[name].shape)
             kernel = lp.tag_array_axes(kernel, name, ["c"] * (axes - 1) + ["vec"])

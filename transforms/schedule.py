@@ -161,7 +161,7 @@ class Schedule:
         kernel = exit_early(without_shortcuts(kernel))
         if parallel:
             kernel = vectorize(kernel, parallel, self.threads, self.repeat, self.lanes)
-        return nest.tagged(kernel, hints)
+        return lp.tag_inames(kernel, hints)
 
     def without_lanes(self) -> Schedule:
         """The nearest schedule for a language with no vector arithmetic, as CUDA is."""

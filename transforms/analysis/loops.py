@@ -56,7 +56,6 @@ class LoopAnalysis:
 
     @staticmethod
     def of(program: lp.TranslationUnit) -> LoopAnalysis:
-        check_program(program)
         kernel = program.default_entrypoint
         along_axes = dict(loops_along_special_axes(kernel))
         is_scheduled = kernel.linearization is not None or any(

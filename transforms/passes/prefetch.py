@@ -90,5 +90,5 @@ def prefetch_tiles(
         loops = [axis for axis in axes if axis in fetch.within_inames]
         if loops:
             kernel = lp.split_iname(kernel, loops[0], threads, inner_tag="l.0")
-            kernel = nest.tagged(kernel, dict.fromkeys(loops[1:], "unr"))
+            kernel = lp.tag_inames(kernel, dict.fromkeys(loops[1:], "unr"))
     return kernel.copy(assumptions=assumptions)

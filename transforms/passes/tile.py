@@ -90,9 +90,7 @@ class _Tiling(NestBuilder):
 
     def _address(self, loop: str, value: Expression) -> Expression:
         """An index into the arguments. A CPU would widen a narrow one anew for every load."""
-        index = self._array(f"{loop}_at", (), np.int64 if self.threads == 1 else np.int32)
-        self._assign(index, value)
-        return index
+        return self._index(f"{loop}_at", value, np.int64 if self.threads == 1 else np.int32)
 
     def _length(self, loop: str) -> Expression:
         return nest.bounds(self.kernel, loop)[1]

@@ -56,7 +56,7 @@ def call_by_halves(program: lp.TranslationUnit) -> lp.TranslationUnit:
     links functions that expect 64 bytes in a register, and passes them in memory.
     """
     kernel = program.default_entrypoint
-    instructions, functions, definitions = [], {}, {}
+    instructions, definitions = [], {}
     for insn in kernel.instructions:
         is_call = isinstance(insn, lp.CallInstruction)
         if is_call and _is_wide(result := kernel.get_var_descriptor(insn.assignee_var_names()[0])):
@@ -74,15 +74,13 @@ def call_by_halves(program: lp.TranslationUnit) -> lp.TranslationUnit:
                 function=function.name_in_target,
                 parts=", ".join(f"{function.name_in_target}({part})" for part in parts),
             )
-            functions[symbol] = nest.DefinedFunction(
+            by_halves = nest.DefinedFunction(
                 symbol, function.arg_id_to_dtype, name_in_target=symbol
             )
+            program = lp.register_callable(program, symbol, by_halves)
             resolved = ResolvedFunction(p.Variable(symbol))
             insn = insn.copy(expression=p.Call(resolved, insn.expression.parameters))
         instructions.append(insn)
-    program = program.with_kernel(
+    return program.with_kernel(
         kernel.copy(instructions=instructions, preambles=(*kernel.preambles, *definitions.items()))
     )
-    for symbol, function in functions.items():
-        program = lp.register_callable(program, symbol, function)
-    return program

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Set
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import sympy as sp
 
@@ -74,13 +74,7 @@ def is_rough(expression: sp.Expr, dim: int) -> bool:
 
 def leaves_domain(node: sp.Basic, dim: int, complex_names: Set[str]) -> bool:
     """Whether a real function is NaN where the points meet, as log(r - 1) is."""
-
-    def there(part: sp.Basic) -> sp.Basic:
-        try:
-            return _approach(part, [sp.S.Zero] * dim, sp.S.Zero)
-        except _FAILURES:
-            return sp.nan
-
+    there = partial(_at_zero, dim=dim)
     if isinstance(node, sp.Piecewise):
         piece, holds = next((each for each in node.args if there(each.cond) != sp.false), (0, 0))
         return bool(
@@ -115,13 +109,9 @@ def value_at_zero(expression: sp.Expr, dim: int) -> sp.Expr | None:
         expression = expression.replace(
             hankel, lambda n, z, sign=sign: sp.besselj(n, z) + sign * sp.I * sp.bessely(n, z)
         )
-    try:
-        direct = _approach(expression, [sp.S.Zero] * dim, sp.S.Zero)
-        if not direct.has(*_UNDEFINED):
-            return direct
-    except _FAILURES:
-        pass
-
+    direct = _at_zero(expression, dim)
+    if not direct.has(*_UNDEFINED):
+        return direct
     try:
         expression = with_fractions(expression).replace(
             lambda node: isinstance(node, sp.Min | sp.Max), _as_cases
@@ -138,12 +128,17 @@ def _as_cases(node: sp.Expr) -> sp.Expr:
     return sp.Piecewise((first, wins), (rest, True))
 
 
+def _at_zero(node: sp.Basic, dim: int) -> sp.Basic:
+    """The node where the points meet, or NaN if sympy cannot evaluate it there."""
+    try:
+        return _approach(node, [sp.S.Zero] * dim, sp.S.Zero)
+    except _FAILURES:
+        return sp.nan
+
+
 def _open_at_zero(node: sp.Basic, dim: int) -> sp.Basic | None:
     """The node where the points meet, if it is defined and still depends on a name there."""
-    try:
-        value = _approach(node, [sp.S.Zero] * dim, sp.S.Zero)
-    except _FAILURES:
-        return None
+    value = _at_zero(node, dim)
     return value if value.free_symbols and not value.has(*_UNDEFINED) else None
 
 

@@ -146,8 +146,7 @@ class Diagonal(KernelSpec):
                 term *= writer.fetch("b", right, matrix, k, i)
                 if self.is_square:
                     term = Value(writer, writer.load("offset", k - i)).select("==", 0, 0, term)
-                for total, part in zip(totals, term.parts(is_complex), strict=True):
-                    writer.assign(total, total + part)
+                term.add_to(totals)
             rest = Value(writer, *map(writer.read, totals))
             if self.is_square:
                 earlier = writer.input("earlier", (batch, n), is_complex)

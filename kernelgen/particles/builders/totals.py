@@ -136,9 +136,7 @@ class Sum(Reduction):
         """Add each row's term. Its scale is applied once, at the end."""
         self._added = terms
         for totals, (_, term) in zip(self._totals, terms, strict=True):
-            for total, part in zip(totals, term.parts(True), strict=False):
-                if part != 0:
-                    self.writer.assign(total, total + part, roles.Sum())
+            term.add_to(totals, roles.Sum())
 
     def _results(self) -> list[Value]:
         return [

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from kernelgen.symbolic.lowering.tape import Real, Tape
+from kernelgen.symbolic.lowering.tape import Expression, Real, Tape
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,12 @@ class Value:
             tape.select(self.re, comparison, bound.re, a.re, b.re),
             tape.select(self.re, comparison, bound.re, a.im, b.im),
         )
+
+    def add_to(self, totals: Sequence[Expression], *roles: Hashable) -> None:
+        """Add each part that is not zero to its own variable."""
+        for total, part in zip(totals, self.parts(True), strict=False):
+            if part != 0:
+                self.tape.assign(total, total + part, *roles)
 
     def conjugate(self) -> Value:
         return Value(self.tape, self.re, self.tape.negate(self.im))

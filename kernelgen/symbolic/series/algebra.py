@@ -131,13 +131,8 @@ class SeriesAlgebra:
         roles = [self._unrolled] * (self.order <= _LOW_ORDER)
         with self.tape.loop("k", n + 1, *roles, lower=start) as k:
             added = term(k)
-            self._accumulate(totals, added)
+            added.add_to(totals)
         return Value(self.tape, *map(self.tape.read, totals[: 2 - added.is_real]))
-
-    def _accumulate(self, totals: Sequence[p.Variable], value: Value) -> None:
-        for total, part in zip(totals, value.parts(True), strict=False):
-            if part != 0:
-                self.tape.assign(total, total + part)
 
     def map(self, function: Callable[..., Value], *operands: Series) -> Series:
         """Apply a function that is linear over the reals to each coefficient."""
@@ -268,7 +263,7 @@ class SeriesAlgebra:
             ]
             with self.tape.loop("n", last + 1, self._unrolled, lower=1) as n:
                 self.tape.comment("The series' value at the target is the sum of its coefficients.")
-                self._accumulate(totals, self.coefficient(series, n))
+                self.coefficient(series, n).add_to(totals)
             total = Value(self.tape, *map(self.tape.read, totals))
         self._sums[series, last] = total
         return total

@@ -41,12 +41,19 @@ def count(orbit: Orbit) -> Expression:
     running = writer.variable("running", 1, INDEX)
     with writer.loop("step", max_iter):
         writer.comment("Single steps, each with its test for escape.")
-        _, inside = orbit.look()
-        unfinished = p.If(p.Comparison(total, "<", max_iter), running, 0)
-        writer.assign(running, p.If(inside, unfinished, 0), roles.Exit())
-        writer.assign(total, total + running)
+        count_if_inside(orbit, total, running, max_iter)
         orbit.advance(running)
     return total
+
+
+def count_if_inside(
+    orbit: Orbit, total: p.Variable, running: p.Variable, max_iter: p.Variable
+) -> None:
+    """Count the present point, or else clear `running`, which ends the loop."""
+    _, inside = orbit.look()
+    unfinished = p.If(p.Comparison(total, "<", max_iter), running, 0)
+    orbit.writer.assign(running, p.If(inside, unfinished, 0), roles.Exit())
+    orbit.writer.assign(total, total + running)
 
 
 class Escape:

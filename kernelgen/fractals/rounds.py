@@ -8,7 +8,6 @@ from functools import partial
 from typing import cast
 
 import numpy as np
-import pymbolic.primitives as p
 
 from kernelgen.fractals import measures
 from kernelgen.fractals.iteration import EscapeSpec
@@ -23,7 +22,6 @@ from kernelgen.ir.plan import (
     Step,
 )
 from kernelgen.symbolic.lowering.tape import INDEX, Expression
-from kernelgen.transforms import roles
 
 #: The operations of one orbit in one round. They run one after another, on any device.
 _WORK_IN_A_ROUND = 2**25
@@ -59,10 +57,7 @@ class RoundSpec(EscapeSpec):
         kept = [Variable("kept", variable.read()) for variable in orbit.state]
         running = writer.variable("running", 1, INDEX)
         with writer.loop("step", max_iter):
-            _, inside = orbit.look()
-            unfinished = p.If(p.Comparison(count, "<", max_iter), running, 0)
-            writer.assign(running, p.If(inside, unfinished, 0), roles.Exit())
-            writer.assign(count, count + running)
+            measures.count_if_inside(orbit, count, running, max_iter)
             for variable, value in zip(kept, orbit.present, strict=True):
                 variable.assign(value, running)
             orbit.advance(running)

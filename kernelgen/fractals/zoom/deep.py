@@ -1,7 +1,7 @@
 """Decide when a view needs perturbation, and gather what the kernel then reads."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -16,6 +16,7 @@ from kernelgen.fractals.zoom.contraction import Contraction
 from kernelgen.fractals.zoom.difference import Difference, difference_of
 from kernelgen.fractals.zoom.reference import Request, tabulate
 from kernelgen.ir.dtypes import DOUBLE, SINGLE, number_type
+from kernelgen.ir.plan import Plan
 from kernelgen.symbolic.formula import names_in, substitute
 from kernelgen.symbolic.lowering.tape import INDEX
 from kernelgen.symbolic.parse import MAX_EXPONENT
@@ -87,13 +88,7 @@ def _with_whole_powers(formula: sp.Expr, numbers: Mapping[str, complex]) -> sp.E
     return substitute(formula, whole)
 
 
-@dataclass(frozen=True)
-class Zoom:
-    inputs: dict[str, tuple[np.ndarray, np.dtype]]
-    scalars: dict[str, int]
-
-
-def zoom_of(request: Request, images: Sequence[Mapping[str, Any]]) -> Zoom:
+def zoom_of(request: Request, images: Sequence[Mapping[str, Any]]) -> Plan:
     """The kernel's arguments for the references of the images, each given by its parameters."""
     tables = tabulate(
         tuple(replace(request, parameters=tuple(values.items())) for values in images)
@@ -114,4 +109,4 @@ def zoom_of(request: Request, images: Sequence[Mapping[str, Any]]) -> Zoom:
         constants = np.array([table.constants for table in tables])
         inputs["constants"] = constants, number_type(request.real_dtype, True)
     reach = min(table.reach for table in tables)
-    return Zoom(inputs, {"n_reference": len(rows), "n_leaps": reach // BLOCK_STEPS})
+    return Plan(scalars={"n_reference": len(rows), "n_leaps": reach // BLOCK_STEPS}, inputs=inputs)

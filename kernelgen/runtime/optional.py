@@ -1,9 +1,7 @@
 """Optional packages. A user's folder or script of the same name does not pass for one."""
 
 import importlib
-import sys
 from types import ModuleType
-from typing import Any
 
 
 def load(name: str, attribute: str) -> ModuleType:
@@ -18,9 +16,3 @@ def load(name: str, attribute: str) -> ModuleType:
         place = getattr(module, "__file__", None) or ", ".join(getattr(module, "__path__", ()))
         raise ImportError(f"{place} is named {name}, but is not that package")
     return module
-
-
-def loaded(name: str, attribute: str) -> Any:
-    """The module if somebody has imported it, or else None."""
-    module = sys.modules.get(name)
-    return module if hasattr(module, attribute) else None

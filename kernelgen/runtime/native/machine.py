@@ -8,6 +8,7 @@ import platform
 import sys
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__
@@ -59,9 +60,7 @@ def this_machine() -> Machine | None:
 def _processor_name() -> str:
     fields: dict[str, str] = {}
     with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as lines:
-        for line in iter(lines.readline, "\n"):
-            if not line:
-                break
+        for line in takewhile(str.strip, lines):
             key, _, value = line.partition(":")
             fields[key.strip()] = value.strip()
     # A virtual machine gives several generations one name.

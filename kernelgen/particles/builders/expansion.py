@@ -30,9 +30,8 @@ def intrusion(pairs: PairWriter) -> Value:
 @lru_cache(maxsize=256)
 def may_diverge(interaction: Interaction) -> bool:
     """Whether there is a series of a kernel that is not analytic where the points meet."""
-    entries = [entry for kernel in interaction.kernels for row in kernel for entry in row]
     return bool(interaction.order) and any(
-        coincidence.is_rough(e, interaction.dim) for e in entries
+        coincidence.is_rough(e, interaction.dim) for e in interaction.entries
     )
 
 

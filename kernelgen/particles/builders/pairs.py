@@ -58,6 +58,10 @@ class Interaction:
             self.order,
         )
 
+    @property
+    def entries(self) -> list[sp.Expr]:
+        return [entry for kernel in self.kernels for row in kernel for entry in row]
+
     @cached_property
     def complex_symbols(self) -> frozenset[str]:
         data = tuple(d for d in self.source_data + self.target_data if d[0] in self.complex_names)
@@ -72,8 +76,7 @@ class Interaction:
 
     @cached_property
     def weight(self) -> int:
-        entries = (entry for kernel in self.kernels for row in kernel for entry in row)
-        return (3 * self.dim + formula.weight(entries)) * (1 + (self.order or 0) // 2)
+        return (3 * self.dim + formula.weight(self.entries)) * (1 + (self.order or 0) // 2)
 
 
 class PairWriter:

@@ -127,9 +127,8 @@ def _groups(interaction: Interaction) -> tuple[_Group, ...]:
         for name, width in (dict.fromkeys(interaction.parameters, 1) | data).items()
         for symbol in symbols.components(name, width)
     }
-    entries = [entry for kernel in interaction.kernels for row in kernel for entry in row]
     linked: list[set[str]] = []
-    for entry in entries if data else ():
+    for entry in interaction.entries if data else ():
         for node in sp.preorder_traversal(entry):
             names = {owners[symbol] for symbol in _magnified(node, owners.keys())}
             if not names.isdisjoint(data):
@@ -140,8 +139,8 @@ def _groups(interaction: Interaction) -> tuple[_Group, ...]:
         members = {symbol for symbol, name in owners.items() if name in names}
         return _Group(
             frozenset(names),
-            all(_is_only_compared(entry, members) for entry in entries),
-            all(_is_only_subtracted(entry, members) for entry in entries),
+            all(_is_only_compared(entry, members) for entry in interaction.entries),
+            all(_is_only_subtracted(entry, members) for entry in interaction.entries),
         )
 
     return tuple(map(group, linked))

@@ -72,6 +72,8 @@ class EscapeSpec(KernelSpec):
     def meanings(self) -> dict[str, str]:
         return parameters.meanings_of(self.parameters) | {
             "n_leaps": f"max_iter // {BLOCK_STEPS}, the blocks of steps between tests for the exit",
+            "radius": "an orbit beyond it has escaped",
+            "points": "c for each result",
             "n_steps": f"max_iter + {measures.SETTLING + 2}",
             "horizon": f"{measures.horizon(self.real_dtype, 0):g}, or the radius if that is more",
             "batch": f"each image's {', '.join(self.batched)}",

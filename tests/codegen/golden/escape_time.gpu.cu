@@ -7,10 +7,10 @@
  * Arrays are contiguous, in C order. A complex one has a last axis of 2, for re and im.
  *
  * Launch escape_time with
- *   radius    float64
+ *   radius    float64               an orbit beyond it has escaped
  *   n_points  int32
  *   result    int32[n_points]       output
- *   points    float64[n_points, 2]
+ *   points    float64[n_points, 2]  c for each result
  *   max_iter  int32
  *   n_leaps   int32                 max_iter // 8, the blocks of steps between tests for the exit
  * on a grid of ((n_points + 127) // 128) blocks of (128) threads.

@@ -37,7 +37,7 @@ def transform_rows(work: Workspace, transform: Transform, rows: Buffer, into: Bu
     if work.on_host and not backend.has_fft(transform):
         source = work.fetch(source).astype(rows.dtype, copy=False)
         # A new array of SciPy's serves as it is.
-        into.adopt(_by_scipy(transform, source, into.array, work.device.cores))
+        into.adopt(by_scipy(transform, source, into.array, work.device.cores))
         return
     source, result = rows.stage(work), into.stage(work, writes=True)
     if not backend.fft_takes(source, transform):
@@ -51,14 +51,14 @@ def transform_rows(work: Workspace, transform: Transform, rows: Buffer, into: Bu
             before = after = maps.enter_context(backend.mapped(direct, writes=True))
             if source is not direct:
                 before = maps.enter_context(backend.mapped(source, writes=False))
-            _by_scipy(transform, before, after, work.device.cores)
+            by_scipy(transform, before, after, work.device.cores)
     else:
         by_device_library(backend, transform, source, direct)
     if direct is not result:
         work.copy(result, direct)
 
 
-def _by_scipy(transform: Transform, rows: np.ndarray, result: Array, cores: int) -> Array:
+def by_scipy(transform: Transform, rows: np.ndarray, result: Array, cores: int) -> Array:
     values = transform.on_host(rows, min(cores, _HOST_CORES), overwrite=rows is result)
     if result is None:
         return values

@@ -9,11 +9,12 @@ from kernelgen.errors import InputError
 from kernelgen.execution.call_arrays import CallArrays, precision_of
 from kernelgen.execution.checks import as_count
 from kernelgen.execution.executor import Executor
-from kernelgen.execution.fourier import ARRAYS, by_device_library
+from kernelgen.execution.fourier import ARRAYS, by_device_library, by_scipy
 from kernelgen.execution.workspace import MOST_NUMBERS, Workspace, backend_for
 from kernelgen.interop.eager import eager
 from kernelgen.interop.pickling import Constructed
-from kernelgen.ir.plan import Fourier, Plan
+from kernelgen.ir.dtypes import DOUBLE
+from kernelgen.ir.plan import Fourier, Plan, Shape
 from kernelgen.runtime import arrays, selection
 from kernelgen.runtime.backend import ArrayLike, Backend
 from kernelgen.runtime.libraries.transform import Transform
@@ -62,6 +63,8 @@ class FFTPlan(Constructed):
         #: For each CUDA device that CuPy arrays have come from: its backend, and a number of
         #: entries that surely fits.
         self._known: dict[int, tuple[Backend, int]] = {}
+        #: The last direction, shape and type of NumPy rows, which a call may repeat unchecked.
+        self._on_cpu: dict[tuple[bool, Shape, np.dtype], Backend] = {}
         self._forward, self._inverse = (
             Transform(n, precision, bool(real), inverse, norm or "backward")
             for inverse in (False, True)
@@ -91,7 +94,7 @@ class FFTPlan(Constructed):
     def __getstate__(self) -> dict[str, Any]:
         """For a user's subclass, whose constructor is not known."""
         device = selection.portable(self._device)
-        return vars(self) | {"_device": device, "_known": {}, "_known_type": None}
+        return vars(self) | {"_device": device, "_known": {}, "_on_cpu": {}, "_known_type": None}
 
     def _call(self, transform: Transform, value: ArrayLike, name: str, out: ArrayLike) -> ArrayLike:
         (n, reads), (m, writes) = transform.sides
@@ -115,6 +118,12 @@ class FFTPlan(Constructed):
         self, transform: Transform, value: ArrayLike, name: str, out: ArrayLike
     ) -> ArrayLike:
         (n, reads), (m, writes) = transform.sides
+        is_plain = out is None and type(value) is np.ndarray
+        known = (
+            self._on_cpu.get((transform.inverse, value.shape, value.dtype)) if is_plain else None
+        )
+        if known and known is selection.select(self._device, transform.real_dtype == DOUBLE):
+            return by_scipy(transform, value, None, known.device.cores)
         call = CallArrays(transform.real_dtype, out)
         source = (call.array if reads.kind == "c" else call.real_array)(value, name)
         if source.shape[-1:] != (n,):
@@ -129,4 +138,8 @@ class FFTPlan(Constructed):
         call.inputs.clear()
         inputs, outputs = {"rows": (source, reads)}, {"result": ((*source.shape[:-1], m), writes)}
         plan = Plan([Fourier(transform, "rows", "result")], {}, inputs, outputs)
-        return call.hand_over(Executor(work).run(plan))[0]
+        (result,) = call.hand_over(Executor(work).run(plan))
+        if is_plain and value.size and value.dtype == reads and work.device.kind == "cpu":
+            self._on_cpu = {k: v for k, v in self._on_cpu.items() if k[0] != transform.inverse}
+            self._on_cpu[transform.inverse, value.shape, value.dtype] = work.backend
+        return result

@@ -214,3 +214,12 @@ def test_cufft_batches_cover_the_rows_and_stay_aligned(n, real, monkeypatch):
         cufft.run(Transform(n, np.dtype("f"), real, False, "backward"), *arrays, 0, None)
         assert done.min() == 1
         assert address or done.max() == 1
+
+
+def test_a_repeated_transform_is_of_its_own_rows(random):
+    plan = kg.FFTPlan(8, "complex128")
+    for rows in numbers(random, 3, 2, 8):
+        kept = rows.copy()
+        assert_close(plan.forward(rows), np.fft.fft(kept))
+        assert_close(plan.inverse(rows), np.fft.ifft(kept))
+        assert np.array_equal(rows, kept)

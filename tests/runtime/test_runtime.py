@@ -15,6 +15,7 @@ import kernelgen as kg
 from kernelgen.runtime import cuda, opencl, selection
 from kernelgen.runtime.caches import disk
 from kernelgen.runtime.code import Code
+from kernelgen.runtime.libraries.sorting import sort_with
 
 SUM = "print(kg.P2P(kg.Kernel('sin(r)/r + 3', 1))([0.0], [0.0])[0])"
 
@@ -198,3 +199,12 @@ for call in (
         print("pip install" in str(error))"""
     cpus = [device.id for device in kg.devices() if device.kind == "cpu"]
     assert run_python(code) == f"4.0\n{cpus}\n" + "True\n" * 4
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_the_sort_of_cells_is_stable(is_shuffled, random):
+    keys = random.integers(-1, 50, 5000) << 40
+    keys = keys if is_shuffled else np.roll(np.sort(keys), 77)
+    runs = sort_with(np, keys)
+    assert runs.order.tolist() == sorted(range(5000), key=keys.__getitem__)
+    assert np.array_equal(runs.keys, np.unique(keys))

@@ -22,9 +22,14 @@ class Runs:
 
 def sort_with(xp: ModuleType, keys: Any) -> Runs:
     """With NumPy or CuPy, whose sort is always stable."""
-    order = xp.argsort(keys, kind="stable") if xp is np else xp.argsort(keys)
+    # NumPy's stable sort is the quicker only for keys that are nearly in order.
+    is_shuffled = xp is np and np.count_nonzero(keys[1:] < keys[:-1]) > len(keys) / 8
+    order = xp.argsort(keys, kind="stable") if xp is np and not is_shuffled else xp.argsort(keys)
     ordered, is_edge = keys[order], xp.ones(len(keys) + 1, bool)
     is_edge[1:-1] = ordered[1:] != ordered[:-1]
+    if is_shuffled:
+        # Each run goes back to its order. A position is the low half of a number.
+        order = np.sort(np.cumsum(is_edge[:-1], dtype=np.int64) << 32 | order)
     # CuPy's `nonzero` leaves out a warp's barrier, which compute-sanitizer reports as a race.
     starts = xp.arange(len(is_edge), dtype=np.int32)[is_edge]
     return Runs(order.astype(np.int32), ordered[starts[:-1]], starts)

@@ -46,8 +46,12 @@ def device_of(kind):
     return _devices[kind]
 
 
+def use_as_cpu(device):
+    _devices["cpu"] = device
+
+
 def prepare_on(case, cpu):
-    _devices["cpu"] = cpu
+    use_as_cpu(cpu)
     return case.prepare()
 
 

@@ -1,6 +1,6 @@
 """The rate of a 3D Laplace sum against its size.
 
-python -m benchmarks.scaling measure cpu >> rates.jsonl    # or gpu; on each machine
+python -m benchmarks.scaling measure cpu >> rates.jsonl    # or gpu, or a device's name
 python -m benchmarks.scaling plot rates.jsonl rates.png
 """
 
@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 import kernelgen as kg
 from benchmarks.cases import sums
-from benchmarks.harness import measure
+from benchmarks.harness import measure, use_as_cpu
 
 SIZES = {
     "cpu": [160, 512, 1638, 5120, 16384, 51200, 163_840],
@@ -19,8 +19,10 @@ SIZES = {
 }
 
 
-def measure_all(kind):
-    device = next(device for device in kg.devices() if device.kind == kind)
+def measure_all(name):
+    device = next(device for device in kg.devices() if name in (device.kind, device.id))
+    kind = device.kind
+    use_as_cpu(device.id if kind == "cpu" else "cpu")
     for n in SIZES[kind]:
         race = (
             sums.against_numba(sums.LAPLACE, "float32", n)

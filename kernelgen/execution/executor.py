@@ -71,13 +71,11 @@ class Executor:
             return
         values, target = launch.scalars_in(scope.scalars), self.target_of(launch, scope)
         code = compiler.tuned_code(launch.spec, target)
-        workspace, buffers, renamed = self.workspace, scope.buffers, launch.arrays
         if self.recording:
-            used = {name: buffers[renamed.get(name, name)] for name in code.arrays}
+            used = {name: scope.buffers[launch.arrays.get(name, name)] for name in code.arrays}
             self.recording.launches.append((launch.spec, target, values.copy(), used))
-        for name, is_written in code.arrays.items():
-            values[name] = buffers[renamed.get(name, name)].stage(workspace, is_written)
-        workspace.backend.run(code, values)
+        values |= scope.stage_for(launch, code.arrays)
+        self.workspace.backend.run(code, values)
 
     def target_of(self, launch: Launch, scope: Scope) -> compiler.Target:
         sizes = scope.scalars | scope.nominal if scope.nominal else scope.scalars

@@ -12,6 +12,7 @@ from kernelgen.execution import targets
 from kernelgen.execution.workspace import Workspace
 from kernelgen.ir.plan import (
     ChunkAxis,
+    Launch,
     Plan,
     Scalars,
     Shape,
@@ -200,6 +201,13 @@ class Scope:
 
     def stage(self, name: str, writes: bool = False) -> Array:
         return self.buffers[name].stage(self.workspace, writes)
+
+    def stage_for(self, launch: Launch, is_written: Mapping[str, bool]) -> dict[str, Array]:
+        """A launch's arrays, by the names that its kernel has for them."""
+        return {
+            name: self.buffers[launch.arrays.get(name, name)].stage(self.workspace, writes)
+            for name, writes in is_written.items()
+        }
 
     def source(self, name: str) -> Source:
         return self.buffers[name].current(self.workspace)

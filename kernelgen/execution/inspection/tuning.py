@@ -24,9 +24,7 @@ def tune(plan: Plan, workspace: Workspace, budget: float, progress: bool) -> Rep
     def prepare(schedule: Schedule) -> Run:
         code = compiler.new_code(spec, replace(target, schedule=schedule))
         trial.check(code)
-        values = launch.scalars_in(scope.scalars)
-        for name, is_written in code.arrays.items():
-            values[name] = scope.stage(launch.arrays.get(name, name), is_written)
+        values = launch.scalars_in(scope.scalars) | scope.stage_for(launch, code.arrays)
 
         def run() -> None:
             backend.run(code, values)

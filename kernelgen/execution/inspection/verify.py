@@ -56,10 +56,10 @@ class Trial:
             replace(spec, real_dtype=DOUBLE) if is_widened else spec, language
         )
         self.arguments = launch.scalars_in(scope.scalars)
-        for array in compiler.plain_program(spec).default_entrypoint.args:
-            if isinstance(array, lp.ArrayArg):
-                staged = scope.stage(launch.arrays.get(array.name, array.name), array.is_output)
-                self.arguments[array.name] = workspace.fetch(staged)
+        declared = compiler.plain_program(spec).default_entrypoint.args
+        is_written = {a.name: a.is_output for a in declared if isinstance(a, lp.ArrayArg)}
+        for name, staged in scope.stage_for(launch, is_written).items():
+            self.arguments[name] = workspace.fetch(staged)
         exact = _in_double_precision(self.arguments) if is_widened else self.arguments
         self._expected = outputs_of(code, exact, workspace)
         self.nearby = [outputs_of(code, other, workspace) for other in spec.nudged(exact)]

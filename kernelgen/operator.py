@@ -141,7 +141,7 @@ class Operator(Constructed, ABC):
         return Executor(Workspace(call, backend_for(call, request)), self._schedule, progress)
 
     def _target_on(self, device: Device, launch: Launch, scope: Scope) -> compiler.Target:
-        return targets.target_on(device, launch, scope.scalars | scope.nominal, self._schedule)
+        return targets.target_on(device, launch, scope.nominal_scalars(), self._schedule)
 
     # Inspection
 

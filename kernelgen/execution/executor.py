@@ -78,7 +78,7 @@ class Executor:
         self.workspace.backend.run(code, values)
 
     def target_of(self, launch: Launch, scope: Scope) -> compiler.Target:
-        sizes = scope.scalars | scope.nominal if scope.nominal else scope.scalars
+        sizes = scope.nominal_scalars()
         return targets.target_on(self.workspace.device, launch, sizes, self.schedule)
 
     def launches(self, plan: Plan, scope: Scope, span: Span = (0, 1)) -> Launches:

@@ -131,6 +131,10 @@ class Scope:
         self.nominal: Scalars = outer.nominal if outer else {}
         self._own: list[Buffer] = []
 
+    def nominal_scalars(self) -> Scalars:
+        """The scalars as they are in a full chunk."""
+        return self.scalars | self.nominal if self.nominal else self.scalars
+
     def _add(self, name: str, buffer: Buffer) -> None:
         self.buffers[name] = buffer
         self._own.append(buffer)
@@ -180,7 +184,7 @@ class Scope:
         each = self.scalars[axis.count] // length
         chunk.scalars[axis.count] = each * (stop - start)
         chunk.nominal = self.nominal | {
-            axis.count: each * full if full else (self.scalars | self.nominal)[axis.count]
+            axis.count: each * full if full else self.nominal_scalars()[axis.count]
         }
         if axis.first:
             chunk.scalars[axis.first] += start

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -22,7 +22,13 @@ from kernelgen.execution.inspection import tuning
 from kernelgen.execution.inspection.cost import Cost, cost_of
 from kernelgen.execution.inspection.export import Export, export
 from kernelgen.execution.inspection.verify import REFERENCE_WORK, KernelArguments, Runner, verify
-from kernelgen.execution.inspection.walks import Sampler, first_principal, outline, principal
+from kernelgen.execution.inspection.walks import (
+    Sampler,
+    TargetOf,
+    first_principal,
+    outline,
+    principal,
+)
 from kernelgen.execution.progress import ProgressOption
 from kernelgen.execution.replay import Recording, Replays, kind_of
 from kernelgen.execution.scope import Scope
@@ -38,8 +44,6 @@ from kernelgen.transforms.tuning.search import Report
 
 #: The positional arguments and the keywords of a call.
 Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
-
-TargetOf: TypeAlias = Callable[[Launch, Scope], compiler.Target]
 
 # With no call to go by, inspection speaks of sizes that fill any device.
 _LARGE = 2**24

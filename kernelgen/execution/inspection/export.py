@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from kernelgen.codegen import compiler
 from kernelgen.codegen.emit import check_name, count_of
 from kernelgen.errors import InputError
+from kernelgen.execution.inspection.walks import TargetOf
 from kernelgen.execution.scope import Scope
 from kernelgen.ir.plan import Add, Fourier, HostStep, Launch, Plan, Sort, Step
 from kernelgen.ir.spec import KernelSpec
@@ -94,7 +95,7 @@ class Export:
 
 def export(
     outline: Iterable[tuple[Step, Scope]],
-    target_of: Callable[[Launch, Scope], compiler.Target],
+    target_of: TargetOf,
     name: str | None,
 ) -> Export:
     """With a name, the principal kernel has it, and the names of the others start with it."""

@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from kernelgen.codegen import compiler
 from kernelgen.errors import DeviceError, VerificationError
-from kernelgen.execution.inspection.walks import Sampler
+from kernelgen.execution.inspection.walks import Sampler, TargetOf
 from kernelgen.execution.scope import Scope
 from kernelgen.execution.workspace import Workspace
 from kernelgen.ir.dtypes import DOUBLE
@@ -110,7 +110,7 @@ def _check_each_entry(
 def verify(
     plan: Plan,
     sampler: Sampler,
-    target_of: Callable[[Launch, Scope], compiler.Target],
+    target_of: TargetOf,
     check_independently: Callable[[KernelSpec, KernelArguments, Runner], None],
     is_example: bool,
 ) -> None:

@@ -1,9 +1,11 @@
 """Two ways through a plan that do less than a call: its outline, and a sample of its work."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
+from kernelgen.codegen import compiler
 from kernelgen.errors import InputError
 from kernelgen.execution import chunking, targets
 from kernelgen.execution.executor import Executor, Launches, Span
@@ -11,6 +13,9 @@ from kernelgen.execution.scope import Scope
 from kernelgen.execution.workspace import Workspace
 from kernelgen.ir.plan import ChunkAxis, Launch, Plan, Scratch, Shape, Step, typical_steps
 from kernelgen.runtime.backend import Array, Device
+
+#: What a launch is compiled for.
+TargetOf: TypeAlias = Callable[[Launch, Scope], compiler.Target]
 
 
 def outline(plan: Plan, device: Device | None = None) -> Iterator[tuple[Step, Scope]]:

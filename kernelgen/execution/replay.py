@@ -113,24 +113,21 @@ class Replays(dict[Hashable, Replay]):
         # The caller's arrays as the plan has them, each with its number.
         given = {id(value): k for k, value in enumerate(kind[1])}
         numbers = {id(array): given.get(id(value)) for value, array in call.conversions}
-        made, fixed, launches = (
-            [*recording.results],
-            set(bound.buffers.values() if bound else ()),
-            [],
-        )
+        fixed = set(bound.buffers.values() if bound else ())
+        made, launches = [*recording.results], []
         for spec, target, values, buffers in recording.launches:
             numbered = []
             for name, buffer in buffers.items():
                 if buffer in fixed:
                     values[name] = buffer.staged
                 elif buffer.is_whole and not buffer.is_input:
-                    made += [buffer] * (buffer not in made)
+                    if buffer not in made:
+                        made.append(buffer)
                     numbered.append((name, len(given) + made.index(buffer)))
-                elif (
-                    k := numbers.get(id(buffer.array))
-                ) is None or buffer.array.dtype != buffer.dtype:
-                    return
                 else:
+                    k = numbers.get(id(buffer.array))
+                    if k is None or buffer.array.dtype != buffer.dtype:
+                        return
                     numbered.append((name, k))
             launches.append((spec, target, values, numbered))
         if len(self) >= _MOST_KINDS:

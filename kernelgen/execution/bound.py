@@ -40,7 +40,8 @@ class Bound:
     """What `bind` returns: a sum that lacks only its strengths.
 
     It has its own copy of the points and their data, on the device, and their precision. A call
-    sorts nothing, and with device arrays it copies nothing to or from the host.
+    sorts nothing. With device arrays it copies nothing to or from the host, unless it is so long
+    that it is cut into sets of sources.
 
     >>> import kernelgen as kg
     >>> bound = kg.P2P(kg.Kernel("r", 1)).bind([0.0, 1.0], [3.0, 5.0])

@@ -1,4 +1,4 @@
-"""Run a plan. Only here are arrays staged, work cut into chunks and kernels launched."""
+"""Run a plan: stage its arrays, cut its work into chunks and launch its kernels."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import TypeAlias
 
 import numpy as np
@@ -120,7 +120,7 @@ class Executor:
             scope.write(name, total)
 
     def steps(self, steps: Iterable[Step], scope: Scope, span: Span) -> Launches:
-        workspace = self.workspace
+        workspace, shares = self.workspace, _shares(span, steps)
         for step in steps:
             if type(step) is Launch:
                 yield step, scope
@@ -131,7 +131,7 @@ class Executor:
                 case Scratch():
                     scope.declare(step.arrays)
                 case Plan():
-                    yield from self.launches(step, scope.enter(step), _share(span, step, steps))
+                    yield from self.launches(step, scope.enter(step), next(shares))
                 case HostStep():
                     yield from self.steps(step.decide(scope) or (), scope, span)
                 case Progress():
@@ -154,10 +154,10 @@ def _within(span: Span, share: float) -> float:
     return span[0] + share * (span[1] - span[0])
 
 
-def _share(span: Span, plan: Plan, steps: Iterable[Step]) -> Span:
-    """The plans in a list of steps share its span equally."""
-    plans = (
-        [id(step) for step in steps if type(step) is Plan] if type(steps) is list else [id(plan)]
-    )
-    k = plans.index(id(plan))
-    return _within(span, k / len(plans)), _within(span, (k + 1) / len(plans))
+def _shares(span: Span, steps: Iterable[Step]) -> Iterator[Span]:
+    """The span of each plan in turn. Only a list can be counted ahead, to share it equally."""
+    if not isinstance(steps, list):
+        yield from repeat(span)
+    count = sum(type(step) is Plan for step in steps)
+    for k in range(count):
+        yield _within(span, k / count), _within(span, (k + 1) / count)

@@ -148,7 +148,10 @@ class NativeBackend(Backend):
         return array
 
     def download(self, array: Array, into: np.ndarray | None = None) -> np.ndarray:
-        return np.positive(array, out=into)
+        if into is None:
+            return array.copy()
+        into[...] = array
+        return into
 
     def build(self, code: Code) -> Program:
         try:

@@ -203,8 +203,8 @@ class Scope:
         for buffer in self._own:
             buffer.close(self.workspace)
 
-    def stage(self, name: str, writes: bool = False) -> Array:
-        return self.buffers[name].stage(self.workspace, writes)
+    def stage(self, name: str) -> Array:
+        return self.buffers[name].stage(self.workspace)
 
     def stage_for(self, launch: Launch, is_written: Mapping[str, bool]) -> dict[str, Array]:
         """A launch's arrays, by the names that its kernel has for them."""

@@ -59,6 +59,14 @@ class KernelWriter(Tape):
     ) -> p.Variable:
         return self._array(name, shape, is_complex, dtype, is_output=True)
 
+    def updated(
+        self, name: str, shape: tuple[Expression, ...], is_complex: bool = False
+    ) -> p.Variable:
+        """An output that is also read. In a plan it must be a scratch array."""
+        array = self.output(name, shape, is_complex)
+        self._arguments[-1] = self._arguments[-1].copy(is_input=True)
+        return array
+
     def _array(
         self,
         name: str,
@@ -136,6 +144,8 @@ class KernelWriter(Tape):
                 yield from self._instructions(item, (*order, str(item.index)))
                 continue
             common = {"id": "new", "within_inames": frozenset(order), "tags": frozenset(item.roles)}
+            if item.when is not None:
+                common["predicates"] = frozenset({p.Comparison(item.when, "!=", 0)})
             # loopy keeps a call vector-wide only in an instruction of this kind.
             if isinstance(item.expression, p.Call):
                 yield order, lp.CallInstruction(item.assignees, typed(item.expression), **common)

@@ -44,6 +44,8 @@ class Statement:
     #: Pure arithmetic, which may also move into its only user.
     movable: bool = False
     roles: tuple[Hashable, ...] = ()
+    #: An integer variable. The statement runs only where that is not zero.
+    when: p.Variable | None = None
 
 
 @dataclass
@@ -133,9 +135,16 @@ class Tape:
         self._open[-1].body.append(Statement((copy,), place))
         return copy
 
-    def assign(self, place: Expression, expression: Expression, *roles: Hashable) -> None:
-        """Change a variable or an array entry, here and now."""
-        self._open[-1].body.append(Statement((place,), expression, pure=False, roles=roles))
+    def assign(
+        self,
+        place: Expression,
+        expression: Expression,
+        *roles: Hashable,
+        when: p.Variable | None = None,
+    ) -> None:
+        """Change a variable or an array entry, here and now. `when` comes from `variable`."""
+        statement = Statement((place,), expression, pure=False, roles=roles, when=when)
+        self._open[-1].body.append(statement)
 
     def depth(self, operand: Expression) -> int:
         """The number of loops around the place where an operand becomes known."""

@@ -215,6 +215,11 @@ def bounds(kernel: lp.LoopKernel, iname: str) -> tuple[Expression, Expression]:
     return lower, upper
 
 
+def is_ragged(kernel: lp.LoopKernel, iname: str) -> bool:
+    """Whether a bound of the loop is read from memory."""
+    return not get_dependencies(bounds(kernel, iname)).isdisjoint(kernel.temporary_variables)
+
+
 def with_domains(
     kernel: lp.LoopKernel, iname: str, domains: Sequence[isl.BasicSet]
 ) -> list[isl.BasicSet]:

@@ -102,18 +102,31 @@ class _Tiling(NestBuilder):
 
     def result(self) -> lp.LoopKernel:
         product = self.product
-        groups, threads = self._grid_loops()
+        tiled = product.row.loop, product.column.loop
+        is_sized = not any(nest.is_ragged(self.kernel, loop) for loop in tiled)
+        groups = self._group_loops() if is_sized else product.outer
+        threads = self._thread_loops()
         self._add(product.common)
-        self.lines_left = self._index(
-            "lines_left",
-            _least(self.lines, self._length(product.row.loop) - self.first_row - self.own_row),
-        )
-        whole = most_iterations(self.kernel, product.term) <= self.depth
+        if is_sized:
+            self._sum_tile()
+        else:
+            # A length that is read from memory cannot size the grid, so a group walks its tiles.
+            with self._loop("row_tile", self._length(tiled[0]), step=self.height) as row:
+                # Set inside that loop, since loopy needs its domains in one chain.
+                columns = self._index("columns", self._length(tiled[1]))
+                with self._loop("column_tile", columns, step=self.width) as column:
+                    self.first_row, self.first_column = self.height * row, self.width * column
+                    self._sum_tile()
+        return self._assembled(groups, threads)
+
+    def _sum_tile(self) -> None:
+        left = self._length(self.product.row.loop) - self.first_row - self.own_row
+        self.lines_left = self._index("lines_left", _least(self.lines, left))
+        whole = most_iterations(self.kernel, self.product.term) <= self.depth
         if whole and self.threads == 1 and not self.direct:
             self._sum_at_once()
         else:
             self._sum_by_blocks()
-        return self._assembled(groups, threads)
 
     def _sum_at_once(self) -> None:
         """One panel holds all terms, so each pass stores its results while the next one sums."""
@@ -153,8 +166,7 @@ class _Tiling(NestBuilder):
         for operand, length in self.packed:
             self._pack(operand, length)
 
-    def _grid_loops(self) -> tuple[list[str], list[str]]:
-        """Make the loops over groups and over threads."""
+    def _group_loops(self) -> list[str]:
         product, groups, counts = self.product, [], {}
         for operand, span in ((product.column, self.width), (product.row, self.height)):
             groups.append(
@@ -170,15 +182,17 @@ class _Tiling(NestBuilder):
         shared = not any(insn.dependency_names() & {*product.outer} for insn in sources)
         grid = product.outer + groups if shared else groups + product.outer
         grid.sort(key=lambda loop: -counts[loop] if counts[loop] > LONGEST_AXIS else 0)
+        return grid
 
+    def _thread_loops(self) -> list[str]:
         self.thread: Expression = 0
         self.own_row = self.own_column = 0
         if self.threads == 1:
-            return grid, []
+            return []
         self.thread = p.Variable(self._new_loop("thread", self.threads, None))
         self.own_row = self.lines * (self.thread // self.schedule.threads)
         self.own_column = self.thread % self.schedule.threads
-        return grid, [self.thread.name]
+        return [self.thread.name]
 
     def _column(self, entry: Expression) -> Expression:
         """Where a thread's entry lies in the tile. Threads store neighbouring columns together."""
@@ -297,9 +311,41 @@ class _Tiling(NestBuilder):
         ):
             yield repeat, lane
 
+    def _updates_ahead(self, finish: list[lp.InstructionBase]) -> list[lp.InstructionBase]:
+        """Compute what is stored to an array that is also read, and return the stores alone.
+
+        Each load would else wait for the store before it, which might be to the same place.
+        """
+        stores = [i for i in finish if self.kernel.arg_dict.keys() & {*i.assignee_var_names()}]
+        read = {name for insn in finish for name in insn.read_dependency_names()}
+        if read.isdisjoint(nest.written(stores)):
+            return finish
+        results = {self.fresh("result"): store for store in stores}
+        tiles = {name: self._array(f"{name}_tile", (self.lines, self.entries)) for name in results}
+        row, column = self.product.row.loop, self.product.column.loop
+        with (
+            self._loop("line", self.lines, "unr_hint") as line,
+            self._loop("entry", self.entries, "unr_hint") as entry,
+        ):
+            at = {
+                row: self._clamped(row, self.first_row + self.own_row + line),
+                column: self._clamped(column, self.first_column + self._column(entry)),
+            }
+            kept = [store.copy(assignee=p.Variable(name)) for name, store in results.items()]
+            self._add(
+                [insn for insn in finish if insn not in stores] + kept,
+                at | {name: tile[line, entry] for name, tile in (self.totals | tiles).items()},
+            )
+        self.totals = tiles
+        last = [store.copy(expression=p.Variable(name)) for name, store in results.items()]
+        places = {name for store in last for name in store.read_dependency_names()}
+        return nest.without_unused([i for i in finish if i not in stores], places) + last
+
     def _finish(self, first_line: Expression, lines: Expression) -> None:
         row, column = self.product.row.loop, self.product.column.loop
-        entries, hint = self.entries, "unr_hint"
+        entries, hint, finish = self.entries, "unr_hint", self.product.finish
+        if self.direct:
+            finish = self._updates_ahead(finish)
         # Totals in memory can take a loop that stops at the edge, which the compiler vectorises.
         exact = not self.direct and self.schedule.threads == 1
         if exact:
@@ -316,7 +362,7 @@ class _Tiling(NestBuilder):
             }
             at = {loop: self._address(loop, index) for loop, index in at.items()}
             self._add(
-                self.product.finish,
+                finish,
                 at | {name: total[line, entry] for name, total in self.totals.items()},
                 [p.Comparison(at[loop], "<", self._length(loop)) for loop in at if not exact],
             )

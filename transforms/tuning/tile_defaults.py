@@ -1,5 +1,7 @@
 """The schedule that a kernel with `Tiled` loops gets when nobody has tuned it."""
 
+from dataclasses import replace
+
 import loopy as lp
 
 from kernelgen.transforms import nest
@@ -13,8 +15,14 @@ def tiled_schedule(kernel: lp.LoopKernel, device: Device) -> Schedule:
     lengths = [
         most_iterations(kernel, n) for n in (product.row.loop, product.column.loop, product.term)
     ]
+    if device.kind == "cpu" and nest.is_ragged(kernel, product.column.loop):
+        # A bound says little of a length that varies, and a narrow tile wastes the least on it.
+        lengths[1] = 2**31
     choose = _for_cpu if device.kind == "cpu" else _for_gpu
-    return choose(device, nest.real_bytes(kernel), len(product.totals), *lengths)
+    schedule = choose(device, nest.real_bytes(kernel), len(product.totals), *lengths)
+    # Written out whole, a block's loads start before its first product.
+    is_listed = device.kind == "gpu" and nest.is_ragged(kernel, product.term)
+    return replace(schedule, unroll=schedule.block) if is_listed else schedule
 
 
 def _divided(length: int, size: int) -> int:

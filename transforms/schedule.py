@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, fields, replace
 
 import loopy as lp
+import pymbolic.primitives as p
 
 from kernelgen.errors import InputError
 from kernelgen.transforms import nest, roles
@@ -12,12 +13,14 @@ from kernelgen.transforms.analysis.loops import LoopAnalysis, check_program
 from kernelgen.transforms.loopy_compat import ignoring_loopy_warnings
 from kernelgen.transforms.passes.blocked_sum import compensate, split_into_blocks
 from kernelgen.transforms.passes.canonicalize import canonicalize
+from kernelgen.transforms.passes.count_from_zero import count_from_zero
 from kernelgen.transforms.passes.early_exit import exit_early
 from kernelgen.transforms.passes.fission import fission_at_call
 from kernelgen.transforms.passes.grid import without_global_sync
 from kernelgen.transforms.passes.lower_indexof import lower_indexof
 from kernelgen.transforms.passes.parallelize import parallelize
 from kernelgen.transforms.passes.prefetch import prefetch_tiles
+from kernelgen.transforms.passes.prefetch_values import prefetch_values
 from kernelgen.transforms.passes.speculate import speculate, without_shortcuts
 from kernelgen.transforms.passes.split_reduction import (
     concatenate,
@@ -144,11 +147,20 @@ class Schedule:
         parallel = ([part] if part else []) + nest.loops_with(kernel, roles.Parallel)
         if self.rows > 1 and row_invariants(kernel):
             kernel, parallel = unroll_and_jam(kernel, self.rows)
+        for loop in parallel[bool(part) :][-1:]:
+            kernel = count_from_zero(kernel, loop)
         hints = dict.fromkeys(nest.loops_with(kernel, roles.Unrolled), "unr_hint")
         for reduction in nest.loops_with(kernel, roles.Reduction)[-1:]:
+            kernel = count_from_zero(kernel, reduction)
+            is_ragged, length = nest.is_ragged(kernel, reduction), nest.bounds(kernel, reduction)[1]
             kernel, blocks, terms = split_into_blocks(kernel, reduction, self.block)
             if self.prefetch and self.threads > 1 and parallel:
-                kernel = prefetch_tiles(kernel, terms, parallel[-1], self.threads, self.transposed)
+                shared = kernel, terms, parallel[-1], self.threads
+                if is_ragged:
+                    left = length - self.block * p.Variable(blocks)
+                    kernel = prefetch_values(*shared, self.block, left)
+                else:
+                    kernel = prefetch_tiles(*shared, self.transposed)
             kernel, partials = compensate(kernel, terms)
             if self.speculate:
                 kernel = speculate(kernel, terms, partials, self.divider)

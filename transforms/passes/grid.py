@@ -9,6 +9,10 @@ from kernelgen.transforms import nest
 from kernelgen.transforms.loopy_compat import LocalInameTag
 
 
+def has_threads(kernel: lp.LoopKernel, insn: lp.InstructionBase) -> bool:
+    return any(kernel.iname_tags_of_type(name, LocalInameTag) for name in insn.within_inames)
+
+
 def map_to_grid(
     kernel: lp.LoopKernel, groups: Sequence[str], threads: Sequence[str]
 ) -> lp.LoopKernel:
@@ -23,8 +27,8 @@ def map_to_grid(
     """
 
     def on_grid(insn: lp.InstructionBase) -> lp.InstructionBase:
-        has_own = any(kernel.iname_tags_of_type(n, LocalInameTag) for n in insn.within_inames)
-        return insn.copy(within_inames=insn.within_inames.union(groups, () if has_own else threads))
+        own = () if has_threads(kernel, insn) else threads
+        return insn.copy(within_inames=insn.within_inames.union(groups, own))
 
     tags = {loop: f"g.{axis}" for axis, loop in enumerate(groups)}
     tags |= {loop: f"l.{axis}" for axis, loop in enumerate(threads)}

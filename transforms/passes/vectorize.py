@@ -19,7 +19,7 @@ from kernelgen.errors import InputError
 from kernelgen.transforms import nest, roles
 from kernelgen.transforms.analysis.uniformity import varying_temporaries
 from kernelgen.transforms.loopy_compat import IdentityMapper
-from kernelgen.transforms.passes.grid import map_to_grid, split_into_whole_groups
+from kernelgen.transforms.passes.grid import has_threads, map_to_grid, split_into_whole_groups
 from kernelgen.transforms.passes.lane_buffers import lane_buffer, may_have_buffer, through_buffers
 
 _SHORT_RUN = 4
@@ -156,8 +156,13 @@ class _Vectorizer:
         )
         kernel = split_into_whole_groups(kernel, self.loop, self.group, self.lengths)
         kinds = (run.kind for run in self.runs for _ in run.instructions)
+        # A prefetch has a loop of its own over the threads.
         instructions = [
-            insn.copy(within_inames=insn.within_inames.difference(self.in_thread))
+            insn.copy(
+                within_inames=insn.within_inames.difference(
+                    self.lengths if has_threads(kernel, insn) else self.in_thread
+                )
+            )
             if kind == "uniform"
             else insn
             for insn, kind in zip(kernel.instructions, kinds, strict=True)

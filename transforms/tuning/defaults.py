@@ -13,6 +13,7 @@ from kernelgen.transforms.analysis.uniformity import varying_temporaries
 from kernelgen.transforms.device import Device
 from kernelgen.transforms.loopy_compat import UncachedWalkMapper
 from kernelgen.transforms.passes.prefetch import shared_arrays
+from kernelgen.transforms.passes.prefetch_values import shared_loads
 from kernelgen.transforms.passes.unroll_and_jam import row_invariants
 from kernelgen.transforms.schedule import Schedule
 from kernelgen.transforms.tuning.tile_defaults import tiled_schedule
@@ -99,6 +100,9 @@ class Traits:
                 array.dtype.itemsize * int(np.prod([n for n in array.shape if isinstance(n, int)]))
                 for array in arrays
             )
+            if nest.is_ragged(kernel, reductions[-1]):
+                loaded = nest.written(shared_loads(kernel, reductions[-1], parallel[-1]))
+                shared = sum(kernel.temporary_variables[name].dtype.itemsize for name in loaded)
         counter = _OperationCounter()
         for insn in body:
             counter(insn.expression)
@@ -169,13 +173,21 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
 
 def _for_gpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
     threads = min(_THREADS, device.max_threads)
+    light = traits.weight <= _HEAVIEST_SPECULATION
+    unroll = 8 if traits.weight <= 80 else 4 if light else 1
     if traits.ragged:
-        return Schedule(threads=min(32, threads), block=_BLOCK)
+        # One warp, since a wider group would be left half empty by most boxes.
+        return Schedule(
+            threads=min(32, threads),
+            block=_BLOCK // 2,
+            prefetch=_BLOCK * traits.shared_bytes <= device.local_memory // 2,
+            unroll=unroll,
+            speculate=light,
+        )
     if not traits.reduces:
         return Schedule(threads=threads)
     # Repeats share each read of local memory, for as long as the registers last.
     words = traits.registers * traits.real_bytes // 4
-    light = traits.weight <= _HEAVIEST_SPECULATION
     repeat = (
         1
         if not (size.plentiful and light)
@@ -193,6 +205,6 @@ def _for_gpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
         block=_BLOCK,
         parts=size.parts,
         prefetch=_BLOCK * traits.shared_bytes <= device.local_memory // 2,
-        unroll=8 if traits.weight <= 80 else 4 if light else 1,
+        unroll=unroll,
         speculate=light,
     )

@@ -65,6 +65,7 @@ class BoxLists(Constructed):
             "source", box_source_starts, box_source_counts_nonchild, lists, "source_box_lists"
         )
         self._sources_before = np.r_[0, np.cumsum(self._sources[:, 1] - self._sources[:, 0])]
+        self._runs, self._runs_before = _joined(self._sources, starts)
 
         filled = np.flatnonzero(targets[:, 0] < targets[:, 1])
         filled = filled[np.argsort(targets[filled, 0])]
@@ -102,11 +103,23 @@ class BoxLists(Constructed):
         gaps = np.column_stack([first, end, 0 * end, 0 * end])[first < end]
         boxes = np.vstack([self._boxes, gaps])
         return {
-            "boxes": boxes,
-            "neighbours": self._sources,
+            "boxes": np.column_stack([boxes[:, :2], self._runs_before[boxes[:, 2:]]]),
+            "neighbours": self._runs,
             "target_counts": boxes[:, 1] - boxes[:, 0],
             "source_counts": self._sources_before[boxes[:, 3]] - self._sources_before[boxes[:, 2]],
         }
+
+
+def _joined(ranges: np.ndarray, list_starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Ranges that follow on in one list as one run, and the number of runs before each range.
+
+    A kernel then starts fewer loops, and fills more of its blocks.
+    """
+    is_first = np.ones(len(ranges) + 1, bool)
+    is_first[1:-1] = ranges[1:, 0] != ranges[:-1, 1]
+    is_first[list_starts] = True
+    runs = np.column_stack([ranges[is_first[:-1], 0], ranges[is_first[1:], 1]])
+    return runs, is_first.cumsum() - is_first
 
 
 def _read(value: ArrayLike, name: str) -> np.ndarray:

@@ -125,7 +125,7 @@ class Executor:
             if type(step) is Launch:
                 yield step, scope
                 continue
-            if type(step) is not Scratch and type(step) is not Plan:
+            if not (type(step) in (Scratch, Plan) or (type(step) is HostStep and step.is_settled)):
                 self.recording = None
             match step:
                 case Scratch():

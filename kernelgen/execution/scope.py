@@ -20,7 +20,7 @@ from kernelgen.ir.plan import (
     Source,
     shape_of,
 )
-from kernelgen.runtime.backend import Array
+from kernelgen.runtime.backend import Array, Device
 
 
 class Buffer:
@@ -131,6 +131,14 @@ class Scope:
         self.nominal: Scalars = outer.nominal if outer else {}
         self._own: list[Buffer] = []
 
+    @property
+    def device(self) -> Device:
+        return self.workspace.device
+
+    @property
+    def is_sample(self) -> bool:
+        return self.workspace.is_sample
+
     def nominal_scalars(self) -> Scalars:
         """The scalars as they are in a full chunk."""
         return self.scalars | self.nominal if self.nominal else self.scalars
@@ -226,10 +234,20 @@ class Scope:
     def define(self, name: str, array: Array, dtype: np.dtype) -> None:
         self.buffers[name] = Buffer(name, array.shape, dtype, array, True)
 
+    def rename(self, old: str, new: str) -> None:
+        self.buffers[new] = self.buffers.pop(old)
+
+    def forget(self, *names: str) -> None:
+        gone = [self.buffers.pop(name) for name in names]
+        self._own = [buffer for buffer in self._own if buffer not in gone]
+
     def write(self, name: str, array: np.ndarray) -> None:
         buffer = self.buffers[name]
         self.workspace.copy(buffer.current(self.workspace), array.reshape(buffer.shape))
         buffer.is_dirty = True
+
+    def warn(self, message: str) -> None:
+        self.workspace.warn(message)
 
     def check_room(self, shape: Shape, dtype: np.dtype, copies: int, what: str) -> None:
         self.workspace.check_room(shape, dtype, copies, what)

@@ -1,6 +1,9 @@
 """Where one call runs, and how its arrays get there and back."""
 
+import inspect
 import math
+import warnings
+from collections.abc import Callable
 
 import numpy as np
 
@@ -29,11 +32,23 @@ def backend_for(call: CallArrays, request: selection.Request) -> Backend:
     return backend
 
 
+def warn_caller(message: str) -> None:
+    """Warn at the line outside the package that led here, however deep the plan is."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("kernelgen."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
 class Workspace:
+    #: Whether only a part of each plan runs.
+    is_sample = False
+
     def __init__(self, call: CallArrays, backend: Backend) -> None:
         self.call, self.backend, self.device = call, backend, backend.device
         #: Whether results go to host memory.
         self.on_host = not call.resident
+        self.warn: Callable[[str], None] = warn_caller
         self._is_cpu = self.device.kind == "cpu"
         #: Whether chunks are running, each of which leaves its scratch arrays for the next.
         self.reuses_scratch = False

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from kernelgen.ir.spec import KernelSpec
-from kernelgen.runtime.backend import Array
+from kernelgen.runtime.backend import Array, Device
 from kernelgen.runtime.libraries.transform import Transform
 
 Shape: TypeAlias = tuple[int, ...]
@@ -50,6 +50,8 @@ class Launch:
     sizes: Mapping[str, Size] = field(default_factory=dict)
     #: Whether it only prepares or finishes the real work, so that it is not tuned.
     is_auxiliary: bool = False
+    #: Values of its loops' bounds to count its work by, where it reads those from memory.
+    typical: Scalars = field(default_factory=dict)
 
     def scalars_in(self, scalars: Scalars) -> Scalars:
         values = scalars | self.scalars
@@ -113,12 +115,23 @@ class HostStep:
     decide: Callable[[Host], Iterable[Step] | None]
     #: The steps that it typically yields, for inspection that runs nothing.
     outline: Sequence[Step] = ()
+    #: Whether it only turns the scalars that the setup has left into steps. A repeated bound call
+    #: may then skip it, and inspection may take its steps without running them.
+    is_settled: bool = False
 
 
 class Host(Protocol):
     """What a host step sees of the running plan."""
 
     scalars: Scalars
+
+    @property
+    def device(self) -> Device:
+        """Where the plan runs, for a step that weighs one way of working against another."""
+
+    @property
+    def is_sample(self) -> bool:
+        """Whether inspection runs only a part of the work, so that results mean nothing."""
 
     def fetch(self, name: str, count: int | None = None) -> np.ndarray:
         """An array on the host, or its first `count` rows. This waits for the device."""
@@ -129,8 +142,17 @@ class Host(Protocol):
     def define(self, name: str, array: np.ndarray, dtype: np.dtype) -> None:
         """Add or replace an input, which kernels read in this type."""
 
+    def rename(self, old: str, new: str) -> None:
+        """Give an array another name."""
+
+    def forget(self, *names: str) -> None:
+        """Free arrays that no later step needs."""
+
     def write(self, name: str, array: np.ndarray) -> None:
         """Overwrite an output."""
+
+    def warn(self, message: str) -> None:
+        """Give the caller a `RuntimeWarning`, even from a cluster's worker."""
 
     def check_room(self, shape: Shape, dtype: np.dtype, copies: int, what: str) -> None:
         """Refuse the call unless the device can hold this many such arrays at once."""
@@ -172,6 +194,15 @@ class Slice(NamedTuple):
     stop: int
 
 
+class Blocks(NamedTuple):
+    """How to deal a plan to workers that each run its setup, and gain from close points."""
+
+    #: The scalar that counts the rows of a block.
+    length: str
+    #: The inputs that have such rows, as all outputs do. The first holds the points.
+    arrays: tuple[str, ...]
+
+
 @dataclass(slots=True)
 class Plan:
     """A plan may be a step of another, and then also sees that one's arrays and scalars."""
@@ -188,12 +219,14 @@ class Plan:
     setup: Sequence[Step] = ()
     #: This plan's own names for arrays of the plan around it.
     views: Mapping[str, str | Slice] = field(default_factory=dict)
+    #: For a cluster, in the place of the first axis.
+    blocks: Blocks | None = None
 
     def after(self, geometry: Plan) -> Plan:
         """This plan with the inputs, scalars and setup of another."""
         scalars, inputs = geometry.scalars | self.scalars, geometry.inputs | self.inputs
         setup = [*geometry.setup, *self.setup]
-        return Plan(self.steps, scalars, inputs, self.outputs, self.axes, setup, self.views)
+        return replace(self, scalars=scalars, inputs=inputs, setup=setup)
 
 
 Step: TypeAlias = Launch | Scratch | Add | Sort | Fourier | HostStep | Progress | Plan

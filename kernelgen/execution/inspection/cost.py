@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import islpy as isl
 import loopy as lp
@@ -39,7 +40,8 @@ def cost_of(plan: Plan, scope: Scope) -> Cost:
     counts = Counter[str]()
     for step, at in outline_in(replace(plan, setup=()), scope, None):
         if isinstance(step, Launch):
-            counts += _counts(step.spec, step.scalars_in(at.scalars) | step.spec.typical_bounds(at))
+            sizes = step.scalars_in(at.scalars) | step.spec.typical_bounds(at) | step.typical
+            counts += _counts(step.spec, _bounds_among(step.spec, sizes))
     functions = {
         name.removeprefix("func:kg_").rpartition("_")[0]: count
         for name, count in counts.items()
@@ -56,8 +58,16 @@ def cost_of(plan: Plan, scope: Scope) -> Cost:
     )
 
 
-def _counts(spec: KernelSpec, sizes: Scalars) -> Counter[str]:
+def _bounds_among(spec: KernelSpec, sizes: Scalars) -> frozenset[tuple[str, int]]:
+    with LOOPY_LOCK:
+        names = compiler.plain_program(spec).default_entrypoint.all_params()
+    return frozenset((name, sizes[name]) for name in names & sizes.keys())
+
+
+@lru_cache(maxsize=64)
+def _counts(spec: KernelSpec, bounds: frozenset[tuple[str, int]]) -> Counter[str]:
     """Floating-point operations by loopy's names, and the "bytes" of all loads and stores."""
+    sizes = dict(bounds)
     with LOOPY_LOCK, ignoring_loopy_warnings(), lp.CacheMode(False):
         program = compiler.plain_program(spec)
         kernel = program.default_entrypoint

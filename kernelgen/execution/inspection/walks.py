@@ -11,7 +11,7 @@ from kernelgen.execution import chunking, targets
 from kernelgen.execution.executor import Executor, Launches, Span
 from kernelgen.execution.scope import Scope
 from kernelgen.execution.workspace import Workspace
-from kernelgen.ir.plan import ChunkAxis, Launch, Plan, Scratch, Shape, Step, typical_steps
+from kernelgen.ir.plan import ChunkAxis, HostStep, Launch, Plan, Scratch, Shape, Step
 from kernelgen.runtime.backend import Array, Device
 
 #: What a launch is compiled for.
@@ -32,8 +32,14 @@ def outline_in(plan: Plan, scope: Scope, device: Device | None) -> Iterator[tupl
 def _outline_of(
     steps: Sequence[Step], scope: Scope, device: Device | None
 ) -> Iterator[tuple[Step, Scope]]:
-    for step in typical_steps(steps):
-        if isinstance(step, Plan):
+    for step in steps:
+        if isinstance(step, HostStep):
+            yield step, scope
+            # A scope has a workspace only if its setup has run.
+            is_known = step.is_settled and scope.workspace
+            following = [*(step.decide(scope) or ())] if is_known else step.outline
+            yield from _outline_of(following, scope, device)
+        elif isinstance(step, Plan):
             yield from [(step, scope)] if step.views else []
             yield from outline_in(step, scope.enter(step), device)
         elif isinstance(step, Scratch):
@@ -55,6 +61,8 @@ def principal(steps: Iterator[tuple[Step, Scope]]) -> tuple[Launch, Scope]:
 
 class _Zeroed(Workspace):
     """A sample leaves most entries unwritten, and later steps may read them."""
+
+    is_sample = True
 
     def result(self, shape: Shape, dtype: np.dtype) -> Array:
         return np.zeros(shape, dtype)

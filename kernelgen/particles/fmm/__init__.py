@@ -1,0 +1,1 @@
+"""The fast multipole method, for any kernel of x - y."""

@@ -1,0 +1,1 @@
+"""From the values of a kernel to the tables of its far field."""

@@ -32,6 +32,7 @@ from kernelgen.particles.kernels.catalogue import (
     yukawa,
 )
 from kernelgen.particles.kernels.kernel import Kernel
+from kernelgen.particles.operators.fmm import FMM
 from kernelgen.particles.operators.near_field import BoxP2P, NearField
 from kernelgen.particles.operators.p2p import P2P
 from kernelgen.particles.operators.qbx import QBX
@@ -44,6 +45,7 @@ __version__ = "0.1.0"
 transforms.public.default_queue = _opencl_queue
 
 __all__ = [
+    "FMM",
     "P2P",
     "QBX",
     "BoxLists",

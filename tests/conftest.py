@@ -15,6 +15,7 @@ from kernelgen.execution import chunking
 from kernelgen.execution.executor import Executor
 from kernelgen.execution.replay import Replay
 from kernelgen.ir.plan import value_of
+from kernelgen.particles.fmm.costs import Costs
 
 Seen = namedtuple("Seen", "kernel iterations scalars")
 
@@ -129,3 +130,10 @@ def chunks_of(monkeypatch, launches):
         launches.clear()
 
     return shorten
+
+
+@pytest.fixture
+def deep_trees(monkeypatch):
+    """FMM then takes a few hundred points through a tree of several levels."""
+    usual = Costs.of
+    monkeypatch.setattr(Costs, "of", lambda *arguments: usual(*arguments).for_few_points())

@@ -70,12 +70,12 @@ def _sum_plan(spec: SumSpec, per_target: Sequence[str], per_source: Sequence[str
     return _guarded(plan, spec.real_dtype, targets, "target") if is_guarded else plan
 
 
-def box_plan(spec: BoxSpec) -> Plan:
+def box_plan(spec: BoxSpec, is_auxiliary: bool = False) -> Plan:
     """A sum over the boxes that `geometry` has listed."""
 
     def one_pass(spec: BoxSpec) -> Plan:
         axis = ChunkAxis("n_boxes", {"boxes": 0}, edges="box_edges")
-        return Plan([Launch(spec, ("n_targets",))], axes=[axis])
+        return Plan([Launch(spec, ("n_targets",), is_auxiliary=is_auxiliary)], axes=[axis])
 
     return _in_passes(spec, one_pass, [])
 

@@ -308,11 +308,9 @@ class _Derivatives:
             kind = points[1].device, torch.float32 if is_exact else torch.int64
             values[self.names.excluded] = listed.to(*kind)
             values[self.names.index] = torch.arange(len(points[1])).to(*kind)
-        summation = type(operator)(
+        summation = operator._summing(
             kernel._swapped(transpose=False) if transposed else kernel,
-            device=operator._device,
             exclude_self=operator._exclude_self and listed is None,
-            schedule=operator._schedule,
         )
         expected = {*kernel.parameters, *dict(kernel._source_data + kernel._target_data)}
         return summation(

@@ -34,15 +34,27 @@ def balancing(weight: int) -> HostStep:
 
 
 def _balance(weight: int, host: Host) -> None:
-    # Half, since the lanes of a small box are partly empty.
-    most_pairs = host.work_at_once() / (2 * weight)
+    most_pairs = pairs_at_once(host, weight)
     if _suits_one_launch(host, most_pairs):
         return
-    boxes, source_counts = _in_parts(host.fetch("boxes"), host.fetch("source_counts"))
+    boxes, edges = balanced(host.fetch("boxes"), host.fetch("source_counts"), most_pairs)
+    host.define("boxes", boxes, INDEX)
+    host.scalars |= {"n_boxes": len(boxes), "box_edges": edges}
+
+
+def pairs_at_once(host: Host, weight: int) -> float:
+    # Half, since the lanes of a small box are partly empty.
+    return host.work_at_once() / (2 * weight)
+
+
+def balanced(
+    boxes: np.ndarray, source_counts: np.ndarray, most_pairs: float
+) -> tuple[np.ndarray, list[int]]:
+    """The boxes in parts of few targets, and the bounds of chunks of about so many pairs."""
+    boxes, source_counts = _in_parts(boxes, source_counts)
     pairs = np.cumsum((boxes[:, 1] - boxes[:, 0]) * source_counts.astype(float))
     cuts = np.flatnonzero(np.diff(pairs // most_pairs)) + 1
-    host.define("boxes", boxes, INDEX)
-    host.scalars |= {"n_boxes": len(boxes), "box_edges": [0, *cuts.tolist(), len(boxes)]}
+    return boxes, [0, *cuts.tolist(), len(boxes)]
 
 
 def _suits_one_launch(host: Host, most_pairs: float) -> bool:

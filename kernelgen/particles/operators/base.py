@@ -28,6 +28,8 @@ from kernelgen.runtime.selection import Request
 class PairOperator(Operator):
     """A plan has two halves: the geometry, which `bind` runs once, and the sum."""
 
+    _bound_type = Bound
+
     def __init__(
         self,
         kernels: Kernel | Sequence[Kernel],
@@ -71,7 +73,7 @@ class PairOperator(Operator):
         Raises:
             InputError: An argument is not what a call needs.
         """
-        return Bound(self, (targets, sources), {"parameters": parameters, **values})
+        return self._bound_type(self, (targets, sources), {"parameters": parameters, **values})
 
     def _pairs(
         self,

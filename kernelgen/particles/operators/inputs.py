@@ -102,6 +102,9 @@ class PairInputs:
         self.per_source: list[str] = []
         #: A tree code's lists, where the call has them.
         self.boxes: BoxLists | None = None
+        #: Whether a fast sum is to grow a tree even for few points.
+        self.insists_on_tree = False
+        self.are_same = targets is sources
         self._checks: list[HostStep] = []
         self.exclusion = "none"
         self.n_targets = self.add_points("targets", targets, per_target=True)
@@ -126,11 +129,13 @@ class PairInputs:
         if complex_names:
             interaction = _specialised(interaction, frozenset(complex_names))
         self.interaction = interaction
+        #: The kernels' arguments for the formula's parameters.
+        self.parameters = ir_parameters.scalars(numbers)
         self.scalars = {
             "n_targets": self.n_targets,
             "n_sources": self.n_sources,
             "first_target": 0,
-            **ir_parameters.scalars(numbers),
+            **self.parameters,
         }
 
     def _keep_exact(

@@ -225,8 +225,7 @@ class NearField(_OverBoxes):
 
     def _boxes(self, pairs: PairInputs) -> Plan:
         if pairs.n_targets and pairs.n_sources:
-            is_self = pairs.floats["sources"] is pairs.floats["targets"]
-            boxes = cell_plan(pairs.call.real_dtype, self._cutoff, self._periods, is_self)
+            boxes = cell_plan(pairs.call.real_dtype, self._cutoff, self._periods, pairs.are_same)
         else:
             boxes = listed_boxes(
                 boxes=np.array([[0, pairs.n_targets, 0, 0]]),

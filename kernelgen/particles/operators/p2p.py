@@ -146,9 +146,10 @@ class P2P(AllPairs):
     ) -> Product | None:
         if keywords.get("target_to_source") is not None:
             return None
-        options: Any = self._options() | {
-            "device": self._device,
-            "exclude_self": self._exclude_self,
-        }
-        transposed = P2P(self._kernels[0]._swapped(transpose=True), **options)
+        transposed = self._summing(self._kernels[0]._swapped(transpose=True), self._exclude_self)
         return transposed._product(transposed.bind(sources, targets, **keywords))
+
+    def _summing(self, kernel: Kernel, exclude_self: bool) -> "P2P":
+        """The sum of another kernel, by the same method and with the same options."""
+        options: Any = self._options() | {"device": self._device}
+        return P2P(kernel, exclude_self=exclude_self, **options)

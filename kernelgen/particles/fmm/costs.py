@@ -1,0 +1,88 @@
+"""What the parts of a sum cost on a device, in pairs of a direct sum.
+
+These are estimates and no measurements, so that every call builds the same tree.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernelgen.particles.builders.pairs import Interaction
+from kernelgen.particles.fmm.compression.expansions import Expansion
+from kernelgen.runtime.backend import Device
+
+GPU_JOB_ROWS = 128
+
+
+@dataclass(frozen=True)
+class Costs:
+    #: A real multiply-add of a translation, and the moving of one coefficient.
+    multiply_add: float
+    coefficient: float
+    #: A box and a translation, whatever their size.
+    box: float
+    translation: float
+    #: The tree and its launches: once, and for each point.
+    overhead: float
+    point: float
+    #: The targets that are summed side by side, so that fewer take as long.
+    lanes: int
+    #: The most points of a leaf, and the most sources in its list. One group works through each.
+    largest_leaf: int
+    longest_list: int
+    #: The translations in one job, and in one launch that fills the device.
+    job_rows: int
+    launch_rows: int
+    #: A pair of a point and a check point.
+    check: float = 1
+
+    @staticmethod
+    def of(device: Device, real_dtype: np.dtype, interaction: Interaction) -> Costs:
+        pair, is_double = _pair_time(interaction), real_dtype.itemsize == 8
+        if device.kind == "gpu":
+            return Costs(
+                multiply_add=0.17 / pair,
+                coefficient=(8 if is_double else 10) / pair,
+                box=2e4 / pair,
+                translation=100 / pair,
+                overhead=(2e9 if is_double else 5e9) / pair,
+                point=3000 / pair,
+                lanes=32,
+                largest_leaf=4096,
+                longest_list=2**15,
+                job_rows=GPU_JOB_ROWS,
+                launch_rows=256 * device.cores,
+            )
+        return Costs(
+            multiply_add=(0.1 if is_double else 0.2) / pair,
+            coefficient=(1 if is_double else 2.5) / pair,
+            box=3000 / pair,
+            translation=40 / pair,
+            overhead=(3e7 if is_double else 1e8) / pair,
+            point=1500 / pair,
+            lanes=64 // real_dtype.itemsize,
+            largest_leaf=2**14,
+            longest_list=2**22,
+            job_rows=384,
+            launch_rows=256 * (device.machine_cores or device.cores),
+        )
+
+    def for_few_points(self) -> Costs:
+        """Costs under which a few hundred points get a tree of several levels."""
+        free = dict.fromkeys(("multiply_add", "coefficient", "box", "overhead", "point"), 0)
+        return replace(self, **free, translation=0.5, lanes=1, check=0, job_rows=50)
+
+    def translating(self, expansion: Expansion | None) -> float:
+        """One translation from a multipole to a local expansion, or a guess at it."""
+        if expansion is None:
+            return self.translation + 4000 * self.multiply_add
+        parts = 1 + np.iscomplexobj(expansion.local.from_check)
+        arithmetic = parts**2 * expansion.staircases.mean_size * self.multiply_add
+        return self.translation + arithmetic + parts * expansion.local.rank * self.coefficient
+
+
+def _pair_time(interaction: Interaction) -> float:
+    """Relative to 1 / r. The weight of a formula overstates its functions and its entries."""
+    return max(interaction.weight / 23, 1.0) ** 0.7

@@ -1,0 +1,1 @@
+"""The steps that take strengths through the tree."""

@@ -1,0 +1,1 @@
+"""The adaptive tree, and the lists of what each box meets."""

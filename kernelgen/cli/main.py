@@ -5,6 +5,7 @@ import importlib
 import os
 import pkgutil
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -23,6 +24,10 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see {self.prog} --help")
 
 
+def _show_warning(message: Warning | str, *place: object, **stream: object) -> None:
+    print("kernelgen:", message, file=sys.stderr)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, or the process's, and return its exit status."""
     parser = _Parser(prog="kernelgen", description="From a formula to a tuned CPU or GPU kernel.")
@@ -37,7 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     try:
         options = parser.parse_args(argv)
-        _COMMANDS[options.command].run(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _COMMANDS[options.command].run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would complain again when it exits.

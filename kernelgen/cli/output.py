@@ -2,11 +2,12 @@
 
 import csv
 import io
+import math
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, BinaryIO
@@ -45,22 +46,31 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.replace(path)
 
 
-def write_table(path: Path | None, name: str, values: np.ndarray) -> None:
-    """Write (rows,) or (rows, columns) as .npy or CSV, or with no path to standard output."""
+def write_table(path: Path | None, results: Mapping[str, np.ndarray]) -> None:
+    """Write arrays of (rows,) or (rows, columns) side by side, as .npy or CSV.
+
+    With no path they go to standard output.
+    """
+    names = [
+        name + (str(k) if each.ndim > 1 else "")
+        for name, each in results.items()
+        for k in range(math.prod(each.shape[1:]))
+    ]
+    first, *others = results.values()
+    values = np.column_stack([first, *others]) if others else first
     if path is None:
-        _write_csv(sys.stdout, name, values)
+        _write_csv(sys.stdout, names, values)
         return
     with replacing(path) as stream:
         if path.suffix.lower() == ".npy":
             np.save(stream, values, allow_pickle=False)
         else:
             text = io.TextIOWrapper(stream, encoding="utf-8", newline="")
-            _write_csv(text, name, values)
+            _write_csv(text, names, values)
             text.detach()
 
 
-def _write_csv(stream: IO[str], name: str, values: np.ndarray) -> None:
-    names = [name] if values.ndim == 1 else [f"{name}{k}" for k in range(values.shape[1])]
+def _write_csv(stream: IO[str], names: list[str], values: np.ndarray) -> None:
     table = np.ascontiguousarray(values).reshape(len(values), len(names))
     if values.dtype.kind == "c":
         names = [f"{each}_{part}" for each in names for part in ("re", "im")]

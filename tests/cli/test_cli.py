@@ -59,6 +59,25 @@ def test_sum_reads_and_writes_both_formats(command, random):
     assert (np.loadtxt("out.csv", delimiter=",", skiprows=1) @ [1, 1j] == np.load("out.npy")).all()
 
 
+@pytest.mark.usefixtures("deep_trees")
+def test_sum_to_a_tolerance_with_the_gradient(command, random, launches):
+    x, y, q = particles(random, 300, 400, dim=2)
+    np.save("charges.npy", np.column_stack([y, q]))
+    np.save("grid.npy", x)
+    fast = ["sum", "charges.npy", "--targets", "grid.npy", "--tolerance", "1e-6"]
+    status, printed, _ = command(*fast, "--kernel", "1/r", "--gradient")
+    header, *rows = printed.split()
+    assert (status, header) == (0, "u,gradient0,gradient1")
+    assert "ProductsSpec" in {seen.kernel for seen in launches}
+    table, (d, r) = np.loadtxt(rows, delimiter=","), gaps(x, y)
+    assert_close(table[:, 0], 1 / r @ q, 1e-6)
+    assert_close(table[:, 1:], -np.einsum("ija,ij,j->ia", d, r**-3, q), 1e-6)
+
+    status, _, remark = command(*fast, "--kernel", "exp(-r*x0)")
+    assert (status, remark.count("\n")) == (0, 1)
+    assert remark.startswith("kernelgen: FMM: all pairs are summed directly")
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -69,6 +88,7 @@ def test_sum_reads_and_writes_both_formats(command, random):
         (["sum", "a.csv", "-p", "k"], "k=2.5"),
         (["sum", "a.csv", "-o", "a.csv"], "also an input"),
         (["sum", "a.csv", "-o", "nowhere/u.csv"], "folder that exists"),
+        (["sum", "a.csv", "--tolerance", "1e-15"], "tolerance must be from"),
         (["sum", "pickled.npy"], "pickle"),
         (["show", "exp(r"], "cannot read the formula"),
     ],

@@ -1,11 +1,13 @@
 """Sum a kernel over the particles in a table with columns x, y[, z], q."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 from kernelgen.cli import options as shared
 from kernelgen.cli.output import check_destination, write_table
 from kernelgen.io.particle_files import read_sources, read_targets
+from kernelgen.particles.operators.fmm import FMM
 from kernelgen.particles.operators.p2p import P2P
 
 
@@ -20,6 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, help="a .csv or .npy file (default: standard output)"
     )
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        help="sum in linear time, to this relative error (default: directly, to rounding)",
+    )
+    parser.add_argument(
+        "--gradient", action="store_true", help="also write the gradient at each target"
+    )
     shared.add_parameters(parser)
     shared.add_device(parser)
     shared.add_scheduler(parser)
@@ -31,9 +41,10 @@ def run(options: argparse.Namespace) -> None:
     sources, strengths = read_sources(options.sources)
     dim = sources.shape[1]
     targets = read_targets(options.targets, dim) if options.targets else sources
-    operator = P2P(
-        shared.kernel_of(options.kernel, dim), device=options.device, dtype=options.dtype
-    )
+    kernel = shared.kernel_of(options.kernel, dim)
+    kernels = {"u": kernel, "gradient": kernel.gradient()} if options.gradient else {"u": kernel}
+    make = P2P if options.tolerance is None else partial(FMM, tolerance=options.tolerance)
+    operator = make([*kernels.values()], device=options.device, dtype=options.dtype)
     with shared.client_of(options) as client:
-        result = operator(targets, sources, strengths, parameters=parameters, client=client)
-    write_table(options.output, "u", result)
+        results = operator(targets, sources, strengths, parameters=parameters, client=client)
+    write_table(options.output, dict(zip(kernels, results, strict=True)))

@@ -14,6 +14,11 @@ class Plain(Tag):
 
 
 @tag_dataclass
+class Rough(Tag):
+    """On a kernel: its functions need be no more accurate than they are in float32."""
+
+
+@tag_dataclass
 class Parallel(Tag):
     """A loopy tag for a loop whose iterations are independent. It takes no arguments.
 

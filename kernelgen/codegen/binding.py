@@ -21,13 +21,14 @@ def bind_functions(
     """Each call gets the form for its own SIMD width, so this comes after the schedule."""
     kernel = program.default_entrypoint
     library, instructions, functions = mathlib.Library(language), [], {}
+    quick = mathlib.ROUGH * bool(kernel.tags_of_type(roles.Rough)) + mathlib.QUICK
     for insn in kernel.instructions:
         if isinstance(insn, lp.CallInstruction):
             result = kernel.temporary_variables[insn.assignee_var_names()[0]]
             dialect = mathlib.Dialect(
                 language, result.dtype.numpy_dtype, nest.lanes_of(result), plain
             )
-            prefix = mathlib.QUICK if nest.has_role(insn, roles.Quick) else ""
+            prefix = quick if nest.has_role(insn, roles.Quick) else ""
             symbol = library.use(prefix + insn.expression.function.name, dialect)
             places = range(-len(insn.assignees), len(insn.expression.parameters))
             functions[symbol] = nest.DefinedFunction(

@@ -8,6 +8,7 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from pymbolic.mapper import IdentityMapper
+from pytools.tag import Tag
 
 from kernelgen.symbolic.lowering.naming import name_values
 from kernelgen.symbolic.lowering.tape import INDEX, Expression, Loop, Tape
@@ -103,7 +104,8 @@ class KernelWriter(Tape):
         for entry, part in zip(self._entries(array, index), value.parts(True), strict=False):
             self.assign(entry, part)
 
-    def program(self) -> lp.TranslationUnit:
+    def program(self, *tags: Tag) -> lp.TranslationUnit:
+        """The tags are roles of the whole kernel."""
         tidy(self.root, self.labels)
         name_values(self)
         loops = list(self.root.loops())[1:]
@@ -128,7 +130,7 @@ class KernelWriter(Tape):
             substitutions={},
             options=lp.Options(),
             target=lp.PyOpenCLTarget(),
-            tags=frozenset({roles.Plain()}),
+            tags=frozenset({roles.Plain(), *tags}),
             index_dtype=lp.to_loopy_type(INDEX),
             loop_priority=frozenset(order for order, _ in instructions if len(order) > 1),
         )

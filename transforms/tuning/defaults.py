@@ -75,6 +75,7 @@ class Traits:
     is_flat: bool
     #: Whether a term calls more than 1 / sqrt, which is a short chain of instructions.
     has_long_calls: bool
+    is_rough: bool
 
     @staticmethod
     def of(program: lp.TranslationUnit) -> Traits:
@@ -121,6 +122,7 @@ class Traits:
                 isinstance(insn, lp.CallInstruction) and insn.expression.function.name != "rsqrt"
                 for insn in nest.without_role(body, roles.Repair)
             ),
+            is_rough=bool(kernel.tags_of_type(roles.Rough)),
             ragged=not kernel.all_params().isdisjoint(kernel.temporary_variables),
         )
 
@@ -151,7 +153,7 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
     if traits.gathers and 3 * traits.gathers >= traits.weight:
         # Each lane loads on its own, so more lanes would only lengthen the build.
         width = min(width, 4)
-    is_light = traits.is_flat and traits.weight <= _HEAVIEST_STAGING and not traits.ragged
+    is_light = traits.is_flat and traits.weight <= _HEAVIEST_STAGING
     waits = traits.has_long_calls or not has_many_sums
     lanes = min(width, 16)
     return Schedule(
@@ -159,7 +161,8 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
         # A lone loop with little in it would spend its time starting groups.
         threads=min(32, device.max_threads) if traits.is_lone_loop else 1,
         repeat=width // lanes,
-        block=_BLOCK,
+        # A block with a coincident pair runs twice, which counts in a short list.
+        block=_BLOCK // 2 if traits.ragged else _BLOCK,
         parts=size.parts,
         # Points lie one after another, so putting them in lanes takes longer than most formulas.
         rows=8 if traits.is_table else 1,
@@ -167,7 +170,7 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
         speculate=traits.reduces and traits.weight <= _HEAVIEST_SPECULATION,
         staged=traits.reduces and is_light and waits and not may_spill,
         # Without AVX-512 a float64 estimate takes many multiplications, which several sums lack.
-        divider=traits.real_bytes == 8 and may_spill,
+        divider=traits.real_bytes == 8 and may_spill and not traits.is_rough,
     )
 
 

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 QUICK = "quick_"
+#: Before that prefix: a quick function that need have only float32's digits.
+ROUGH = "rough_"
 
 #: NVRTC has no math.h.
 CUDA_CONSTANTS = {
@@ -190,8 +192,8 @@ class Library:
         forms = (kind[name] for kind in (_OWN, _FALLBACKS) if name in kind)
         written = ((form, body) for form in forms if (body := form.write(dialect, self)))
         if (found := next(written, None)) is None:
-            assert name.startswith(QUICK), f"the math library has no {name}"
-            return self.use(name.removeprefix(QUICK), dialect)
+            assert name.startswith((ROUGH, QUICK)), f"the math library has no {name}"
+            return self.use(name.partition("_")[2], dialect)
         form, body = found
         parameters = ", ".join(
             [

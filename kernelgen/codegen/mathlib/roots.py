@@ -90,6 +90,21 @@ def _quick_rsqrt(c: Dialect, library: Library) -> str | None:
         #endif"""
 
 
+@function("rough_quick_rsqrt")
+def _rough_rsqrt(c: Dialect, library: Library) -> str | None:
+    """Beyond float32's range the Newton step gives NaN or an infinity."""
+    if not c.double or c.width < 4:
+        return None
+    single = replace(c, real_dtype=np.dtype(np.float32))
+    return f"""
+        #ifdef __SSE4_1__
+        {single.type} s = __builtin_convertvector(x, {single.type});
+        return __builtin_convertvector({library.use("quick_rsqrt", single)}(s), {c.type});
+        #else
+        return {library.use("quick_rsqrt", c)}(x);
+        #endif"""
+
+
 @function("quick_sqrt_rsqrt", also_returns="inverse")
 def _quick_sqrt_rsqrt(c: Dialect, library: Library) -> str:
     # The last step makes the root of a perfect square exact, which sin(r) and r <= 1 can tell.

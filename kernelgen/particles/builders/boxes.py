@@ -42,6 +42,8 @@ class BoxSpec(KernelSpec):
     #: Which axes are periodic, if the boxes are cells for a cutoff. The ranges then count in
     #: `target_order` and `source_order`.
     periodic: tuple[bool, ...] | None = None
+    #: Whether a term may err as it would in float32.
+    is_rough: bool = False
 
     def tuning_key(self) -> str:
         return key_of(
@@ -51,6 +53,7 @@ class BoxSpec(KernelSpec):
             self.strengths,
             self.exclusion,
             self.periodic,
+            *["rough"] * self.is_rough,
         )
 
     def describe(self) -> list[str]:
@@ -116,7 +119,7 @@ class BoxSpec(KernelSpec):
                     ]
                 )
             totals.store(target)
-        return writer.program()
+        return writer.program(*[roles.Rough()] * self.is_rough)
 
     def _terms(self, pairs: PairWriter, totals: Sum) -> Terms:
         if self.periodic is None:

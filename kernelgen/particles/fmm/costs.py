@@ -6,12 +6,15 @@ These are estimates and no measurements, so that every call builds the same tree
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
+import sympy as sp
 
 from kernelgen.particles.builders.pairs import Interaction
 from kernelgen.particles.fmm.compression.expansions import Expansion
 from kernelgen.runtime.backend import Device
+from kernelgen.symbolic.vocabulary import BESSEL
 
 GPU_JOB_ROWS = 128
 
@@ -39,7 +42,7 @@ class Costs:
     check: float = 1
 
     @staticmethod
-    def of(device: Device, real_dtype: np.dtype, interaction: Interaction) -> Costs:
+    def of(device: Device, real_dtype: np.dtype, interaction: Interaction, is_rough: bool) -> Costs:
         pair, is_double = _pair_time(interaction), real_dtype.itemsize == 8
         if device.kind == "gpu":
             return Costs(
@@ -55,11 +58,12 @@ class Costs:
                 job_rows=GPU_JOB_ROWS,
                 launch_rows=256 * device.cores,
             )
+        pair -= 0.5 * is_rough
         return Costs(
-            multiply_add=(0.1 if is_double else 0.2) / pair,
-            coefficient=(1 if is_double else 2.5) / pair,
+            multiply_add=(0.08 if is_double else 0.17) / pair,
+            coefficient=(0.4 if is_double else 1.5) / pair,
             box=3000 / pair,
-            translation=40 / pair,
+            translation=(90 if is_double else 250) / pair,
             overhead=(3e7 if is_double else 1e8) / pair,
             point=1500 / pair,
             lanes=64 // real_dtype.itemsize,
@@ -83,6 +87,11 @@ class Costs:
         return self.translation + arithmetic + parts * expansion.local.rank * self.coefficient
 
 
+@lru_cache(maxsize=64)
 def _pair_time(interaction: Interaction) -> float:
-    """Relative to 1 / r. The weight of a formula overstates its functions and its entries."""
-    return max(interaction.weight / 23, 1.0) ** 0.7
+    """Relative to 1 / r."""
+    nodes = {node for entry in interaction.entries for node in sp.preorder_traversal(entry)}
+    calls = [node for node in nodes if node.is_Function]
+    operations = sum(len(node.args) for node in nodes)
+    time = 0.9 + operations / 60 + sum(12 if isinstance(c, BESSEL) else 0.7 for c in calls)
+    return time * (1 + any(interaction.is_complex))

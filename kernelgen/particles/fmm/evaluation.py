@@ -66,7 +66,8 @@ class _Evaluation(SumSpecs):
 
         spec = BoxSpec(real_dtype, self.interaction, self.strengths, self.problem.near_exclusion)
         yield self._results("near")
-        yield layout.near.plan(spec, arrays | self._results_as("near"), is_auxiliary=False)
+        near = replace(spec, is_rough=layout.is_rough)
+        yield layout.near.plan(near, arrays | self._results_as("near"), is_auxiliary=False)
         if layout.excluded:
             yield self._results("excluded")
             every = replace(spec, exclusion="none")

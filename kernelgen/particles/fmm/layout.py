@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernelgen.ir.dtypes import DOUBLE
 from kernelgen.ir.plan import Host, Step
 from kernelgen.particles.fmm.compression.tables import tables_for
 from kernelgen.particles.fmm.costs import Costs
@@ -20,11 +21,15 @@ from kernelgen.particles.fmm.tree.boxes import Grower, Tree
 from kernelgen.particles.fmm.tree.lists import BOX_TABLES, describe_boxes, far_lists, near_lists
 from kernelgen.particles.fmm.tree.ordering import SIDES, Points
 
+#: From this error on, the near field's roots need only float32's digits.
+_ROUGH = 2e-7
+
 
 @dataclass(frozen=True)
 class Layout:
     points: Points
     near: BoxSum
+    is_rough: bool
     #: The far pairs that are left out, if there are any.
     excluded: BoxSum | None
     outward: BoxSum
@@ -44,7 +49,9 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
     """For expansions that err by this share of their own level's field."""
     interaction, real_dtype, dim = problem.interaction, problem.real_dtype, problem.interaction.dim
     m, n = host.scalars["n_targets"], host.scalars["n_sources"]
-    costs = Costs.of(host.device, real_dtype, interaction)
+    # Inspection compares kernels to rounding.
+    is_rough = real_dtype == DOUBLE and error >= _ROUGH and not host.is_sample
+    costs = Costs.of(host.device, real_dtype, interaction, is_rough)
     costs = costs.for_few_points() if problem.insists else costs
     overhead = costs.overhead + costs.point * (m + n) / 2
     if m * n <= overhead:
@@ -89,7 +96,7 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
     if problem.near_exclusion == "listed":
         excluded = yield from exclusions(host, points, near, problem.exclusion == "listed")
     complaint = _complaint(tree, near.pairs, f"{near.pairs / (m * n):.2%} of the pairs")
-    return Layout(points, near, excluded, outward, translations, inward, complaint)
+    return Layout(points, near, is_rough, excluded, outward, translations, inward, complaint)
 
 
 def _complaint(tree: Tree, direct_pairs: float, what: str) -> str:

@@ -11,6 +11,13 @@ from kernelgen.codegen.mathlib import (  # noqa: F401
     scaling,
     trigonometric,
 )
-from kernelgen.codegen.mathlib.dialect import CUDA_CONSTANTS, QUICK, ROUGH, Dialect, Library, guarded
+from kernelgen.codegen.mathlib.dialect import (
+    CUDA_CONSTANTS,
+    QUICK,
+    ROUGH,
+    Dialect,
+    Library,
+    guarded,
+)
 
 __all__ = ["CUDA_CONSTANTS", "QUICK", "ROUGH", "Dialect", "Library", "guarded"]

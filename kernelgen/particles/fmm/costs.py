@@ -38,6 +38,8 @@ class Costs:
     #: The translations in one job, and in one launch that fills the device.
     job_rows: int
     launch_rows: int
+    #: The making of a box, with its lists and jobs. It counts if the tree serves only one call.
+    new_box: float
     #: A pair of a point and a check point.
     check: float = 1
 
@@ -56,7 +58,8 @@ class Costs:
                 largest_leaf=4096,
                 longest_list=2**15,
                 job_rows=GPU_JOB_ROWS,
-                launch_rows=256 * device.cores,
+                launch_rows=512 * device.cores,
+                new_box=(6e5 if is_double else 1.4e6) / pair,
             )
         pair -= 0.5 * is_rough
         return Costs(
@@ -71,11 +74,17 @@ class Costs:
             longest_list=2**22,
             job_rows=384,
             launch_rows=256 * (device.machine_cores or device.cores),
+            new_box=(4000 if is_double else 16000) / pair,
         )
+
+    def for_one_call(self) -> Costs:
+        return replace(self, box=self.box + self.new_box)
 
     def for_few_points(self) -> Costs:
         """Costs under which a few hundred points get a tree of several levels."""
-        free = dict.fromkeys(("multiply_add", "coefficient", "box", "overhead", "point"), 0)
+        free = dict.fromkeys(
+            ("multiply_add", "coefficient", "box", "new_box", "overhead", "point"), 0
+        )
         return replace(self, **free, translation=0.5, lanes=1, check=0, job_rows=50)
 
     def translating(self, expansion: Expansion | None) -> float:

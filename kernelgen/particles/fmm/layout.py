@@ -53,6 +53,7 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
     is_rough = real_dtype == DOUBLE and error >= _ROUGH and not host.is_sample
     costs = Costs.of(host.device, real_dtype, interaction, is_rough)
     costs = costs.for_few_points() if problem.insists else costs
+    costs = costs if problem.is_bound else costs.for_one_call()
     overhead = costs.overhead + costs.point * (m + n) / 2
     if m * n <= overhead:
         return Direct()

@@ -28,6 +28,7 @@ class Problem:
     are_same: bool
     #: The kernels' arguments for the formula's parameters.
     parameters: tuple[tuple[str, float], ...]
+    is_bound: bool
     #: Whether to grow a tree even for few points, as an example for inspection needs.
     insists: bool = False
 

@@ -53,7 +53,7 @@ def balanced(
     """The boxes in parts of few targets, and the bounds of chunks of about so many pairs."""
     boxes, source_counts = _in_parts(boxes, source_counts)
     pairs = np.cumsum((boxes[:, 1] - boxes[:, 0]) * source_counts.astype(float))
-    cuts = np.flatnonzero(np.diff(pairs // most_pairs)) + 1
+    cuts = np.flatnonzero(np.diff(np.floor(pairs / most_pairs))) + 1
     return boxes, [0, *cuts.tolist(), len(boxes)]
 
 

@@ -143,7 +143,7 @@ class FMM(P2P):
         pairs.insists_on_tree = insists
         return pairs
 
-    def _problem(self, pairs: PairInputs) -> Problem:
+    def _problem(self, pairs: PairInputs, is_bound: bool) -> Problem:
         self._check_precision(pairs.call.result_real_dtype)
         return Problem(
             pairs.call.real_dtype,
@@ -152,15 +152,18 @@ class FMM(P2P):
             self._tolerance,
             pairs.are_same,
             tuple(pairs.parameters.items()),
+            is_bound,
             pairs.insists_on_tree,
         )
 
     def _steps(self, pairs: PairInputs, strengths: tuple[Strengths, ...], is_bound: bool) -> Plan:
-        return (plans.bound_plan if is_bound else plans.whole_plan)(self._problem(pairs), strengths)
+        plan_of = plans.bound_plan if is_bound else plans.whole_plan
+        return plan_of(self._problem(pairs, is_bound), strengths)
 
     def _binding(self, call: CallArrays, /, *arguments: Any, **keywords: Any) -> Binding:
         binding = super()._binding(call, *arguments, **keywords)
-        setup = [*binding.geometry.setup, plans.binding_setup(self._problem(binding.details))]
+        problem = self._problem(binding.details, is_bound=True)
+        setup = [*binding.geometry.setup, plans.binding_setup(problem)]
         return binding._replace(geometry=replace(binding.geometry, setup=setup))
 
     def _call(

@@ -3,56 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import loopy as lp
-import numpy as np
 
-from kernelgen.ir.plan import Launch, Scalars
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.particles.fmm.compression.expansions import STEP
+from kernelgen.particles.fmm.passes.jobs import Job
 from kernelgen.symbolic.lowering.tape import INDEX
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
 #: A CPU takes this many terms at once, which saves it from keeping totals.
 ONE_PANEL = 256
-
-
-class Job(NamedTuple):
-    """totals[rows[:, 1]] += vectors[rows[:, 0]] @ table, with factors for the table's two axes.
-
-    A field may be an array, for many jobs.
-    """
-
-    first_row: Any
-    n_rows: Any
-    n_terms: Any
-    n_columns: Any
-    table_start: Any
-    table_stride: Any
-    term_factors: Any
-    column_factors: Any
-    #: A row's numbers start at `base + stride * its index`.
-    vector_base: Any
-    vector_stride: Any
-    total_base: Any
-    total_stride: Any
-
-    def stacked(self) -> np.ndarray:
-        """(jobs, fields)."""
-        return np.stack(np.broadcast_arrays(*self), axis=-1).reshape(-1, len(self))
-
-    def in_steps(self) -> Job:
-        """One job, as several of `STEP` columns."""
-        first = np.arange(0, self.n_columns, STEP)
-        return self._replace(
-            n_columns=np.minimum(self.n_columns - first, STEP),
-            table_start=self.table_start + first,
-            column_factors=self.column_factors + first,
-            total_base=self.total_base + first,
-        )
 
 
 @dataclass(frozen=True)
@@ -112,70 +76,6 @@ class ProductsSpec(KernelSpec):
                 total = factor * Value(writer, *map(writer.read, sums))
                 writer.store(writer.fetch("earlier", totals, place) + total, totals, place)
         return writer.program()
-
-
-class Batch(NamedTuple):
-    """The jobs of one launch."""
-
-    first_job: int
-    n_jobs: int
-    most_terms: int
-    #: One job that has as many multiply-adds.
-    typical: Scalars
-
-
-class Jobs:
-    """All the jobs of a sum, in one table."""
-
-    def __init__(self, most_rows: int) -> None:
-        self.most_rows, self._tables, self._count = most_rows, list[np.ndarray](), 0
-        self.multiply_adds = 0.0
-
-    def add(self, jobs: np.ndarray, launches: np.ndarray | int = 0) -> list[Batch]:
-        """Add stacked jobs of any number of rows, each with the number of its launch."""
-        job = Job(*jobs.T)
-        sizes = job.n_rows * job.n_terms * job.n_columns
-        counts = np.where(sizes > 0, -(-job.n_rows // self.most_rows), 0)
-        if not counts.any():
-            return []
-        origins = np.repeat(np.arange(len(jobs)), counts)
-        skipped = self.most_rows * (np.arange(len(origins)) - (counts.cumsum() - counts)[origins])
-        numbers = np.broadcast_to(launches, len(jobs))[origins]
-        # Jobs that follow each other then read the same rows.
-        order = np.argsort(numbers << 32 | job.first_row[origins] + skipped, kind="stable")
-        table, skipped = jobs.astype(INDEX)[origins[order]], skipped[order]
-        table[:, 0] += skipped
-        table[:, 1] = np.minimum(table[:, 1] - skipped, self.most_rows)
-
-        per_launch = np.bincount(numbers)
-        per_launch = per_launch[per_launch > 0]
-        firsts = self._count + per_launch.cumsum() - per_launch
-        self._tables.append(table)
-        self._count += len(table)
-        self.multiply_adds += float(sizes.sum())
-        terms, columns = round(sizes.sum() / (job.n_rows @ job.n_columns)) or 1, STEP
-        rows = round(sizes.sum() / (terms * columns * len(firsts)))
-        typical = {"n_jobs": 1, "row_end": rows, "column_end": columns, "term_end": terms}
-        most_terms = ONE_PANEL if job.n_terms.max() <= ONE_PANEL else 2**31
-        return [
-            Batch(first, count, most_terms, typical)
-            for first, count in zip(firsts.tolist(), per_launch.tolist(), strict=True)
-        ]
-
-    def table(self) -> np.ndarray:
-        return np.vstack([np.zeros((0, len(Job._fields)), INDEX), *self._tables])
-
-
-def launch_of(spec: ProductsSpec, batch: Batch, arrays: dict[str, str], sizes: Scalars) -> Launch:
-    scalars = sizes | {"first_job": batch.first_job, "n_jobs": batch.n_jobs}
-    return Launch(
-        spec,
-        (batch.n_jobs,),
-        arrays=arrays,
-        scalars=scalars,
-        is_auxiliary=True,
-        typical=batch.typical,
-    )
 
 
 @dataclass(frozen=True)

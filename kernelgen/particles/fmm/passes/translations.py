@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +15,8 @@ from kernelgen.ir.plan import Host, Scratch, Step
 from kernelgen.particles.fmm.compression.expansions import STEP, far_offsets
 from kernelgen.particles.fmm.compression.tables import Level, Tables
 from kernelgen.particles.fmm.costs import Costs
-from kernelgen.particles.fmm.passes.products import (
-    Batch,
-    Job,
-    Jobs,
-    MergeSpec,
-    ProductsSpec,
-    ZerosSpec,
-    launch_of,
-)
+from kernelgen.particles.fmm.passes.jobs import Batch, Job, Jobs, Stage
+from kernelgen.particles.fmm.passes.products import ONE_PANEL, MergeSpec, ProductsSpec, ZerosSpec
 from kernelgen.particles.fmm.rows import helper
 from kernelgen.particles.fmm.tree.boxes import Layer
 from kernelgen.particles.fmm.tree.lists import FarLists
@@ -54,15 +48,6 @@ class _Shelf:
             )
 
 
-class Stage(NamedTuple):
-    """Launches that read the same two arrays."""
-
-    batches: list[Batch]
-    rows: str
-    vectors: str
-    totals: str
-
-
 @dataclass
 class Translations:
     """From the sources' `check_fields` to the `check_strengths` that act on the targets."""
@@ -74,8 +59,7 @@ class Translations:
     sizes: dict[str, int] = field(default_factory=dict)
     #: Offsets that share a launch add to copies of their own of the local expansions.
     copies: int = 1
-    upward: list[Stage] = field(default_factory=list)
-    downward: list[Stage] = field(default_factory=list)
+    batches: list[Batch] = field(default_factory=list)
     multiply_adds: float = 0
 
     def scratch(self, is_complex: bool) -> Scratch:
@@ -86,20 +70,25 @@ class Translations:
         reals = {name: (1 + is_complex) * self.sizes[name] for name in _COEFFICIENTS[1:]}
         for name, count in reals.items():
             yield helper(ZerosSpec(self.real_dtype), count, {"values": name}, n_values=count)
-        yield from self._launches(self.upward, is_complex)
+        downward = [batch for batch in self.batches if batch.stage.vectors == "locals"]
+        yield from self._launches(self.batches[: len(self.batches) - len(downward)], is_complex)
         if self.copies > 1:
             count, spec = reals["locals"] // self.copies, MergeSpec(self.real_dtype)
             yield helper(spec, count, {"values": "locals"}, n_values=count, n_copies=self.copies)
-        yield from self._launches(self.downward, is_complex)
+        yield from self._launches(downward, is_complex)
 
-    def _launches(self, stages: list[Stage], is_complex: bool) -> Iterator[Step]:
+    def _launches(self, batches: list[Batch], is_complex: bool) -> Iterator[Step]:
         kinds = self.real_dtype, is_complex, self.has_complex_tables, self.most_rows
-        for batches, rows, vectors, totals in stages:
-            arrays = {"rows": rows, "vectors": vectors, "totals": totals}
-            named = {"all_rows": rows, "entries": "tables", "factors": "factors"} | arrays
+        for (stage, most_terms), alike in groupby(batches, attrgetter("stage", "most_terms")):
+            spec = ProductsSpec(*kinds, ONE_PANEL if most_terms <= ONE_PANEL else 2**31)
+            arrays = stage._asdict()
+            named = {"all_rows": stage.rows, "entries": "tables", "factors": "factors"} | arrays
             sizes = {f"n_{own}": self.sizes[name] for own, name in named.items()}
-            for batch in batches:
-                yield launch_of(ProductsSpec(*kinds, batch.most_terms), batch, arrays, sizes)
+            for batch in alike:
+                own = {"first_job": batch.first_job, "n_jobs": batch.n_jobs}
+                launch = helper(spec, batch.n_jobs, arrays, **sizes, **own)
+                launch.typical = batch.typical
+                yield launch
 
 
 _COEFFICIENTS = ("check_fields", "multipoles", "locals", "check_strengths")
@@ -111,6 +100,10 @@ class _Storage(NamedTuple):
     base: int
     rank: int
 
+    def of_families(self, dim: int) -> _Storage:
+        """A family's boxes adjoin, so it has one long row."""
+        return _Storage(self.base, 2**dim * self.rank)
+
 
 class Planner:
     """Defines `jobs`, `tree_rows`, `tables` and `factors`."""
@@ -118,7 +111,7 @@ class Planner:
     def __init__(self, layers: Sequence[Layer], tables: Tables, costs: Costs) -> None:
         self.layers, self.tables, self.costs = layers, tables, costs
         self.levels: list[Level] = [layer.level for layer in layers if layer.level]
-        self.dim, self.jobs = tables.core.dim, Jobs(costs.job_rows)
+        self.dim, self.jobs = tables.core.dim, Jobs()
         self.entries, self.factors, self.rows = _Shelf(), _Shelf(), _Shelf()
         self.result = Translations(tables.real_dtype, tables.core.is_complex[0], costs.job_rows)
         self.multipoles = self._stored("multipoles", [e.multipole.rank for e, _ in self.levels])
@@ -135,26 +128,22 @@ class Planner:
         return found
 
     def plan(self, host: Host, lists: list[FarLists]) -> Translations:
-        result, steps = self.result, list(pairwise(range(len(self.layers))))
-        up, down = (
-            zip(*(self._between(*step) for step in steps), strict=True) if steps else ((), ())
-        )
-        result.upward = [
-            Stage(self._from_sources(), "tree_rows", "check_fields", "multipoles"),
-            *(Stage(batches, "tree_rows", "multipoles", "multipoles") for batches in up[::-1]),
-            Stage(self._across(lists), "far_rows", "multipoles", "locals"),
-        ]
-        result.downward = [
-            *(Stage(batches, "tree_rows", "locals", "locals") for batches in down),
-            Stage(self._to_targets(), "tree_rows", "locals", "check_strengths"),
-        ]
+        result, below = self.result, range(1, len(self.layers))
+        self._from_sources()
+        for k in reversed(below):
+            self._up_from(k)
+        self._across(lists)
+        for k in below:
+            self._down_to(k)
+        self._to_targets()
+        jobs, result.batches = self.jobs.finished(result.most_rows)
         dtype = number_type(result.real_dtype, result.has_complex_tables)
         entries = self.tables.latest(tuple(self.entries.starts), lambda: self.entries.joined(dtype))
         arrays = {
             "tables": entries,
             "factors": self.factors.joined(result.real_dtype),
             "tree_rows": self.rows.joined(INDEX).reshape(-1, 2),
-            "jobs": self.jobs.table(),
+            "jobs": jobs,
         }
         for name, array in arrays.items():
             host.define(name, array, array.dtype)
@@ -178,7 +167,7 @@ class Planner:
         job = job._replace(**{name: self.factors.place(each) for name, each in factors.items()})
         return job.in_steps().stacked()
 
-    def _from_sources(self) -> list[Batch]:
+    def _from_sources(self) -> None:
         jobs, size = [], 0
         for layer, level, stored in zip(self.layers, self.levels, self.multipoles, strict=True):
             basis, boxes = level.expansion.multipole, layer.boxes[layer.leaves(1)]
@@ -188,9 +177,9 @@ class Planner:
             jobs.append(self._dense(rows, table, fields, stored, term_factors=scales))
             size += len(boxes) * len(scales)
         self.result.sizes["check_fields"] = size
-        return self.jobs.add(np.vstack(jobs))
+        self.jobs.add(Stage("tree_rows", "check_fields", "multipoles"), np.vstack(jobs))
 
-    def _to_targets(self) -> list[Batch]:
+    def _to_targets(self) -> None:
         jobs, size = [], 0
         for layer, level, stored in zip(self.layers, self.levels, self.locals, strict=True):
             basis, boxes = level.expansion.local, layer.boxes[layer.leaves(0)]
@@ -200,27 +189,21 @@ class Planner:
             jobs.append(self._dense(rows, table, stored, strengths, column_factors=scales))
             size += len(boxes) * len(scales)
         self.result.sizes["check_strengths"] = size
-        return self.jobs.add(np.vstack(jobs))
+        self.jobs.add(Stage("tree_rows", "locals", "check_strengths"), np.vstack(jobs))
 
-    def _between(self, above: int, below: int) -> tuple[list[Batch], list[Batch]]:
-        """Up from a layer's families to their parents, and down. A family's rows adjoin."""
-        layer, size = self.layers[below], 2**self.dim
-        up, down = self.tables.between(self.levels[above], self.levels[below])
-        has_targets, has_sources = layer.counts.reshape(2, -1, size).sum(axis=2) > 0
-        families = layer.first + np.arange(len(layer.parents))
+    def _up_from(self, k: int) -> None:
+        table = self.tables.between(self.levels[k - 1], self.levels[k])[0], False
+        children, parents = self.multipoles[k].of_families(self.dim), self.multipoles[k - 1]
+        jobs = self._dense(self.layers[k].families_with(1), table, children, parents)
+        self.jobs.add(Stage("tree_rows", "multipoles", "multipoles"), jobs)
 
-        def of_family(stored: _Storage) -> _Storage:
-            return _Storage(stored.base, size * stored.rank)
+    def _down_to(self, k: int) -> None:
+        table = self.tables.between(self.levels[k - 1], self.levels[k])[1], False
+        children, parents = self.locals[k].of_families(self.dim), self.locals[k - 1]
+        jobs = self._dense(self.layers[k].families_with(0)[::-1], table, parents, children)
+        self.jobs.add(Stage("tree_rows", "locals", "locals"), jobs)
 
-        rows = families[has_sources], layer.parents[has_sources]
-        ups = self._dense(
-            rows, (up, False), of_family(self.multipoles[below]), self.multipoles[above]
-        )
-        rows = layer.parents[has_targets], families[has_targets]
-        downs = self._dense(rows, (down, False), self.locals[above], of_family(self.locals[below]))
-        return self.jobs.add(ups), self.jobs.add(downs)
-
-    def _across(self, lists: list[FarLists]) -> list[Batch]:
+    def _across(self, lists: list[FarLists]) -> None:
         """A box has one translation for each offset, so those of one offset can run together."""
         sizes, offsets = self.result.sizes, np.arange(len(far_offsets(self.dim)))[:, None]
         pairs = sizes["far_rows"] = max(sum(int(each.counts.sum()) for each in lists), 1)
@@ -246,4 +229,5 @@ class Planner:
             jobs.append(job.stacked())
             launches.append(np.repeat(offsets // copies, len(first)))
         sizes["locals"] *= copies
-        return self.jobs.add(np.vstack(jobs), np.concatenate(launches))
+        stage = Stage("far_rows", "multipoles", "locals")
+        self.jobs.add(stage, np.vstack(jobs), np.concatenate(launches))

@@ -15,6 +15,7 @@ import math
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from kernelgen.particles.fmm.compression.tables import Level, Tables
 from kernelgen.particles.fmm.costs import Costs
 from kernelgen.particles.fmm.tree.frame import DEPTH, Frame
 from kernelgen.particles.fmm.tree.ordering import Points
+from kernelgen.symbolic.lowering.tape import INDEX
 
 
 @cache
@@ -70,13 +72,28 @@ class Layer:
         """(2, boxes): the targets and the sources."""
         return (self.ranges[:, 1::2] - self.ranges[:, ::2]).T
 
-    @property
+    @cached_property
     def boxes(self) -> np.ndarray:
         return np.arange(len(self.ranges)) + self.first * (len(self.ranges) // len(self.parents))
 
     def leaves(self, side: int) -> np.ndarray:
         """The places in this layer of the leaves that have targets (0) or sources (1)."""
         return np.flatnonzero(~self.is_split & (self.counts[side] > 0))
+
+    def families_with(self, side: int) -> tuple[np.ndarray, np.ndarray]:
+        """The families that have targets (0) or sources (1), and their parents."""
+        edges = self.ranges.reshape(len(self.parents), -1, 2, 2)[:, :, side]
+        (places,) = np.nonzero(edges[:, 0, 0] < edges[:, -1, 1])
+        return self.first + places, self.parents[places]
+
+
+class Leaves(NamedTuple):
+    """Those that have targets, or those that have sources, level by level."""
+
+    boxes: np.ndarray
+    levels: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
 
 
 @dataclass
@@ -91,6 +108,24 @@ class Tree:
     def far_layers(self) -> list[Layer]:
         """Those with expansions: all from some level down."""
         return [layer for layer in self.layers if layer.level]
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """(boxes, 5): each box's ranges, and whether it is split. Ask once the tree is grown."""
+        table = np.zeros((self.layers[-1].boxes[-1] + 1, 5), INDEX)
+        for layer in self.layers:
+            rows = table[layer.boxes[0] : layer.boxes[-1] + 1]
+            rows[:, :4], rows[:, 4] = layer.ranges, layer.is_split
+        return table
+
+    @cached_property
+    def leaves(self) -> tuple[Leaves, ...]:
+        firsts, found = [layer.boxes[0] for layer in self.layers], []
+        for starts, ends in (self.table.T[:2], self.table.T[2:4]):
+            (boxes,) = np.nonzero((starts < ends) & (self.table[:, 4] == 0))
+            levels = np.searchsorted(firsts, boxes, side="right")
+            found.append(Leaves(boxes, levels, starts[boxes], ends[boxes]))
+        return tuple(found)
 
 
 class Grower:
@@ -133,7 +168,8 @@ class Grower:
 
         def side_at(translation: float) -> float:
             # Between the occupancies at which a box would be split and its parent would not.
-            boxes = count / (2**self.points.dim * translation) ** 0.5
+            dim = self.points.dim
+            boxes = count / (2**dim * translation + self.costs.box / 3**dim) ** 0.5
             sides = sorted(extents[extents > 0], reverse=True)
             logs = np.cumsum(np.log2(sides)) - math.log2(max(boxes, 1))
             return float(2 ** (logs / np.arange(1, len(sides) + 1)).max())

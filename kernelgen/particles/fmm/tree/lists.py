@@ -39,8 +39,7 @@ BOX_TABLES = ("box_table", "colleagues", "limits")
 def describe_boxes(host: Host, tree: Tree, costs: Costs, dim: int) -> dict[str, int]:
     """Give the tree to the device, and return its sizes."""
     layers, size = tree.layers, 2**dim
-    rows = [np.column_stack([layer.ranges, layer.is_split]) for layer in layers]
-    host.define("box_table", np.vstack([np.zeros((size, 5), int), *rows]), INDEX)
+    host.define("box_table", tree.table, INDEX)
     # A last colleague that is always family 0 stands for the offsets that a box does not have.
     colleagues = np.pad(np.vstack([layer.colleagues for layer in layers]), [(1, 0), (0, 1)])
     host.define("colleagues", colleagues, INDEX)
@@ -138,23 +137,31 @@ def near_lists(
     own = host.fetch("own_counts").astype(int)
 
     parents = np.concatenate([[0], *(layer.parents for layer in tree.layers)])
-    leaves = np.concatenate([layer.boxes[layer.leaves(0)] for layer in tree.layers])
-    targets = np.vstack([layer.ranges[layer.leaves(0), :2] for layer in tree.layers])
-    lineage = [leaves]
-    for _ in tree.layers[1:]:
-        lineage.append(parents[lineage[-1] >> dim])
-    lists = np.column_stack(lineage)
-    lengths = own[lists, 0]
-    ends = lengths.cumsum().reshape(lengths.shape)
-    ranges = np.stack([room * lists, ends - lengths, lengths], axis=2)[lengths > 0]
+    # For each family, the nearest ancestor with ranges of its own, and the counts of them all.
+    donors, inherited = np.zeros_like(parents), np.zeros((len(parents), 2), int)
+    for layer in tree.layers[1:]:
+        above, families = layer.parents, slice(layer.first, layer.first + len(layer.parents))
+        donors[families] = np.where(own[above, 0] > 0, above, donors[above >> dim])
+        inherited[families] = own[above] + inherited[above >> dim]
+    leaves = tree.leaves[0]
+    lengths, source_counts = (
+        own[leaves.boxes, k] + inherited[leaves.boxes >> dim, k] for k in (0, 1)
+    )
+    ends = lengths.cumsum()
+    copies, boxes, places = [], leaves.boxes, ends - lengths
+    while len(boxes):
+        counts, further = own[boxes, 0], donors[boxes >> dim]
+        copies.append(np.column_stack([room * boxes, places, counts]))
+        boxes, places = further[further > 0], (places + counts)[further > 0]
+    ranges = np.vstack(copies)
     host.define("ranges", ranges, INDEX)
-    own_shape, total = (n_boxes * room, 2), int(ends[-1, -1])
+    own_shape, total = (n_boxes * room, 2), int(ends[-1])
     yield from copy_ranges(
         "own_ranges", own_shape, INDEX, "ranges", len(ranges), "near_neighbours", total
     )
     host.forget("touching", "own_ranges", "own_counts", "ranges")
-    boxes = np.column_stack([targets, ends[:, 0] - lengths[:, 0], ends[:, -1]])
-    return NearLists(boxes, own[lists, 1].sum(axis=1))
+    spans = np.column_stack([leaves.starts, leaves.ends, ends - lengths, ends])
+    return NearLists(spans, source_counts)
 
 
 @cache

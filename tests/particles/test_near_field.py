@@ -3,7 +3,7 @@
 import numpy as np
 import pyopencl.array as cl_array
 import pytest
-from support import assert_close, compile_cuda, coulomb, gaps, particles
+from support import SCHEDULES, assert_close, compile_cuda, coulomb, gaps, particles
 
 import kernelgen as kg
 from kernelgen.execution import targets
@@ -172,3 +172,25 @@ def test_neighbours_a_few_floats_beyond_half_a_long_period(device):
     x = (-period / 2 + np.arange(-6, 7) * np.spacing(period / 2)).astype("f4")[:, None]
     counts = kg.NearField(kg.Kernel("1", 1), 0.0044, period, device=device)(x, x)
     assert counts.tolist() == [2, *[3] * 11, 2]
+
+
+def test_a_box_far_down_the_arrays():
+    """A multiple of its start would not fit 32 bits."""
+    start, points = 9_000_000, np.zeros(9_000_003, np.float32)
+    points[start:] = 1, 2, 4
+    boxes = kg.BoxLists([0], [start], [3], [start], [3], [0, 1], [0])
+    schedule = kg.transforms.Schedule(threads=64, repeat=4, block=256)
+    u = kg.BoxP2P(kg.Kernel("r", 1), schedule=schedule)(points, points, boxes=boxes)
+    assert u[start - 1 :].tolist() == [0, 4, 3, 5]
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_neighbours_that_follow_on_under_each_schedule(name, random):
+    x, y, q = particles(random, 40, 330)
+    x[0] = y[170]
+    starts, counts = [0, 150, 150, 290], [150, 0, 140, 40]
+    lists = [0, 1, 2, 3, 2, 2]
+    boxes = kg.BoxLists([0, 1], [0, 33], [33, 7], starts, counts, [0, 3, 6], lists)
+    u = kg.BoxP2P(kg.laplace(3), schedule=SCHEDULES[name])(x, y, q, boxes=boxes)
+    assert_close(u[:33], coulomb(x[:33], y[:290], q[:290]))
+    assert_close(u[33:], coulomb(x[33:], y[150:], q[150:] * np.repeat([2, 1], [140, 40])))

@@ -143,6 +143,25 @@ def test_a_cupy_graph_keeps_to_its_own_memory(name, cupy, random):
         assert all((array == 7).all() for array in later)
 
 
+@pytest.mark.usefixtures("deep_trees")
+@pytest.mark.parametrize("name", ["near field", "QBX", "layer", "FMM"])
+def test_a_bound_call_in_a_graph(name, torch, random):
+    x = torch.rand(32 if name == "layer" else 900, 3, device="cuda", dtype=torch.float64)
+    curve = kg.Curve.from_function(lambda t: np.exp(2j * np.pi * t), panels=8, order=4)
+    bound = {
+        "near field": lambda: kg.NearField(LAPLACE, 0.2).bind(x, x),
+        "QBX": lambda: kg.QBX(LAPLACE, 2).bind(x[:9] + 3, x, centers=x[:9] + 3.1),
+        "layer": lambda: kg.LayerPotential(kg.laplace(2), curve, 2, device="cuda").bind(),
+        "FMM": lambda: kg.FMM(LAPLACE, 1e-4).bind(x, x),
+    }[name]()
+    q, later, graph = x[:, 0].clone(), random.random(len(x)), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = bound(q)
+    q.copy_(torch.tensor(later))
+    graph.replay()
+    assert_close(captured.cpu().numpy(), bound(later), 1e-12)
+
+
 def test_a_training_step_in_a_graph(torch):
     operator = kg.P2P(kg.Kernel("exp(-a*r**2)", 3))
     x, y = (torch.rand(n, 3, device="cuda", dtype=torch.float64) for n in (30, 40))

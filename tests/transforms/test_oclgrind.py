@@ -84,3 +84,18 @@ assert_close(kg.linalg.expm(turns, **options), [np.eye(8), -np.eye(8), np.eye(8)
         )
         == ""
     )
+
+
+@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
+def test_a_fast_sum(schedule, tmp_path):
+    code = f"""
+from kernelgen.particles.fmm.costs import Costs
+usual = Costs.of
+Costs.of = lambda *arguments: usual(*arguments).for_few_points()
+x, y, q = particles(random, 23, 31, dim=1)
+op = kg.FMM(kg.Kernel("1/r", 1), 1e-4, exclude_self=True, schedule={schedule!r}, device=queue)
+bound = op.bind(x, y)
+assert bound.method == "fmm"
+assert_close(bound(q), (1 - np.eye(23, 31)) / gaps(x, y)[1] @ q, 1e-4)
+"""
+    assert complaints(code, tmp_path) == ""

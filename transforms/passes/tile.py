@@ -327,13 +327,25 @@ class _Tiling(NestBuilder):
             self._loop("line", self.lines, "unr_hint") as line,
             self._loop("entry", self.entries, "unr_hint") as entry,
         ):
-            at = {
-                row: self._clamped(row, self.first_row + self.own_row + line),
-                column: self._clamped(column, self.first_column + self._column(entry)),
+            places = {
+                row: self.first_row + self.own_row + line,
+                column: self.first_column + self._column(entry),
             }
+            at = {loop: self._clamped(loop, place) for loop, place in places.items()}
+            exists = p.LogicalAnd(
+                tuple(p.Comparison(place, "<", self._length(k)) for k, place in places.items())
+            )
+            # Beyond the edge, a load of that array would meet another thread's store.
+            others = [
+                insn.copy(expression=p.If(exists, insn.expression, self.real_dtype.type(0)))
+                if insn.read_dependency_names() & {*nest.written(stores)}
+                else insn
+                for insn in finish
+                if insn not in stores
+            ]
             kept = [store.copy(assignee=p.Variable(name)) for name, store in results.items()]
             self._add(
-                [insn for insn in finish if insn not in stores] + kept,
+                others + kept,
                 at | {name: tile[line, entry] for name, tile in (self.totals | tiles).items()},
             )
         self.totals = tiles

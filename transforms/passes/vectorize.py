@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Literal
 
+import islpy as isl
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
@@ -108,9 +109,16 @@ class _Vectorizer:
         arrays = {arg.name for arg in self.kernel.args if isinstance(arg, lp.ArrayArg)}
         varying = {self.loop, *self.varying}
         scalar = (varying - self.vectors) | arrays
+        # All that is in a loop whose range differs between threads differs too.
+        varying |= {
+            loop
+            for domain in self.kernel.domains
+            if self.varying.intersection(domain.get_var_names(isl.dim_type.param))
+            for loop in domain.get_var_names(isl.dim_type.set)
+        }
 
         def kind(insn: lp.InstructionBase) -> _Kind:
-            names = insn.dependency_names()
+            names = insn.dependency_names() | (insn.within_inames - {self.loop})
             if nest.has_role(insn, roles.Vote) or varying.isdisjoint(names):
                 return "uniform"
             return "vector" if self.lanes == 1 or scalar.isdisjoint(names) else "scalar"

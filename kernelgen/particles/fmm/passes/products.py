@@ -93,17 +93,18 @@ class ZerosSpec(KernelSpec):
 
 @dataclass(frozen=True)
 class MergeSpec(KernelSpec):
-    """Add the other rows of `values` to the first."""
+    """The sum of the rows of `copies`."""
 
     is_irregular = True
 
     def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("merge", self.real_dtype)
         n_copies, n_values = writer.size("n_copies"), writer.size("n_values")
-        values = writer.updated("values", (n_copies, n_values))
+        copies = writer.input("copies", (n_copies, n_values))
+        values = writer.output("values", (n_values,))
         with writer.loop("place", n_values, roles.Parallel()) as place:
             total = writer.variable("total", 0.0)
             with writer.loop("copy", n_copies) as copy:
-                writer.assign(total, total + writer.load("value", values[copy, place]))
-            writer.assign(values[0, place], total)
+                writer.assign(total, total + writer.load("value", copies[copy, place]))
+            writer.assign(values[place], total)
         return writer.program()

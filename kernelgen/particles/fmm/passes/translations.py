@@ -64,17 +64,24 @@ class Translations:
 
     def scratch(self, is_complex: bool) -> Scratch:
         dtype = number_type(self.real_dtype, is_complex)
-        return Scratch({name: ((self.sizes[name],), dtype) for name in _COEFFICIENTS})
+        names = "check_fields", "multipoles", "locals", "check_strengths", self.across
+        return Scratch({name: ((self.sizes[name],), dtype) for name in names})
+
+    @property
+    def across(self) -> str:
+        """The array that the translations within a level add to."""
+        return "local_copies" if self.copies > 1 else "locals"
 
     def steps(self, is_complex: bool) -> Iterator[Step]:
-        reals = {name: (1 + is_complex) * self.sizes[name] for name in _COEFFICIENTS[1:]}
-        for name, count in reals.items():
+        for name in "multipoles", self.across, "check_strengths":
+            count = (1 + is_complex) * self.sizes[name]
             yield helper(ZerosSpec(self.real_dtype), count, {"values": name}, n_values=count)
         downward = [batch for batch in self.batches if batch.stage.vectors == "locals"]
         yield from self._launches(self.batches[: len(self.batches) - len(downward)], is_complex)
         if self.copies > 1:
-            count, spec = reals["locals"] // self.copies, MergeSpec(self.real_dtype)
-            yield helper(spec, count, {"values": "locals"}, n_values=count, n_copies=self.copies)
+            count, spec = (1 + is_complex) * self.sizes["locals"], MergeSpec(self.real_dtype)
+            arrays = {"copies": self.across, "values": "locals"}
+            yield helper(spec, count, arrays, n_values=count, n_copies=self.copies)
         yield from self._launches(downward, is_complex)
 
     def _launches(self, batches: list[Batch], is_complex: bool) -> Iterator[Step]:
@@ -89,9 +96,6 @@ class Translations:
                 launch = helper(spec, batch.n_jobs, arrays, **sizes, **own)
                 launch.typical = batch.typical
                 yield launch
-
-
-_COEFFICIENTS = ("check_fields", "multipoles", "locals", "check_strengths")
 
 
 class _Storage(NamedTuple):
@@ -228,6 +232,6 @@ class Planner:
             )
             jobs.append(job.stacked())
             launches.append(np.repeat(offsets // copies, len(first)))
-        sizes["locals"] *= copies
-        stage = Stage("far_rows", "multipoles", "locals")
+        sizes[self.result.across] = copies * sizes["locals"]
+        stage = Stage("far_rows", "multipoles", self.result.across)
         self.jobs.add(stage, np.vstack(jobs), np.concatenate(launches))

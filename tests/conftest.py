@@ -34,6 +34,8 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         folder = os.environ["KERNELGEN_CACHE_DIR"] = tempfile.mkdtemp(prefix="kernelgen-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+        # For the workers, which fill the cores already. BLAS threads that spin would starve them.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ["KERNELGEN_DEVICE"] = CPU
 
 

@@ -184,6 +184,7 @@ def test_a_box_far_down_the_arrays():
     assert u[start - 1 :].tolist() == [0, 4, 3, 5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_neighbours_that_follow_on_under_each_schedule(name, random):
     x, y, q = particles(random, 40, 330)

@@ -59,6 +59,7 @@ def test_a_list_with_several_right_hand_sides(place, random):
     assert_close(gradient, -np.einsum("ija,ij,jk->iak", d, r**-3, q), 1e-8)
 
 
+@pytest.mark.slow
 def test_each_kernel_of_a_list_keeps_the_tolerance_for_its_own_strengths(random):
     kernels = [kg.Kernel(f, 1) for f in ("1e-20*log(r)", "exp(3*I*r)/r", [["d0", "1/d0"]])]
     x, y = random.random((2, N, 1))
@@ -71,6 +72,7 @@ def test_each_kernel_of_a_list_keeps_the_tolerance_for_its_own_strengths(random)
     assert_close(results[2][:, 0], d @ each[2][:, 0] + 1 / d @ each[2][:, 1], 1e-8)
 
 
+@pytest.mark.slow
 def test_factors_of_the_target_and_of_the_source(random):
     formula = "sin(x0)*m**2/sqrt((x0 - y0)**2 + d1**2 + a) + exp(y1 - 2*w - r)*(w - m)**2"
     G = kg.Kernel(formula, 2, source_data={"m": 1}, target_data={"w": 1})

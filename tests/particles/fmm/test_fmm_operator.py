@@ -32,6 +32,7 @@ def test_a_small_sum_is_direct_without_a_word(x_y_q):
     assert_close(bound(q), np.exp(-x[:, :1] * gaps(x, y)[1]) @ q)
 
 
+@pytest.mark.slow
 def test_the_work_is_linear_in_the_points(device, random):
     op, operations = kg.FMM(G, 1e-6, device=device), []
     for n in 100_000, 800_000:
@@ -106,7 +107,7 @@ class TestWithATree:
         assert_close(out[:, 1], exact(x, y, q), 1e-6)
         assert len(shares) > 3 and shares == sorted(shares) and shares[-1] == 1
 
-    @pytest.mark.parametrize("is_listed", [False, True])
+    @pytest.mark.parametrize("is_listed", [False, pytest.param(True, marks=pytest.mark.slow)])
     def test_as_linear_operator_and_its_adjoint(self, is_listed, x_y_q, random, launches):
         x, y, q = x_y_q
         y, listed = y[:500], np.where(np.arange(N) < 500, random.permutation(N) % 500, -1)
@@ -121,6 +122,7 @@ class TestWithATree:
         assert_close(A.H @ q, matrix.conj().T @ q, 1e-6)
         assert {"SumSpec", "MatrixSpec"}.isdisjoint(seen.kernel for seen in launches)
 
+    @pytest.mark.slow
     def test_torch_gradients(self, x_y_q, random, launches):
         torch = pytest.importorskip("torch")
         tensors = [torch.tensor(a, requires_grad=True) for a in (*x_y_q, 2.0 * np.ones(()))]
@@ -160,6 +162,7 @@ def test_repr_and_pickle():
     assert repr(pickle.loads(pickle.dumps(op))) == text
 
 
+@pytest.mark.slow
 def test_verify_checks_every_kernel_of_the_tree(device, launches):
     kg.FMM(kg.laplace(2).double_layer(), 1e-4, exclude_self=True, device=device).verify()
     kernels = {"KeysSpec", "FarListSpec", "ExclusionsSpec", "BoxSpec", "ProductsSpec"}

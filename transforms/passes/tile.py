@@ -350,8 +350,8 @@ class _Tiling(NestBuilder):
             )
         self.totals = tiles
         last = [store.copy(expression=p.Variable(name)) for name, store in results.items()]
-        places = {name for store in last for name in store.read_dependency_names()}
-        return nest.without_unused([i for i in finish if i not in stores], places) + last
+        indices = {name for store in last for name in store.read_dependency_names()}
+        return nest.without_unused([i for i in finish if i not in stores], indices) + last
 
     def _finish(self, first_line: Expression, lines: Expression) -> None:
         row, column = self.product.row.loop, self.product.column.loop

@@ -53,7 +53,6 @@ class BoxSpec(KernelSpec):
             self.strengths,
             self.exclusion,
             self.periodic,
-            *["rough"] * self.is_rough,
         )
 
     def describe(self) -> list[str]:

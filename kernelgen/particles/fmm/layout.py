@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+import sympy as sp
 
 from kernelgen.ir.dtypes import DOUBLE
 from kernelgen.ir.plan import Host, Step
+from kernelgen.particles.builders.pairs import Interaction
 from kernelgen.particles.fmm.compression.tables import tables_for
 from kernelgen.particles.fmm.costs import Costs
 from kernelgen.particles.fmm.passes.box_sums import BoxSum, leaf_sums
@@ -20,8 +23,9 @@ from kernelgen.particles.fmm.separation import Inseparable, separated
 from kernelgen.particles.fmm.tree.boxes import Grower, Tree
 from kernelgen.particles.fmm.tree.lists import BOX_TABLES, describe_boxes, far_lists, near_lists
 from kernelgen.particles.fmm.tree.ordering import SIDES, Points
+from kernelgen.particles.kernels.symbols import R
 
-#: From this error on, the near field's roots need only float32's digits.
+#: From this error on, the near field's 1 / r needs only float32's digits.
 _ROUGH = 2e-7
 
 
@@ -49,8 +53,9 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
     """For expansions that err by this share of their own level's field."""
     interaction, real_dtype, dim = problem.interaction, problem.real_dtype, problem.interaction.dim
     m, n = host.scalars["n_targets"], host.scalars["n_sources"]
+    is_rough = real_dtype == DOUBLE and error >= _ROUGH * _highest_root_power(interaction)
     # Inspection compares kernels to rounding.
-    is_rough = real_dtype == DOUBLE and error >= _ROUGH and not host.is_sample
+    is_rough &= not host.is_sample
     costs = Costs.of(host.device, real_dtype, interaction, is_rough)
     costs = costs.for_few_points() if problem.insists else costs
     costs = costs if problem.is_bound else costs.for_one_call()
@@ -98,6 +103,16 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
         excluded = yield from exclusions(host, points, near, problem.exclusion == "listed")
     complaint = _complaint(tree, near.pairs, f"{near.pairs / (m * n):.2%} of the pairs")
     return Layout(points, near, is_rough, excluded, outward, translations, inward, complaint)
+
+
+@lru_cache(maxsize=64)
+def _highest_root_power(interaction: Interaction) -> float:
+    """It multiplies a root's error, also in a close pair that outweighs the rest unsampled."""
+    powers = (node for entry in interaction.entries for node in entry.atoms(sp.Pow))
+    sizes = [
+        abs(n.exp) * (1 if n.base == R else 2) for n in powers if n.exp.is_Number and n.exp < 0
+    ]
+    return float(max([1, *sizes]))
 
 
 def _complaint(tree: Tree, direct_pairs: float, what: str) -> str:

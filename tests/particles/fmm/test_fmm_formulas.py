@@ -132,6 +132,15 @@ def test_a_close_pair_hides_no_error_of_the_far_field(random):
     assert_close(u[N:], gaps(1.1 * x, x)[1] ** -2 @ q, 1e-6)
 
 
+def test_one_close_pair_of_a_steep_kernel_keeps_the_tolerance(random):
+    x, q = 1e3 * random.random((N, 2)), random.standard_normal(N)
+    op = kg.FMM(kg.Kernel("1/r + 1/(1e3*r)**41", 2), 3e-6)
+    for gap in 1.1e-4, 1.7e-4, 2.9e-4:
+        x[1] = x[0] + [gap, 0]
+        r = safe(gaps(x, x)[1])
+        assert_close(op(x, x, q), (1 / r + (1e3 * r) ** -41) @ q, 3e-6)
+
+
 @pytest.mark.parametrize("kind", ["same points", "other points", "listed"])
 def test_exclude_self(kind, device, random):
     (x, y), q = random.random((2, N, 2)), random.standard_normal(N)

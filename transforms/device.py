@@ -10,6 +10,8 @@ from kernelgen.errors import InputError
 
 #: CUDA's limit on every axis of a grid but the first.
 LONGEST_AXIS = 65535
+#: A GPU reads this many bytes of local memory in one instruction.
+WIDEST_READ = 16
 
 #: PoCL's version ends with the processor that it compiles for. These have no AVX-512.
 _NARROW_TARGETS = ("-znver1", "-znver2", "-znver3", "-haswell", "-broadwell", "-skylake")

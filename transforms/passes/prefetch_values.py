@@ -6,9 +6,7 @@ from pymbolic.typing import Expression
 
 from kernelgen.transforms import nest
 from kernelgen.transforms.analysis.uniformity import varying_temporaries
-
-#: A GPU reads this many bytes of local memory in one instruction.
-_WIDEST_READ = 16
+from kernelgen.transforms.device import WIDEST_READ
 
 
 def shared_loads(kernel: lp.LoopKernel, terms: str, lane_loop: str) -> list[lp.InstructionBase]:
@@ -56,14 +54,14 @@ def prefetch_values(
     temporaries, staged = dict(kernel.temporary_variables), {}
     for dtype in dict.fromkeys(temporaries[name].dtype for name in copies if name in used):
         names = [name for name in copies if name in used and temporaries[name].dtype == dtype]
-        read, tile = _WIDEST_READ // dtype.itemsize, p.Variable(fresh("terms_tile"))
+        read, tile = WIDEST_READ // dtype.itemsize, p.Variable(fresh("terms_tile"))
         temporaries[tile.name] = lp.TemporaryVariable(
             tile.name,
             dtype,
             shape=(block, -(-len(names) // read) * read),
             order="C",
             address_space=lp.AddressSpace.LOCAL,
-            alignment=_WIDEST_READ,
+            alignment=WIDEST_READ,
         )
         for k, name in enumerate(names):
             fetches.append(nest.assignment(tile[place, k], p.Variable(copies[name]), ()))

@@ -14,7 +14,7 @@ from pymbolic.typing import Expression
 from kernelgen.errors import InputError
 from kernelgen.transforms import nest
 from kernelgen.transforms.analysis.products import Operand, ProductAnalysis, most_iterations
-from kernelgen.transforms.device import LONGEST_AXIS
+from kernelgen.transforms.device import LONGEST_AXIS, WIDEST_READ
 from kernelgen.transforms.nest_builder import NestBuilder
 
 if TYPE_CHECKING:
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
 #: The bytes of all panels together. Every OpenCL device has this much local memory.
 PANEL_BYTES = 32768
-# A GPU reads this many bytes of local memory in one instruction.
-_WIDEST_READ = 16
 # The totals lie on a thread's stack.
 _MOST_TOTAL_BYTES = 2**18
 
@@ -79,7 +77,7 @@ class _Tiling(NestBuilder):
 
     def _padded(self, length: int) -> int:
         """Shifts each term's line of a panel to other banks of local memory."""
-        read = _WIDEST_READ // self.real_dtype.itemsize
+        read = WIDEST_READ // self.real_dtype.itemsize
         return length if self.threads == 1 else (-(-length // read) | 1) * read
 
     def _registers(self, stem: str, *shape: int) -> p.Variable:
@@ -204,7 +202,7 @@ class _Tiling(NestBuilder):
         """Where a thread's entry lies in the panel. It reads several of its own at once."""
         if self.schedule.lanes > 1 or self.schedule.threads == 1:
             return self.entries * thread + entry
-        read = _WIDEST_READ // self.real_dtype.itemsize
+        read = WIDEST_READ // self.real_dtype.itemsize
         if self.entries % read:
             return thread + self.schedule.threads * entry
         return entry // read * (read * self.schedule.threads) + read * thread + entry % read

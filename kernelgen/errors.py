@@ -1,4 +1,17 @@
-"""The errors that kernelgen raises."""
+"""The errors that kernelgen raises, and how it warns."""
+
+import sys
+import traceback
+import warnings
+from itertools import takewhile
+
+
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's line, however deep the call is. Torch may wrap it: see `interop.eager`."""
+    stack = traceback.walk_stack(sys._getframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in stack)
+    inner = takewhile(lambda name: name.startswith(("kernelgen.", "torch.")), modules)
+    warnings.warn(message, category, stacklevel=1 + len(list(inner)))
 
 
 class KernelgenError(Exception):

@@ -6,12 +6,11 @@ Each is one JSON file. A later version of the format must still read version 1.
 import dataclasses
 import json
 import os
-import warnings
 from pathlib import Path
 
 import platformdirs
 
-from kernelgen.errors import InputError
+from kernelgen.errors import InputError, warn_caller
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.runtime.caches import disk
 from kernelgen.transforms import Schedule
@@ -46,7 +45,7 @@ def load(spec: KernelSpec, size: SizeClass, hardware: str) -> Schedule | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
-        warnings.warn(f"the tuning record {path} is not used: {error}", stacklevel=2)
+        warn_caller(f"the tuning record {path} is not used: {error}")
         return None
 
 

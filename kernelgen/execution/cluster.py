@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kernelgen.errors import InputError
+from kernelgen.errors import InputError, warn_caller
 from kernelgen.execution import targets
 from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.executor import Executor
 from kernelgen.execution.progress import ProgressBar, ProgressOption
 from kernelgen.execution.scope import Scope
-from kernelgen.execution.workspace import Workspace, backend_for, warn_caller
+from kernelgen.execution.workspace import Workspace, backend_for
 from kernelgen.interop import dask
 from kernelgen.ir.plan import Blocks, Plan, Source
 from kernelgen.runtime import selection
@@ -59,7 +59,7 @@ def run_on_cluster(
     finally:
         bar.close()
     for remark in remarks:
-        warn_caller(remark)
+        warn_caller(remark, RuntimeWarning)
     return results
 
 

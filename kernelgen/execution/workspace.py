@@ -1,13 +1,12 @@
 """Where one call runs, and how its arrays get there and back."""
 
-import inspect
 import math
-import warnings
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from kernelgen.errors import DeviceError, InputError
+from kernelgen.errors import DeviceError, InputError, warn_caller
 from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.repack import repack
 from kernelgen.ir.dtypes import DOUBLE
@@ -32,14 +31,6 @@ def backend_for(call: CallArrays, request: selection.Request) -> Backend:
     return backend
 
 
-def warn_caller(message: str) -> None:
-    """Warn at the line outside the package that led here, however deep the plan is."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("kernelgen."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, RuntimeWarning, stacklevel=level)
-
-
 class Workspace:
     #: Whether only a part of each plan runs.
     is_sample = False
@@ -48,7 +39,7 @@ class Workspace:
         self.call, self.backend, self.device = call, backend, backend.device
         #: Whether results go to host memory.
         self.on_host = not call.resident
-        self.warn: Callable[[str], None] = warn_caller
+        self.warn: Callable[[str], None] = partial(warn_caller, category=RuntimeWarning)
         self._is_cpu = self.device.kind == "cpu"
         #: Whether chunks are running, each of which leaves its scratch arrays for the next.
         self.reuses_scratch = False

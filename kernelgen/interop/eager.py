@@ -6,10 +6,8 @@ public function and class that a model may call is marked here. Without torch th
 
 import inspect
 import sys
-import traceback
 from collections.abc import Callable
 from functools import wraps
-from itertools import takewhile
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -48,13 +46,6 @@ def eager_methods(cls: Class) -> Class:
         elif is_public and isinstance(member, staticmethod | classmethod):
             setattr(cls, name, type(member)(eager(member.__func__)))
     return cls
-
-
-def callers_level() -> int:
-    """The `stacklevel` for a warning to name the user's line, whatever wraps the call."""
-    caller = sys._getframe(1)
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(caller))
-    return 1 + len(list(takewhile(lambda name: name.startswith(("kernelgen.", "torch.")), modules)))
 
 
 def _is_plain() -> bool:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from typing import TypeAlias, cast
 import numpy as np
 import pyopencl as cl
 
-from kernelgen.errors import DeviceError, InputError
+from kernelgen.errors import DeviceError, InputError, warn_caller
 from kernelgen.runtime import forks, opencl
 from kernelgen.runtime.backend import Array, Backend, Device, Tensor
 from kernelgen.runtime.code import Argument, Code, Definition, Stage
@@ -159,7 +158,7 @@ def _first_working(name: str | None, needs_float64: bool) -> Backend:
             if name is None and device.kind == "cpu":
                 lost += unlisted_gpus() + _lost_gpus()
             if lost:
-                warnings.warn(" ".join([f"kernelgen runs on {device}:", *lost]), stacklevel=2)
+                warn_caller(" ".join([f"kernelgen runs on {device}:", *lost]))
             return backend.open(device)
         problems[device] = f"{device} was passed over: {problem}."
     if any(forks.is_lost(backend.name) for backend in _backends(name)):

@@ -302,3 +302,11 @@ def test_results_and_inputs_can_grow(name, rand):
     for tensor in (x, result):
         before = tensor.flatten().clone()
         assert torch.equal(tensor.resize_(1000)[: len(before)], before)
+
+
+def test_a_warning_names_the_callers_line_once_the_compiler_wraps_every_call():
+    pytest.importorskip("torch._dynamo")
+    x = np.random.default_rng(0).random((40000, 1))
+    with pytest.warns(RuntimeWarning, match="no sum of products") as caught:
+        kg.FMM(kg.Kernel("1/(1 + r*m)", 1, source_data={"m": 1}), 1e-3).bind(x, x, m=x[:, 0])
+    assert [each.filename for each in caught] == [__file__]

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import warnings
 import zlib
 from pathlib import Path
 
@@ -12,8 +11,7 @@ import numpy as np
 from kernelgen.bloch.cell import cell_vectors, reciprocal
 from kernelgen.bloch.cif import composition, space_groups, symmetry
 from kernelgen.bloch.cif.block import Block, read_blocks
-from kernelgen.errors import InputError
-from kernelgen.interop.eager import callers_level
+from kernelgen.errors import InputError, warn_caller
 
 _B_PER_U = 8 * math.pi**2
 _COMPONENTS = ["11", "12", "13", "12", "22", "23", "13", "23", "33"]
@@ -32,7 +30,7 @@ def read_cif(path: str | os.PathLike[str], name: str | None) -> tuple[np.ndarray
         message = re.sub(r"^(?:string|data):(\d+)\S*", r"line \1:", str(error))
         raise InputError(f"{path}: {message}") from None
     for doubt in dict.fromkeys(block.doubts):
-        warnings.warn(f"{path}: {doubt}", stacklevel=callers_level())
+        warn_caller(f"{path}: {doubt}")
     return fields
 
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kernelgen.errors import InputError
+from kernelgen.errors import InputError, warn_caller
 from kernelgen.execution.bound import Binding, Bound
 from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.checks import as_number
 from kernelgen.execution.progress import ProgressOption
 from kernelgen.execution.targets import Choice
-from kernelgen.execution.workspace import to_host, warn_caller
+from kernelgen.execution.workspace import to_host
 from kernelgen.interop.dask import Client
 from kernelgen.interop.scipy import Product
 from kernelgen.ir.dtypes import SINGLE
@@ -196,7 +196,8 @@ class FMM(P2P):
         listed = to_host(listed, "target_to_source")
         (leaving,) = np.nonzero(listed >= 0)
         if len(np.unique(listed[leaving])) < len(leaving):
-            warn_caller("FMM: the adjoint is summed directly, because targets leave out one source")
+            remark = "FMM: the adjoint is summed directly, because targets leave out one source"
+            warn_caller(remark, RuntimeWarning)
             return None
         count = shape_of(read_vectors(CallArrays(), sources, "sources", self._interaction.dim))[0]
         inverse = np.full(count, -1)

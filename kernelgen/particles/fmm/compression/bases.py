@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -40,16 +41,31 @@ class Basis:
     #: (n, dim) far points, and the (rank, n * a) matrix from the field at them to the multipole.
     check: np.ndarray
     from_check: np.ndarray
-    #: Points in the box, and the (n * b, rank) matrix from a multipole to strengths at them that
-    #: have the same far field.
+    #: The images of n points in the box, and the (n * b, rank) matrix from a multipole to strengths
+    #: at those n. With their images they have the multipole's far field.
     skeleton: np.ndarray
     to_skeleton: np.ndarray
-    #: (reflections, rank): the sign that each function takes on.
-    signs: np.ndarray
+    #: The reflections, and each function's parity class under them.
+    mirrors: Mirrors
+    parities: np.ndarray
 
     @property
     def rank(self) -> int:
         return len(self.from_check)
+
+    @cached_property
+    def signs(self) -> np.ndarray:
+        """(reflections, rank): the sign that each function takes on."""
+        return self.mirrors.characters[self.parities].T
+
+    def fields(self, values: np.ndarray) -> np.ndarray:
+        """(m * a, rank): each function's, from the kernel between m targets and the skeleton."""
+        blocks = self.mirrors.by_parity(values)
+        found = np.empty((self.rank, blocks.shape[1]), np.result_type(blocks, self.to_skeleton))
+        for parity, block in enumerate(blocks):
+            own = self.parities == parity
+            found[own] = self.to_skeleton[:, own].T @ block.T
+        return found.T
 
 
 def inside_points(count: int, dim: int) -> np.ndarray:
@@ -89,7 +105,7 @@ def basis_of(kernel: ScaledKernel, mirrors: Mirrors, error: float, epsilon: floa
         weights *= np.where(np.abs(far).max(axis=1) > 2.5, emphasis, 1)[:, None]
         # So scaled, the squares of the singular values add up to the mean square of an entry.
         scaled = weights[..., None, None] / (classes * (len(far) * a * count) ** 0.5)
-        blocks = _by_parity(scaled * kernel(far, mirrors.images(inside)), mirrors)
+        blocks = mirrors.by_parity(scaled * kernel(far, mirrors.images(inside)))
         left, singular, right = _leading_svd(blocks, math.ceil(1.5 * guess) + 8)
         kept, resolved = (_leading(singular, share * error) for share in (1, _FINER))
         if resolved.max() <= guess:
@@ -112,23 +128,16 @@ def basis_of(kernel: ScaledKernel, mirrors: Mirrors, error: float, epsilon: floa
         fit = fit[:, None] * (signs * mirrors.rows[:, None])
         from_check.append(fit.reshape(n, len(mirrors) * len(check) * a))
         fit = _pseudo_inverse(functions[c][skeleton])[:n] / (count**0.5 * len(mirrors))
-        fit = fit[:, None] * (signs * mirrors.columns[:, None])
-        to_skeleton.append(fit.reshape(n, len(mirrors) * len(skeleton) * b))
+        to_skeleton.append(fit.reshape(n, len(skeleton) * b))
     order = np.argsort(-np.concatenate([s[:n] for s, n in zip(singular, kept, strict=True)]))
     return Basis(
         mirrors.images(far[check]),
         np.vstack(from_check)[order],
         mirrors.images(inside[skeleton]),
         np.vstack(to_skeleton)[order].T,
-        mirrors.characters.repeat(kept, axis=0)[order].T,
+        mirrors,
+        np.arange(classes).repeat(kept)[order],
     )
-
-
-def _by_parity(values: np.ndarray, mirrors: Mirrors) -> np.ndarray:
-    """From the values for every image of the sources, one matrix for each parity class."""
-    m, a, _, b = values.shape
-    images = values.reshape(m * a, len(mirrors), -1, b) * mirrors.columns[:, None]
-    return np.tensordot(mirrors.characters, images, (1, 1)).reshape(len(mirrors), m * a, -1)
 
 
 def _leading_svd(blocks: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -95,8 +95,8 @@ class Expansion:
         local, multipole = self.local, self.multipole
         if not (local.rank and multipole.rank):
             return np.zeros((multipole.rank, local.rank))
-        values = _as_matrix(self.kernel(local.skeleton + offset, multipole.skeleton))
-        return (values @ multipole.to_skeleton).T @ local.to_skeleton
+        fields = multipole.fields(self.kernel(local.skeleton + offset, multipole.skeleton))
+        return local.fields(fields.T.reshape(multipole.rank, 1, len(local.skeleton), -1))
 
 
 def from_children(
@@ -105,16 +105,10 @@ def from_children(
     """(children * child's rank, rank): from the multipoles of a box's children to its own."""
     if not (basis.rank and child.rank):
         return np.zeros((2**kernel.dim * child.rank, basis.rank))
-    scales = np.tile(child_kernel.columns / kernel.columns, len(child.skeleton))
-    strengths = scales[:, None] * child.to_skeleton
+    scales = child_kernel.columns / kernel.columns
     places = (child.skeleton + octants(kernel.dim)[:, None] - 0.5) / 2
-    fields = (_as_matrix(kernel(basis.check, points)) @ strengths for points in places)
+    fields = (child.fields(kernel(basis.check, points) * scales) for points in places)
     return np.vstack([(basis.from_check @ field).T for field in fields])
-
-
-def _as_matrix(values: np.ndarray) -> np.ndarray:
-    m, a, n, b = values.shape
-    return values.reshape(m * a, n * b)
 
 
 def _are_alike(kernel: ScaledKernel, other: ScaledKernel, far: np.ndarray) -> bool:

@@ -60,6 +60,14 @@ class Mirrors:
         """All the points under the first reflection, then all under the second, and so on."""
         return (self.flips[:, None] * points).reshape(-1, points.shape[1])
 
+    def by_parity(self, values: np.ndarray) -> np.ndarray:
+        """From the (m, a, images, b) values of n sources, the (classes, m * a, n * b) matrices."""
+        m, a, _, b = values.shape
+        images = values.reshape(m * a, len(self), -1, b)
+        if (self.columns < 0).any():
+            images = images * self.columns[:, None]
+        return (self.characters @ images.reshape(m * a, len(self), -1)).swapaxes(0, 1)
+
 
 def as_outer_sum(
     table: np.ndarray, modulus: float = np.inf

@@ -1,5 +1,7 @@
 """Any formula of x - y with factors of its points, against NumPy or a direct sum."""
 
+import warnings
+
 import numpy as np
 import pytest
 from support import CPU, assert_close, gaps
@@ -180,6 +182,16 @@ def test_only_the_levels_with_a_kink_are_direct(random):
         bound = op.bind(x, x)
     assert bound.method == "fmm"
     assert_close(bound(q), np.maximum(1 - 12 * gaps(x, x)[1], 0) @ q, 1e-6)
+
+
+@pytest.mark.parametrize("sides", [1.002, 1.016, 5.6], ids=["nearest", "near", "furthest"])
+@pytest.mark.parametrize("dim", [1, 2])
+def test_a_cutoff_at_the_edge_of_a_levels_distances(dim, sides, random):
+    x, q = random.random((2000, dim)), random.standard_normal(2000)
+    op, r = kg.FMM(kg.Kernel("Piecewise((1, r < h), (0, True))", dim), 1e-6), gaps(x, x)[1]
+    for boxes in 4, 5, 6, 7:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            assert_close(op.bind(x, x, h=sides / boxes)(q), (r < sides / boxes) @ q, 1e-6)
 
 
 def test_an_outlier_many_wavelengths_away_costs_only_its_own_pairs(random):

@@ -14,7 +14,8 @@ from functools import cached_property
 import numpy as np
 
 from kernelgen.particles.fmm.compression.mirrors import Mirrors
-from kernelgen.particles.fmm.compression.scaled import Incompressible, ScaledKernel
+from kernelgen.particles.fmm.compression.samples import far_points, inside_points
+from kernelgen.particles.fmm.compression.scaled import NOT_SMOOTH, Incompressible, ScaledKernel
 
 #: The functions of a basis, by dimension: the first number to try, and the most that could beat a
 #: direct sum. A matrix kernel may have twice as many.
@@ -68,26 +69,6 @@ class Basis:
         return found.T
 
 
-def inside_points(count: int, dim: int) -> np.ndarray:
-    """Denser towards the faces, where expansions converge most slowly, and some on them."""
-    points = np.cos(np.pi * np.random.default_rng(1).random((count, dim))) / 2
-    some = np.arange(count // 4 if dim > 1 else 2)
-    points[some, some % dim] = np.copysign(0.5, points[some, some % dim])
-    return points
-
-
-def far_points(count: int, dim: int, octaves: int) -> np.ndarray:
-    """Beyond the neighbours: a third right there, a third in the level's reach, the rest in the
-    reach of the coarser levels."""
-    random, every = np.random.default_rng(2), np.arange(count)
-    points = random.uniform(-1, 1, (count, dim))
-    points[every, random.integers(dim, size=count)] = random.choice((-1, 1), count)
-    share = every / count
-    own, coarser = 1.5 * (7 / 3) ** share**2, 3.5 * 2 ** ((octaves - 1) * share**2)
-    nearest = own if dim == 1 else 1.5
-    return points * np.choose(every % 3, [nearest, own, coarser])[:, None]
-
-
 def basis_of(kernel: ScaledKernel, mirrors: Mirrors, error: float, epsilon: float) -> Basis:
     """An expansion whose error is this share of the field, in arithmetic that rounds by `epsilon`.
 
@@ -113,7 +94,7 @@ def basis_of(kernel: ScaledKernel, mirrors: Mirrors, error: float, epsilon: floa
         needed = _extrapolated(singular, resolved, _FINER * error, dim)
         # The first singular values of a wave are all alike, and say little of the later ones.
         if classes * guess >= most or (classes * needed > 2 * most and classes * guess > most / 8):
-            raise Incompressible("varies too fast or has a kink")
+            raise Incompressible(NOT_SMOOTH)
         guess = min(max(1.05 * needed, 1.2 * guess), 3 * guess, most / classes)
 
     fields = [u[:, :n].reshape(len(far), a, n) for u, n in zip(left, kept, strict=True)]

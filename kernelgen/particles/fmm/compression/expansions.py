@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelgen.particles.fmm.compression.bases import Basis, basis_of, far_points, inside_points
+from kernelgen.particles.fmm.compression.bases import Basis, basis_of
+from kernelgen.particles.fmm.compression.kinks import misses_a_kink
 from kernelgen.particles.fmm.compression.mirrors import Mirrors
-from kernelgen.particles.fmm.compression.scaled import ScaledKernel
+from kernelgen.particles.fmm.compression.samples import far_points, inside_points
+from kernelgen.particles.fmm.compression.scaled import NOT_SMOOTH, Incompressible, ScaledKernel
 
 #: The columns of a table that keep the same terms.
 STEP = 32
@@ -63,6 +65,8 @@ class Expansion:
         far = far_points(600, kernel.dim, len(kernel.sizes))
         mirrors, transposed = Mirrors.of(kernel, far), kernel.transposed()
         local = multipole = basis_of(kernel, mirrors, error, epsilon)
+        if misses_a_kink(multipole, kernel, error):
+            raise Incompressible(NOT_SMOOTH)
         if not _are_alike(kernel, transposed, far):
             local = basis_of(transposed, mirrors.transposed(), error, epsilon)
         return Expansion(kernel, mirrors, multipole, local, error)

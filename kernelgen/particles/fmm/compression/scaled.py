@@ -16,6 +16,8 @@ Values: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _FADING = 4
 _SMALLEST_OCTAVE = -20
 
+NOT_SMOOTH = "varies too fast or has a kink"
+
 
 class Incompressible(Exception):
     """A level's far field has no short expansion. The message says why."""

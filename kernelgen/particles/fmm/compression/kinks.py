@@ -20,8 +20,13 @@ _HARMLESS = 1e-11
 
 def misses_a_kink(basis: Basis, kernel: ScaledKernel, error: float) -> bool:
     """A smooth kernel passes, though a steep one also errs far more at its nearest pairs."""
-    allowed = max(_WORST_PAIR * error, _HARMLESS)
-    return _roughness(kernel) > 1e-2 * _HARMLESS and _worst_error(basis, kernel) > allowed
+    roughness = _roughness(kernel)
+    if roughness.max() <= _HARMLESS / 100:
+        return False
+    # A fast wave is rough everywhere, and may have a short expansion all the same.
+    if roughness.max() > max(error, 1e3 * np.median(roughness), _HARMLESS):
+        return True
+    return _worst_error(basis, kernel) > max(_WORST_PAIR * error, _HARMLESS)
 
 
 def _directions(dim: int) -> np.ndarray:
@@ -30,20 +35,20 @@ def _directions(dim: int) -> np.ndarray:
     return lattice[lattice.any(axis=1)]
 
 
-def _roughness(kernel: ScaledKernel) -> float:
-    """The largest of the last Chebyshev coefficients, along rays from 1 to 4 sides away."""
+def _roughness(kernel: ScaledKernel) -> np.ndarray:
+    """The largest of the last Chebyshev coefficients of each piece, from 1 to 4 sides away."""
     nodes = np.cos(np.linspace(0, np.pi, _DEGREE + 1))
     lengths = 1 + 3 / _PIECES * (np.arange(_PIECES) + (1 + nodes[:, None]) / 2)
     gaps = np.multiply.outer(lengths, _directions(kernel.dim)).reshape(-1, kernel.dim)
     centre, weights = np.zeros((1, kernel.dim)), kernel.weights(np.ones((1, kernel.dim)))
     values = (weights[..., None, None] * kernel(gaps, centre)).reshape(len(nodes), -1)
     last = np.linalg.solve(np.polynomial.chebyshev.chebvander(nodes, _DEGREE), values)[-4:]
-    return float(np.abs(last).max() / max(np.abs(values).max(), 1))
+    return np.abs(last).reshape(4, _PIECES, -1).max(axis=(0, 2)) / max(np.abs(values).max(), 1)
 
 
 def _worst_error(basis: Basis, kernel: ScaledKernel) -> float:
     """Among pairs that close in on the nearest and the furthest."""
-    margins = np.r_[0, 0.3 ** np.arange(1, 16)]
+    margins = np.r_[0, np.geomspace(1e-6, 0.5, 32)]
     inside, nearest, furthest = (
         np.multiply.outer(sizes, _directions(kernel.dim)).reshape(-1, kernel.dim)
         for sizes in (0.5 - margins, 1.5 + margins, 3.5 - margins)

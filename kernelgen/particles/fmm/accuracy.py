@@ -1,9 +1,8 @@
-"""Keep the tolerance: measure the error against direct sums at some targets, and tighten."""
+"""Keep the tolerance: tighten the expansions until the measured error is within it."""
 
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +12,11 @@ from kernelgen.particles.builders.totals import Strengths
 from kernelgen.particles.fmm.evaluation import evaluation
 from kernelgen.particles.fmm.layout import Direct, Layout, lay_out
 from kernelgen.particles.fmm.problem import Problem
-from kernelgen.particles.fmm.rows import gather
-from kernelgen.symbolic.lowering.tape import INDEX
+from kernelgen.particles.fmm.sampling import Sample
 
 #: The plan's scalar that holds the `Setup`.
 SETUP = "fast sum"
 
-_SAMPLES = 128
 #: The share of the tolerance that the expansions aim at, by dimension. The error varies with the
 #: strengths, and the more so in few dimensions, where a digit also costs little.
 _AIMS = {1: 0.02, 2: 0.1, 3: 0.35}
@@ -52,17 +49,23 @@ def set_up_for_any_strengths(problem: Problem, host: Host) -> Iterator[Step]:
 
 def check(problem: Problem, strengths: tuple[Strengths, ...], host: Host) -> Iterator[Step]:
     """Sum again if the results miss the tolerance."""
-    first: Setup = host.scalars[SETUP]
-    if isinstance(first.layout, Direct) or host.is_sample:
+    setup: Setup = host.scalars[SETUP]
+    if isinstance(setup.layout, Direct) or host.is_sample:
         return
-    error = yield from _measured(problem, strengths, host)
+    error = yield from Sample(problem, strengths, host).error()
     if error <= _ACCEPTED * problem.tolerance:
         return
-    setup = yield from _calibrated(problem, host, _tighter(problem, first.aim, error))
+    if np.isnan(error):
+        setup = Setup(_direct_for(error), setup.aim)
+    else:
+        aim = _tighter(problem, setup.aim, error / _ACCEPTED)
+        setup = yield from _calibrated(problem, host, aim)
     yield evaluation(problem, setup.layout, strengths)
     if isinstance(setup.layout, Direct):
         _warn(host, setup.layout.complaint)
-    elif not (error := (yield from _measured(problem, strengths, host))) <= problem.tolerance:
+        return
+    error = yield from Sample(problem, strengths, host).error()
+    if not error <= problem.tolerance:
         _warn(
             host,
             f"the terms of this sum cancel, so it errs by {error:.1e} of its size, though by only "
@@ -72,18 +75,29 @@ def check(problem: Problem, strengths: tuple[Strengths, ...], host: Host) -> Ite
 
 def _calibrated(problem: Problem, host: Host, aim: float) -> Generator[Step, None, Setup]:
     """The first layout from this aim down that keeps the tolerance for random strengths."""
-    for _ in range(_MOST_ATTEMPTS):
+    for attempt in range(1, _MOST_ATTEMPTS + 1):
         layout = yield from lay_out(host, problem, aim)
         if isinstance(layout, Direct):
             return Setup(layout, aim)
         errors: list[float] = []
         yield _trial(problem, layout, errors)
-        if errors[0] <= _ACCEPTED * problem.tolerance:
-            return Setup(layout, aim, errors[0])
-        if aim == (aim := _tighter(problem, aim, errors[0])):
+        error, unlucky = errors
+        worst = float(np.max([error / _ACCEPTED, unlucky]))
+        is_last = attempt == _MOST_ATTEMPTS or aim == _lowest_aim(problem) or np.isnan(error)
+        if worst <= problem.tolerance or is_last:
             break
-    reason = f"the expansions err by {errors[0]:.1e} on these points, which is above the tolerance"
-    return Setup(Direct(f"all pairs are summed directly, because {reason}"), aim)
+        aim = _tighter(problem, aim, worst)
+    # A draw that cancels beyond the best expansions' reach costs a direct sum its digits too.
+    if error <= _ACCEPTED * problem.tolerance:
+        return Setup(layout, aim, error)
+    return Setup(_direct_for(error), aim)
+
+
+def _direct_for(error: float) -> Direct:
+    reason = f"the expansions err by {error:.1e} on these points, which is above the tolerance"
+    if np.isnan(error):
+        reason = "a strength or a point's factor is too large for the expansions, or is NaN"
+    return Direct(f"all pairs are summed directly, because {reason}")
 
 
 def _first_aim(problem: Problem) -> float:
@@ -95,13 +109,13 @@ def _lowest_aim(problem: Problem) -> float:
 
 
 def _tighter(problem: Problem, aim: float, error: float) -> float:
-    """By a power of 4, so that the tables serve again."""
-    excess = np.nan_to_num(2 * error / (_ACCEPTED * problem.tolerance), nan=np.inf)
-    return max(aim / 4 ** float(np.ceil(np.log2(excess) / 2).clip(1, 4)), _lowest_aim(problem))
+    """By a power of 2, so that the tables serve again."""
+    octaves = np.ceil(np.log2(1.5 * error / problem.tolerance)).clip(1, 8)
+    return max(aim / 2 ** float(octaves), _lowest_aim(problem))
 
 
 def _trial(problem: Problem, layout: Layout, errors: list[float]) -> Plan:
-    """A sum with random strengths, which appends its error."""
+    """A sum with random strengths, which appends its error and that of an unlucky draw."""
     random, kernels = np.random.default_rng(0), problem.interaction.kernels
     m, n, real_dtype = layout.points.n_targets, layout.points.n_sources, problem.real_dtype
     widths = list(dict.fromkeys(len(rows[0]) for rows in kernels))
@@ -116,43 +130,12 @@ def _trial(problem: Problem, layout: Layout, errors: list[float]) -> Plan:
     }
 
     def measure(host: Host) -> Iterator[Step]:
-        errors.append((yield from _measured(problem, strengths, host)))
+        sample = Sample(problem, strengths, host)
+        errors.append((yield from sample.error()))
+        errors.append((yield from sample.unlucky_error()))
 
     steps: list[Step] = [Scratch(results), evaluation(problem, layout, strengths)]
     return Plan([*steps, HostStep("measures the error", measure)], inputs=inputs)
-
-
-def _measured(
-    problem: Problem, strengths: tuple[Strengths, ...], host: Host
-) -> Generator[Step, None, float]:
-    """The worst kernel's error in the relative 2-norm, over the entries whose sum is finite."""
-    m, kernels = host.scalars["n_targets"], problem.interaction.kernels
-    chosen = np.random.default_rng(0).choice(m, min(m, _SAMPLES), replace=False)
-    host.define("sample", chosen, INDEX)
-    arrays = problem.arrays("target")
-    views: dict[str, str] = {name: f"sampled_{name}" for name in arrays}
-    for name, (width, dtype) in arrays.items():
-        yield from gather(name, (m, width), dtype, "sample", len(chosen), views[name])
-    if problem.exclusion == "same":
-        problem, views["target_to_source"] = replace(problem, exclusion="listed"), "sample"
-    for g, given in enumerate(strengths):
-        shape, dtype = (len(kernels[g]), given.count), problem.result_type(g, given)
-        yield from gather(f"result{g}", (m, *shape), dtype, "sample", len(chosen), f"fast{g}")
-        yield Scratch({f"exact{g}": ((len(chosen), *shape), dtype)})
-        views[f"result{g}"] = f"exact{g}"
-    yield replace(problem.direct(strengths), scalars={"n_targets": len(chosen)}, views=views)
-    pairs = ((host.fetch(f"fast{g}"), host.fetch(f"exact{g}")) for g in range(len(kernels)))
-    return float(np.max([_relative_error(*pair) for pair in pairs]))
-
-
-def _relative_error(fast: np.ndarray, exact: np.ndarray) -> float:
-    """Of the worst right-hand side, for (targets, components, right-hand sides)."""
-    with np.errstate(all="ignore"):
-        gap, size = (
-            np.hypot.reduce(np.where(np.isfinite(exact), np.abs(each), 0), (0, 1), float)
-            for each in (fast - exact, exact)
-        )
-        return float(np.where(gap == 0, 0, gap / size).max(initial=0))
 
 
 def _warn(host: Host, complaint: str) -> None:

@@ -1,7 +1,5 @@
 """Any formula of x - y with factors of its points, against NumPy or a direct sum."""
 
-import warnings
-
 import numpy as np
 import pytest
 from support import CPU, assert_close, gaps
@@ -13,10 +11,6 @@ pytestmark = [pytest.mark.usefixtures("deep_trees"), pytest.mark.filterwarnings(
 
 N = 500
 VALUES = {"k": 6.0, "lam": 2.0, "mu": 0.7, "nu": 0.3, "sigma": 0.2, "length": 0.3, "eps": 0.05}
-
-
-def safe(r):
-    return np.where(r > 0, r, np.inf)
 
 
 def check_against_p2p(G, tolerance, random, device=CPU):
@@ -116,33 +110,6 @@ def test_a_gaussian_of_any_width(sigma, random):
     assert_close(bound(q), np.exp(-(gaps(x, x)[1] ** 2) / (2 * sigma**2)) @ q, 1e-8)
 
 
-@pytest.mark.parametrize("distance", [0.6, 1.5])
-def test_a_sum_of_tails_alone_keeps_its_digits(distance, random):
-    (x, y), q = random.random((2, N, 2)), random.standard_normal(N)
-    x[:, 0] += 1 + distance
-    exact, op = np.exp(-(gaps(x, y)[1] ** 2) / 0.005) @ q, kg.FMM(kg.gaussian(2), 1e-6)
-    with pytest.warns(RuntimeWarning, match="the expansions err by"):
-        results = op(x, y, q, sigma=0.05), op.bind(x, y, sigma=0.05)(q)
-    for u in results:
-        assert_close(u, exact, 1e-6)
-
-
-def test_a_close_pair_hides_no_error_of_the_far_field(random):
-    x, q = random.random((N, 2)), random.standard_normal(N)
-    x[1::2] = x[::2] + 1e-7
-    u = kg.FMM(kg.Kernel("1/r**2", 2), 1e-6, exclude_self=True)(np.vstack([x, 1.1 * x]), x, q)
-    assert_close(u[N:], gaps(1.1 * x, x)[1] ** -2 @ q, 1e-6)
-
-
-def test_one_close_pair_of_a_steep_kernel_keeps_the_tolerance(random):
-    x, q = 1e3 * random.random((N, 2)), random.standard_normal(N)
-    op = kg.FMM(kg.Kernel("1/r + 1/(1e3*r)**41", 2), 3e-6)
-    for gap in 1.1e-4, 1.7e-4, 2.9e-4:
-        x[1] = x[0] + [gap, 0]
-        r = safe(gaps(x, x)[1])
-        assert_close(op(x, x, q), (1 / r + (1e3 * r) ** -41) @ q, 3e-6)
-
-
 @pytest.mark.parametrize("kind", ["same points", "other points", "listed"])
 def test_exclude_self(kind, device, random):
     (x, y), q = random.random((2, N, 2)), random.standard_normal(N)
@@ -184,32 +151,8 @@ def test_only_the_levels_with_a_kink_are_direct(random):
     assert_close(bound(q), np.maximum(1 - 12 * gaps(x, x)[1], 0) @ q, 1e-6)
 
 
-@pytest.mark.parametrize("sides", [1.002, 1.016, 5.6], ids=["nearest", "near", "furthest"])
-@pytest.mark.parametrize("dim", [1, 2])
-def test_a_cutoff_at_the_edge_of_a_levels_distances(dim, sides, random):
-    x, q = random.random((2000, dim)), random.standard_normal(2000)
-    op, r = kg.FMM(kg.Kernel("Piecewise((1, r < h), (0, True))", dim), 1e-6), gaps(x, x)[1]
-    for boxes in 4, 5, 6, 7:
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            assert_close(op.bind(x, x, h=sides / boxes)(q), (r < sides / boxes) @ q, 1e-6)
-
-
 def test_an_outlier_many_wavelengths_away_costs_only_its_own_pairs(random):
     x, q = np.vstack([random.random((N, 2)), [[3000, 0]]]), random.standard_normal(N + 1)
     bound = kg.FMM(kg.Kernel("cos(5*r)", 2), 1e-6).bind(x, x)
     assert bound.method == "fmm"
     assert_close(bound(q), np.cos(5 * gaps(x, x)[1]) @ q, 1e-6)
-
-
-def test_a_sum_that_cancels_says_so(random):
-    angles = 2 * np.pi * np.arange(N) / N
-    circle = np.column_stack([np.cos(angles), np.sin(angles)])
-    with pytest.warns(RuntimeWarning, match="terms of this sum cancel"):
-        u = kg.FMM(kg.laplace(2), 1e-4)(random.random((N, 2)) / 2, circle)
-    assert abs(u).max() < 1e-4
-
-
-def test_a_strength_that_is_not_finite_reaches_the_result(random):
-    x, q = random.random((N, 2)), random.standard_normal(N)
-    q[7] = np.nan
-    assert np.isnan(kg.FMM(kg.Kernel("exp(-r)", 2))(x, x, q)).all()

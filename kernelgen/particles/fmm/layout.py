@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 import sympy as sp
+from sympy.functions.elementary.piecewise import ExprCondPair
 
 from kernelgen.ir.dtypes import DOUBLE
 from kernelgen.ir.plan import Host, Step
@@ -53,9 +55,9 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
     """For expansions that err by this share of their own level's field."""
     interaction, real_dtype, dim = problem.interaction, problem.real_dtype, problem.interaction.dim
     m, n = host.scalars["n_targets"], host.scalars["n_sources"]
-    is_rough = real_dtype == DOUBLE and error >= _ROUGH * _highest_root_power(interaction)
-    # Inspection compares kernels to rounding.
-    is_rough &= not host.is_sample
+    is_rough = real_dtype == DOUBLE and error >= _ROUGH * _root_gain(interaction)
+    # A GPU's roots are quick as they are, and inspection compares kernels to rounding.
+    is_rough &= host.device.kind == "cpu" and not host.is_sample
     costs = Costs.of(host.device, real_dtype, interaction, is_rough)
     costs = costs.for_few_points() if problem.insists else costs
     costs = costs if problem.is_bound else costs.for_one_call()
@@ -106,13 +108,21 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
 
 
 @lru_cache(maxsize=64)
-def _highest_root_power(interaction: Interaction) -> float:
-    """It multiplies a root's error, also in a close pair that outweighs the rest unsampled."""
-    powers = (node for entry in interaction.entries for node in entry.atoms(sp.Pow))
-    sizes = [
-        abs(n.exp) * (1 if n.base == R else 2) for n in powers if n.exp.is_Number and n.exp < 0
-    ]
-    return float(max([1, *sizes]))
+def _root_gain(interaction: Interaction) -> float:
+    """How far a term can magnify the error of 1 / sqrt, as a close pair's may do unsampled."""
+
+    def gain(node: sp.Basic) -> float:
+        inner = [gain(each) for each in node.args]
+        if node.is_Pow and node.exp.is_Number:
+            own = 1 if node.base == R else 0 if node.exp.is_Integer else 2
+            return float(abs(node.exp)) * (inner[0] + own * bool(node.exp < 0))
+        if node.is_Mul:
+            return sum(inner)
+        if node.is_Add or isinstance(node, sp.Piecewise | ExprCondPair):
+            return max(inner)
+        return math.inf if any(inner) else 0
+
+    return max(1, *map(gain, interaction.entries))
 
 
 def _complaint(tree: Tree, direct_pairs: float, what: str) -> str:

@@ -43,13 +43,22 @@ def test_a_close_pair_hides_no_error_of_the_far_field(random):
     assert_close(u[N:], gaps(1.1 * x, x)[1] ** -2 @ q, 1e-6)
 
 
-def test_one_close_pair_of_a_steep_kernel_keeps_the_tolerance(random):
+@pytest.mark.parametrize(
+    ("formula", "steep"),
+    [
+        ("(1e3*r)**-41", lambda r: (1e3 * r) ** -41),
+        ("(1e-3/r)**p", lambda r: (1e3 * r) ** -41),
+        ("exp(0.02/r) - 1", lambda r: np.expm1(0.02 / r)),
+    ],
+)
+def test_one_close_pair_of_a_steep_kernel_keeps_the_tolerance(formula, steep, random):
     x, q = 1e3 * random.random((N, 2)), random.standard_normal(N)
-    op = kg.FMM(kg.Kernel("1/r + 1/(1e3*r)**41", 2), 3e-6)
+    G = kg.Kernel(f"1/r + {formula}", 2)
+    op = kg.FMM(G, 3e-6, exclude_self=True)
     for gap in 1.1e-4, 1.7e-4, 2.9e-4:
         x[1] = x[0] + [gap, 0]
-        r = safe(gaps(x, x)[1])
-        assert_close(op(x, x, q), (1 / r + (1e3 * r) ** -41) @ q, 3e-6)
+        r, bound = safe(gaps(x, x)[1]), op.bind(x, x, **dict.fromkeys(G.parameters, 41))
+        assert_close(bound(q), (1 / r + steep(r)) @ q, 3e-6)
 
 
 @pytest.mark.parametrize(

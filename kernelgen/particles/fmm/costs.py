@@ -5,6 +5,7 @@ These are estimates and no measurements, so that every call builds the same tree
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -17,6 +18,8 @@ from kernelgen.runtime.backend import Device
 from kernelgen.symbolic.vocabulary import BESSEL
 
 GPU_JOB_ROWS = 128
+#: An expansion of so many functions takes about ten seconds to fit on two cores.
+_ALWAYS_FITTED = 1000
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Costs:
     launch_rows: int
     #: The making of a box, with its lists and jobs. It counts if the tree serves only one call.
     new_box: float
+    #: The fit of an expansion, over the cube of its functions, as a share for each call.
+    fit: float
     #: A pair of a point and a check point.
     check: float = 1
 
@@ -60,6 +65,7 @@ class Costs:
                 job_rows=GPU_JOB_ROWS,
                 launch_rows=512 * device.cores,
                 new_box=(6e5 if is_double else 1.4e6) / pair,
+                fit=100 / pair,
             )
         pair -= 0.5 * is_rough
         return Costs(
@@ -75,17 +81,26 @@ class Costs:
             job_rows=384,
             launch_rows=256 * (device.machine_cores or device.cores),
             new_box=(4000 if is_double else 16000) / pair,
+            fit=0.8 / pair,
         )
 
     def for_one_call(self) -> Costs:
-        return replace(self, box=self.box + self.new_box)
+        return replace(self, box=self.box + self.new_box, fit=10 * self.fit)
+
+    def most_functions(self, pairs: float) -> int:
+        """In an expansion whose fit costs less than 3 direct sums of these pairs, or 30 if bound.
+
+        It is rounded down, so that a refusal in the cache serves again.
+        """
+        octaves = math.log2(max((pairs / self.fit) ** (1 / 3) / _ALWAYS_FITTED, 1))
+        return _ALWAYS_FITTED << int(octaves)
 
     def for_few_points(self) -> Costs:
         """Costs under which a few hundred points get a tree of several levels."""
         free = dict.fromkeys(
             ("multiply_add", "coefficient", "box", "new_box", "overhead", "point"), 0
         )
-        return replace(self, **free, translation=0.5, lanes=1, check=0, job_rows=50)
+        return replace(self, **free, translation=0.5, lanes=1, check=0, job_rows=50, fit=1e-9)
 
     def translating(self, expansion: Expansion | None) -> float:
         """One translation from a multipole to a local expansion, or a guess at it."""

@@ -34,6 +34,8 @@ _EMPHASIS = 100
 #: How far a fit from the chosen points may magnify their errors' variance at any other point.
 _LEVERAGE = 4
 
+_TOO_COSTLY = "needs longer expansions than are worth fitting for so few points"
+
 
 @dataclass(frozen=True)
 class Basis:
@@ -69,14 +71,17 @@ class Basis:
         return found.T
 
 
-def basis_of(kernel: ScaledKernel, mirrors: Mirrors, error: float, epsilon: float) -> Basis:
+def basis_of(
+    kernel: ScaledKernel, mirrors: Mirrors, error: float, epsilon: float, budget: int
+) -> Basis:
     """An expansion whose error is this share of the field, in arithmetic that rounds by `epsilon`.
 
-    Raises `Incompressible`.
+    Raises `Incompressible`, also if it takes more than `budget` functions to find it.
     """
     dim, (octaves, a, b), classes = kernel.dim, kernel.sizes.shape, len(mirrors)
     emphasis = np.clip(error / (300 * epsilon), 1, _EMPHASIS)
-    most = _MOST_FUNCTIONS[dim] * min(a, b, 2)
+    limit = _MOST_FUNCTIONS[dim] * min(a, b, 2)
+    most = min(limit, budget)
     guess = _FIRST_GUESS[dim] / classes
     while True:
         count = math.ceil((_SAMPLES_EACH if classes * guess < 1200 else 3) * guess / b**0.5)
@@ -94,7 +99,8 @@ def basis_of(kernel: ScaledKernel, mirrors: Mirrors, error: float, epsilon: floa
         needed = _extrapolated(singular, resolved, _FINER * error, dim)
         # The first singular values of a wave are all alike, and say little of the later ones.
         if classes * guess >= most or (classes * needed > 2 * most and classes * guess > most / 8):
-            raise Incompressible(NOT_SMOOTH)
+            is_hopeless = most == limit or classes * needed > 2 * limit
+            raise Incompressible(NOT_SMOOTH if is_hopeless else _TOO_COSTLY)
         guess = min(max(1.05 * needed, 1.2 * guess), 3 * guess, most / classes)
 
     fields = [u[:, :n].reshape(len(far), a, n) for u, n in zip(left, kept, strict=True)]

@@ -60,15 +60,15 @@ class Expansion:
     error: float
 
     @staticmethod
-    def of(kernel: ScaledKernel, error: float, epsilon: float) -> Expansion:
-        """Raises `Incompressible`."""
+    def of(kernel: ScaledKernel, error: float, epsilon: float, budget: int) -> Expansion:
+        """The arguments are those of `basis_of`. Raises `Incompressible`."""
         far = far_points(600, kernel.dim, len(kernel.sizes))
         mirrors, transposed = Mirrors.of(kernel, far), kernel.transposed()
-        local = multipole = basis_of(kernel, mirrors, error, epsilon)
+        local = multipole = basis_of(kernel, mirrors, error, epsilon, budget)
         if misses_a_kink(multipole, kernel, error):
             raise Incompressible(NOT_SMOOTH)
         if not _are_alike(kernel, transposed, far):
-            local = basis_of(transposed, mirrors.transposed(), error, epsilon)
+            local = basis_of(transposed, mirrors.transposed(), error, epsilon, budget)
         return Expansion(kernel, mirrors, multipole, local, error)
 
     @cached_property

@@ -50,34 +50,36 @@ class Tables:
         self._values = partial(_values, core, dict(parameters), device)
         self._degrees = degrees_of(core)
         self._known: dict[Hashable, Any] = {}
+        self._refusals: dict[tuple[float, int, int], str] = {}
         self._last: tuple[Hashable, Any] = (None, None)
 
-    def level(self, side: float, reach: float) -> Level:
+    def level(self, side: float, reach: float, budget: int) -> Level:
         """For boxes whose coarsest ancestors with a far field are at most `reach` wide.
 
-        Raises `Incompressible`.
+        Raises `Incompressible`, also if a new fit would take more than `budget` functions.
         """
         if self._degrees is None:
-            expansion = self._expansion(side, 1 + math.ceil(math.log2(reach / side)))
+            expansion = self._expansion(side, 1 + math.ceil(math.log2(reach / side)), budget)
             return Level(expansion, expansion.kernel)
-        expansion = self._expansion(1.0, _ALL_OCTAVES)
+        expansion = self._expansion(1.0, _ALL_OCTAVES, budget)
         unit, (of_rows, of_columns) = expansion.kernel, self._degrees
         rows, columns = unit.rows * side**-of_rows, unit.columns * side**-of_columns
         return Level(expansion, replace(unit, side=side, rows=rows, columns=columns))
 
-    def _expansion(self, side: float, octaves: int) -> Expansion:
-        def fitted() -> Expansion | str:
-            try:
-                kernel = ScaledKernel.of(self._values, self.core.dim, side, octaves)
-                found = Expansion.of(kernel, self.error, float(np.finfo(self.real_dtype).eps))
-                _ = found.staircases
-            except Incompressible as reason:
-                return str(reason)
+    def _expansion(self, side: float, octaves: int, budget: int) -> Expansion:
+        def fitted() -> Expansion:
+            kernel = ScaledKernel.of(self._values, self.core.dim, side, octaves)
+            found = Expansion.of(kernel, self.error, float(np.finfo(self.real_dtype).eps), budget)
+            _ = found.staircases
             return found
 
-        if isinstance(found := self._once((side, octaves), fitted), str):
-            raise Incompressible(found)
-        return found
+        if reason := self._refusals.get((side, octaves, budget)):
+            raise Incompressible(reason)
+        try:
+            return self._once((side, octaves), fitted)
+        except Incompressible as error:
+            self._refusals[side, octaves, budget] = str(error)
+            raise
 
     def between(self, parent: Level, child: Level) -> tuple[np.ndarray, np.ndarray]:
         """The matrices from children's multipoles to their parent's, and back for the locals."""
@@ -92,7 +94,8 @@ class Tables:
 
     def _once(self, key: Hashable, make: Callable[[], Result]) -> Result:
         if key not in self._known:
-            self._known[key] = make()
+            # Of two threads the first wins, since others know a table by its identity.
+            self._known.setdefault(key, make())
         found: Result = self._known[key]
         return found
 

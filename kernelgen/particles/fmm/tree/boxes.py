@@ -133,6 +133,7 @@ class Grower:
         self.host, self.points, self.tables, self.costs = host, points, tables, costs
         #: The side of the coarsest box with an expansion, rounded up.
         self.reach = 0.0
+        self.budget = costs.most_functions(points.n_targets * points.n_sources)
 
     def grow(self, lowest: np.ndarray, highest: np.ndarray) -> Generator[Step, None, Tree]:
         """Stops early once half of all pairs are forced to be direct."""
@@ -176,7 +177,7 @@ class Grower:
 
         guess = 2.0 ** round(math.log2(side_at(self.costs.translating(None))))
         try:
-            expansion = self.tables.level(guess, 4 * guess).expansion
+            expansion = self.tables.level(guess, 4 * guess, self.budget).expansion
         except Incompressible:
             return guess
         return side_at(self.costs.translating(expansion))
@@ -192,7 +193,7 @@ class Grower:
         """Without it, so many pairs are summed directly."""
         side = tree.frame.side(number)
         try:
-            return self.tables.level(side, self.reach)
+            return self.tables.level(side, self.reach, self.budget)
         except Incompressible as reason:
             tree.forced_pairs += pairs
             tree.obstacle = f"the kernel {reason} at distances from {side:.3g} to {4 * side:.3g}"

@@ -14,12 +14,16 @@ import sympy as sp
 
 from kernelgen.particles.builders.pairs import Interaction
 from kernelgen.particles.fmm.compression.expansions import Expansion
+from kernelgen.particles.kernels.symbols import R
 from kernelgen.runtime.backend import Device
-from kernelgen.symbolic.vocabulary import BESSEL
 
 GPU_JOB_ROWS = 128
 #: An expansion of so many functions takes about ten seconds to fit on two cores.
 _ALWAYS_FITTED = 1000
+
+_SELECTIONS = sp.Piecewise, sp.Abs, sp.Max, sp.Min, sp.sign, sp.floor, sp.re, sp.im, sp.conjugate
+_QUICK_FUNCTIONS = sp.exp, sp.log, sp.sin, sp.cos
+_QUICK_CALL, _SLOW_CALL = 1.2, 5
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,11 @@ class Costs:
 def _pair_time(interaction: Interaction) -> float:
     """Relative to 1 / r."""
     nodes = {node for entry in interaction.entries for node in sp.preorder_traversal(entry)}
-    calls = [node for node in nodes if node.is_Function]
-    operations = sum(len(node.args) for node in nodes)
-    time = 0.9 + operations / 60 + sum(12 if isinstance(c, BESSEL) else 0.7 for c in calls)
+    time = 0.9 + sum(len(node.args) for node in nodes) / 60
+    for node in nodes:
+        if node.is_Pow and not node.exp.is_Integer:
+            # The first root is mostly the distance, which 1 / r has too.
+            time += 0.8 * (R in nodes) if (2 * node.exp).is_Integer else _SLOW_CALL
+        elif node.is_Function and not isinstance(node, _SELECTIONS):
+            time += _QUICK_CALL if isinstance(node, _QUICK_FUNCTIONS) else _SLOW_CALL
     return time * (1 + any(interaction.is_complex))

@@ -161,7 +161,7 @@ class _Splitter:
         names = set().union(*(case.cond.free_symbols for case in node.args))
         sides = [not names.isdisjoint(s) for s in (self.of_target, self.of_gap, self.of_source)]
         if sum(sides) > 1:
-            raise Inseparable(f"the cases of {_shown(node)} depend on both points")
+            raise Inseparable("a condition in the formula depends on both points")
         terms = []
         for chosen in node.args:
 

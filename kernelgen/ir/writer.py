@@ -1,6 +1,7 @@
 """A tape with arguments, which becomes a plain loopy program."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from itertools import islice
 
 import islpy as isl
@@ -103,6 +104,17 @@ class KernelWriter(Tape):
         assert value.is_real or array in self._complex
         for entry, part in zip(self._entries(array, index), value.parts(True), strict=False):
             self.assign(entry, part)
+
+    def span(
+        self, name: str, table: p.Variable, row: Expression, column: int, *role: Tag
+    ) -> AbstractContextManager[p.Variable]:
+        """A loop from `table[row, column]` to the next entry of that row."""
+        # Read inside the innermost loop so far, since loopy needs its domains in one chain.
+        start, end = (
+            self.variable(f"{name}_{bound}", table[row, column + k], INDEX)
+            for k, bound in enumerate(("start", "end"))
+        )
+        return self.loop(name, end, *role, lower=start)
 
     def program(self, *tags: Tag) -> lp.TranslationUnit:
         """The tags are roles of the whole kernel."""

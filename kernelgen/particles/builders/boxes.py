@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import math
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import loopy as lp
-import pymbolic.primitives as p
-from pytools.tag import Tag
 
 from kernelgen.ir.plan import Host
 from kernelgen.ir.spec import KernelSpec, key_of
@@ -79,16 +76,6 @@ class BoxSpec(KernelSpec):
         boxes = writer.input("boxes", (n_boxes, 4), dtype=INDEX)
         neighbours = writer.input("neighbours", (n_neighbours, 2), dtype=INDEX)
 
-        def span(
-            name: str, table: p.Variable, row: Expression, column: int, *role: Tag
-        ) -> AbstractContextManager[p.Variable]:
-            # Read inside the innermost loop so far, since loopy needs its domains in one chain.
-            start, end = (
-                writer.variable(f"{name}_{bound}", table[row, column + k], INDEX)
-                for k, bound in enumerate(("start", "end"))
-            )
-            return writer.loop(name, end, *role, lower=start)
-
         def point(side: str, count: Expression, place: Expression) -> Expression:
             if self.periodic is None:
                 return place
@@ -98,15 +85,15 @@ class BoxSpec(KernelSpec):
 
         with (
             writer.loop("box", n_boxes, roles.Parallel()) as box,
-            span("target", boxes, box, 0, roles.Parallel()) as place,
+            writer.span("target", boxes, box, 0, roles.Parallel()) as place,
         ):
             target = point("target", n_targets, place)
             pairs.load_target(target)
             excluded = load_excluded(writer, self.exclusion, n_targets, target)
             totals.start()
             with (
-                span("neighbour", boxes, box, 2) as neighbour,
-                span("source", neighbours, neighbour, 0, roles.Reduction()) as place,
+                writer.span("neighbour", boxes, box, 2) as neighbour,
+                writer.span("source", neighbours, neighbour, 0, roles.Reduction()) as place,
             ):
                 source = point("source", n_sources, place)
                 pairs.load_source(source)

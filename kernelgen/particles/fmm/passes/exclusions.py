@@ -65,33 +65,29 @@ class ExclusionsSpec(KernelSpec):
             indices(f"excluded_{side}_counts", n_targets, is_output=True)
             for side in ("target", "source")
         )
-        with writer.loop("box", n_boxes, roles.Parallel()) as box:
-            start, end = (writer.variable("edge", boxes[box, k], INDEX) for k in (0, 1))
-            with writer.loop("target", end, lower=start) as target:
-                source = writer.load("given", order[target], INDEX)
-                if self.is_listed:
-                    source = writer.load(
-                        "given", indices("target_to_source", n_targets)[source], INDEX
-                    )
-                exists = if_(source, "<", 0, 0, if_(source, "<", n_sources, 1, 0))
-                is_far, place = (
-                    writer.variable("is_far", exists, INDEX),
-                    writer.variable("place", -1, INDEX),
-                )
-                writer.assign(place, places[source], when=is_far)
-                first, last = (writer.variable("edge", boxes[box, k], INDEX) for k in (2, 3))
-                with writer.loop("neighbour", last, lower=first) as neighbour:
-                    is_beyond = if_(place, "<", neighbours[neighbour, 1], 0, is_far)
-                    writer.assign(
-                        is_far, if_(place, "<", neighbours[neighbour, 0], is_far, is_beyond)
-                    )
-                writer.assign(left_out[target], place)
-                for k, value in enumerate((target, target + 1, target, target + is_far)):
-                    writer.assign(own_boxes[target, k], value)
-                for k in (0, 1):
-                    writer.assign(own_neighbours[target, k], place + k)
-                writer.assign(ones[target], 1)
-                writer.assign(counts[target], is_far)
+        with (
+            writer.loop("box", n_boxes, roles.Parallel()) as box,
+            writer.span("target", boxes, box, 0) as target,
+        ):
+            source = writer.load("given", order[target], INDEX)
+            if self.is_listed:
+                source = writer.load("given", indices("target_to_source", n_targets)[source], INDEX)
+            exists = if_(source, "<", 0, 0, if_(source, "<", n_sources, 1, 0))
+            is_far, place = (
+                writer.variable("is_far", exists, INDEX),
+                writer.variable("place", -1, INDEX),
+            )
+            writer.assign(place, places[source], when=is_far)
+            with writer.span("neighbour", boxes, box, 2) as neighbour:
+                is_beyond = if_(place, "<", neighbours[neighbour, 1], 0, is_far)
+                writer.assign(is_far, if_(place, "<", neighbours[neighbour, 0], is_far, is_beyond))
+            writer.assign(left_out[target], place)
+            for k, value in enumerate((target, target + 1, target, target + is_far)):
+                writer.assign(own_boxes[target, k], value)
+            for k in (0, 1):
+                writer.assign(own_neighbours[target, k], place + k)
+            writer.assign(ones[target], 1)
+            writer.assign(counts[target], is_far)
         return writer.program()
 
 

@@ -158,8 +158,7 @@ class RelativeSpec(KernelSpec):
         relative = writer.output("relative", (n_points, self.dim))
         with writer.loop("leaf", n_leaves, roles.Parallel()) as leaf:
             side = writer.load("side", p.LeftShift(one, DEPTH - leaves[leaf, 0]), WIDE)
-            start, end = (writer.variable("edge", leaves[leaf, k], INDEX) for k in (1, 2))
-            with writer.loop("point", end, lower=start) as point:
+            with writer.span("point", leaves, leaf, 1) as point:
                 for axis in range(self.dim):
                     cell, share = cells.along(axis, writer.fetch("x", points, point, axis))
                     # In halves of a cell, since a leaf may be a single one.

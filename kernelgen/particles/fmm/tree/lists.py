@@ -8,7 +8,6 @@ summed directly, unless both are split.
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
@@ -197,7 +196,7 @@ class FarListSpec(KernelSpec):
             offset = writer.load("offset", each - n_offsets * piece, INDEX)
             first = writer.load("first", starts[each], INDEX)
             count = writer.variable("count", 0, INDEX)
-            with _span(writer, pieces, piece) as box:
+            with writer.span("box", pieces, piece, 0) as box:
                 candidate = writer.load("candidate", partners[offset, tree.octant(box)], INDEX)
                 other, pairs, limit = tree.meet(box, candidate)
                 is_kept = writer.variable("is_kept", if_(pairs, ">", limit, 1, 0), INDEX)
@@ -207,13 +206,6 @@ class FarListSpec(KernelSpec):
                 writer.assign(count, count + is_kept)
             writer.assign(counts[each], count)
         return writer.program()
-
-
-@contextmanager
-def _span(writer: KernelWriter, table: p.Variable, row: Expression) -> Iterator[p.Variable]:
-    start, end = (writer.variable("edge", table[row, k], INDEX) for k in (0, 1))
-    with writer.loop("box", end, lower=start) as box:
-        yield box
 
 
 class FarLists(NamedTuple):

@@ -89,7 +89,7 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
         host, "near", boxes, source_counts, interaction.weight, n_neighbours=n_neighbours
     )
     outward, inward = yield from leaf_sums(host, tree, points, core.weight)
-    translations = Planner(tree.far_layers, tables, costs).plan(host, lists)
+    translations = Planner(tree, tables, costs).plan(host, lists)
     arithmetic = translations.multiply_adds * 4 ** core.is_complex[0] * costs.multiply_add
     if costs.check * (near.pairs + outward.pairs + inward.pairs) + arithmetic > m * n:
         return Direct(_complaint(tree, m * n, "all pairs"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
@@ -18,7 +18,7 @@ from kernelgen.particles.fmm.costs import Costs
 from kernelgen.particles.fmm.passes.jobs import Batch, Job, Jobs, Stage
 from kernelgen.particles.fmm.passes.products import ONE_PANEL, MergeSpec, ProductsSpec, ZerosSpec
 from kernelgen.particles.fmm.rows import helper
-from kernelgen.particles.fmm.tree.boxes import Layer
+from kernelgen.particles.fmm.tree.boxes import Tree
 from kernelgen.particles.fmm.tree.lists import FarLists
 from kernelgen.symbolic.lowering.tape import INDEX
 
@@ -112,9 +112,9 @@ class _Storage(NamedTuple):
 class Planner:
     """Defines `jobs`, `tree_rows`, `tables` and `factors`."""
 
-    def __init__(self, layers: Sequence[Layer], tables: Tables, costs: Costs) -> None:
-        self.layers, self.tables, self.costs = layers, tables, costs
-        self.levels: list[Level] = [layer.level for layer in layers if layer.level]
+    def __init__(self, tree: Tree, tables: Tables, costs: Costs) -> None:
+        self.tree, self.layers, self.tables, self.costs = tree, tree.far_layers, tables, costs
+        self.levels: list[Level] = [layer.level for layer in self.layers if layer.level]
         self.dim, self.jobs = tables.core.dim, Jobs()
         self.entries, self.factors, self.rows = _Shelf(), _Shelf(), _Shelf()
         self.result = Translations(tables.real_dtype, tables.core.is_complex[0], costs.job_rows)
@@ -174,7 +174,7 @@ class Planner:
     def _from_sources(self) -> None:
         jobs, size = [], 0
         for layer, level, stored in zip(self.layers, self.levels, self.multipoles, strict=True):
-            basis, boxes = level.expansion.multipole, layer.boxes[layer.leaves(1)]
+            basis, boxes = level.expansion.multipole, self.tree.leaves[1].of(layer)
             scales = np.tile(level.kernel.rows, len(basis.check))
             rows, fields = (np.arange(len(boxes)), boxes), _Storage(size, len(scales))
             table = basis.from_check, True
@@ -186,7 +186,7 @@ class Planner:
     def _to_targets(self) -> None:
         jobs, size = [], 0
         for layer, level, stored in zip(self.layers, self.levels, self.locals, strict=True):
-            basis, boxes = level.expansion.local, layer.boxes[layer.leaves(0)]
+            basis, boxes = level.expansion.local, self.tree.leaves[0].of(layer)
             scales = np.tile(level.kernel.columns, len(basis.check))
             rows, strengths = (boxes, np.arange(len(boxes))), _Storage(size, len(scales))
             table = basis.from_check, False

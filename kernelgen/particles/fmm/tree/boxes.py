@@ -76,10 +76,6 @@ class Layer:
     def boxes(self) -> np.ndarray:
         return np.arange(len(self.ranges)) + self.first * (len(self.ranges) // len(self.parents))
 
-    def leaves(self, side: int) -> np.ndarray:
-        """The places in this layer of the leaves that have targets (0) or sources (1)."""
-        return np.flatnonzero(~self.is_split & (self.counts[side] > 0))
-
     def families_with(self, side: int) -> tuple[np.ndarray, np.ndarray]:
         """The families that have targets (0) or sources (1), and their parents."""
         edges = self.ranges.reshape(len(self.parents), -1, 2, 2)[:, :, side]
@@ -94,6 +90,10 @@ class Leaves(NamedTuple):
     levels: np.ndarray
     starts: np.ndarray
     ends: np.ndarray
+
+    def of(self, layer: Layer) -> np.ndarray:
+        """The boxes among them that are in this layer."""
+        return self.boxes[slice(*np.searchsorted(self.levels, [layer.number, layer.number + 1]))]
 
 
 @dataclass

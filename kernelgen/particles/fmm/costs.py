@@ -18,8 +18,8 @@ from kernelgen.particles.kernels.symbols import R
 from kernelgen.runtime.backend import Device
 
 GPU_JOB_ROWS = 128
-#: An expansion of so many functions takes about ten seconds to fit on two cores.
-_ALWAYS_FITTED = 1000
+#: Enough for a Gaussian in 3D at 1e-6. Such a fit takes 5 to 20 seconds on two cores.
+_ALWAYS_FITTED = 1400
 
 _SELECTIONS = sp.Piecewise, sp.Abs, sp.Max, sp.Min, sp.sign, sp.floor, sp.re, sp.im, sp.conjugate
 _QUICK_FUNCTIONS = sp.exp, sp.log, sp.sin, sp.cos
@@ -122,7 +122,7 @@ def _pair_time(interaction: Interaction) -> float:
     time = 0.9 + sum(len(node.args) for node in nodes) / 60
     for node in nodes:
         if node.is_Pow and not node.exp.is_Integer:
-            # The first root is mostly the distance, which 1 / r has too.
+            # A formula's only root costs what that of 1 / r does.
             time += 0.8 * (R in nodes) if (2 * node.exp).is_Integer else _SLOW_CALL
         elif node.is_Function and not isinstance(node, _SELECTIONS):
             time += _QUICK_CALL if isinstance(node, _QUICK_FUNCTIONS) else _SLOW_CALL

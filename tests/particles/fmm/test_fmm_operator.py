@@ -5,9 +5,10 @@ import pickle
 import numpy as np
 import pyopencl.array as cl_array
 import pytest
-from support import CPU, assert_close, gaps
+from support import CPU, assert_close, coulomb, gaps
 
 import kernelgen as kg
+from kernelgen.particles.fmm import costs
 from kernelgen.particles.fmm.compression.expansions import Expansion
 
 pytestmark = pytest.mark.filterwarnings("error:FMM")
@@ -59,6 +60,14 @@ def test_the_work_is_linear_in_the_points(device, random):
 def test_refusals(make, message):
     with pytest.raises(kg.InputError, match=message):
         make()
+
+
+def test_few_points_get_no_tables_that_take_longer_than_their_sum(monkeypatch, random):
+    monkeypatch.setattr(costs, "_ALWAYS_FITTED", 100)
+    x, q = random.random((12000, 3)), random.standard_normal(12000)
+    with pytest.warns(RuntimeWarning, match="longer expansions than are worth fitting"):
+        u = kg.FMM(kg.laplace(3), 2e-12)(x, x, q)
+    assert_close(u[:50], coulomb(x[:50], x, q))
 
 
 @pytest.mark.usefixtures("deep_trees")

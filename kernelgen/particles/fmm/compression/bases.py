@@ -80,8 +80,7 @@ def basis_of(
     """
     dim, (octaves, a, b), classes = kernel.dim, kernel.sizes.shape, len(mirrors)
     emphasis = np.clip(error / (300 * epsilon), 1, _EMPHASIS)
-    limit = _MOST_FUNCTIONS[dim] * min(a, b, 2)
-    most = min(limit, budget)
+    most = _MOST_FUNCTIONS[dim] * min(a, b, 2)
     guess = _FIRST_GUESS[dim] / classes
     while True:
         count = math.ceil((_SAMPLES_EACH if classes * guess < 1200 else 3) * guess / b**0.5)
@@ -99,9 +98,10 @@ def basis_of(
         needed = _extrapolated(singular, resolved, _FINER * error, dim)
         # The first singular values of a wave are all alike, and say little of the later ones.
         if classes * guess >= most or (classes * needed > 2 * most and classes * guess > most / 8):
-            is_hopeless = most == limit or classes * needed > 2 * limit
-            raise Incompressible(NOT_SMOOTH if is_hopeless else _TOO_COSTLY)
-        guess = min(max(1.05 * needed, 1.2 * guess), 3 * guess, most / classes)
+            raise Incompressible(NOT_SMOOTH)
+        if classes * guess >= budget:
+            raise Incompressible(_TOO_COSTLY)
+        guess = min(max(1.05 * needed, 1.2 * guess), 3 * guess, min(most, budget) / classes)
 
     fields = [u[:, :n].reshape(len(far), a, n) for u, n in zip(left, kept, strict=True)]
     functions = [v[:n].T.reshape(count, b, n) for v, n in zip(right, resolved, strict=True)]

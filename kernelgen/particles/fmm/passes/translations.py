@@ -165,10 +165,21 @@ class Planner:
     ) -> np.ndarray:
         """The jobs of a whole table, which may be given as its transpose."""
         first_row = self.rows.place(np.column_stack(rows)) // 2
-        shape = vectors.rank, totals.rank
-        place = self.entries.place(*table), totals.rank
-        job = Job(first_row, len(rows[0]), *shape, *place, self.ones, self.ones, *vectors, *totals)
-        job = job._replace(**{name: self.factors.place(each) for name, each in factors.items()})
+        places = {name: self.factors.place(each) for name, each in factors.items()}
+        job = Job(
+            first_row=first_row,
+            n_rows=len(rows[0]),
+            n_terms=vectors.rank,
+            n_columns=totals.rank,
+            table_start=self.entries.place(*table),
+            table_stride=totals.rank,
+            term_factors=places.get("term_factors", self.ones),
+            column_factors=places.get("column_factors", self.ones),
+            vector_base=vectors.base,
+            vector_stride=vectors.rank,
+            total_base=totals.base,
+            total_stride=totals.rank,
+        )
         return job.in_steps().stacked()
 
     def _from_sources(self) -> None:
@@ -224,11 +235,18 @@ class Planner:
             )
             widths = np.minimum(rank - first, STEP)
             job = Job(
-                *(starts[:, None], counts[:, None], stairs.terms, widths),
-                *(self.entries.place(stairs.entries) + stairs.starts, widths),
-                *(term_signs, column_signs + first),
-                *self.multipoles[k],
-                *(base + offsets % copies * sizes["locals"] + first, rank),
+                first_row=starts[:, None],
+                n_rows=counts[:, None],
+                n_terms=stairs.terms,
+                n_columns=widths,
+                table_start=self.entries.place(stairs.entries) + stairs.starts,
+                table_stride=widths,
+                term_factors=term_signs,
+                column_factors=column_signs + first,
+                vector_base=self.multipoles[k].base,
+                vector_stride=self.multipoles[k].rank,
+                total_base=base + offsets % copies * sizes["locals"] + first,
+                total_stride=rank,
             )
             jobs.append(job.stacked())
             launches.append(np.repeat(offsets // copies, len(first)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
@@ -136,33 +137,36 @@ class ChildrenSpec(KernelSpec):
 
         with writer.loop("child", n_children, roles.Parallel()) as child:
             parent, octant = p.RightShift(child, dim), p.BitwiseAnd((child, 2**dim - 1))
-            # Four searches side by side, each between its own two bounds.
+            # Four searches side by side: the start (0) and the end (1) on each side.
+            searches = list(itertools.product((0, 1), repeat=2))
             lows, highs = (
-                [writer.variable(name, parents[parent, k // 2 * 2 + end], INDEX) for k in range(4)]
-                for end, name in enumerate(("low", "high"))
+                {
+                    (s, e): writer.variable(name, parents[parent, 2 * s + k], INDEX)
+                    for s, e in searches
+                }
+                for k, name in enumerate(("low", "high"))
             )
             with writer.loop("halving", n_halvings):
-                for k, (low, high) in enumerate(zip(lows, highs, strict=True)):
+                for side, end in searches:
+                    low, high = lows[side, end], highs[side, end]
                     middle = if_(low, "<", high, low + p.RightShift(high - low, 1), 0)
                     middle = writer.variable("middle", middle, INDEX)
-                    is_before = if_(octant_at(sides[k // 2], middle), "<", octant + k % 2, 1, 0)
+                    is_before = if_(octant_at(sides[side], middle), "<", octant + end, 1, 0)
                     is_before = writer.variable("is_before", is_before, INDEX)
                     is_open = writer.variable("is_open", high - low, INDEX)
                     writer.assign(high, if_(is_before, "==", 0, middle, high), when=is_open)
                     writer.assign(low, if_(is_before, "==", 0, low, middle + 1), when=is_open)
             ends = [
-                writer.variable(
-                    "end", if_(lows[k // 2 * 2], "<", lows[k | 1], low - k % 2, 0), INDEX
-                )
-                for k, low in enumerate(lows)
+                (s, writer.variable("end", if_(lows[s, 0], "<", lows[s, 1], low - e, 0), INDEX))
+                for (s, e), low in lows.items()
             ]
-            has_both = if_(lows[0], "<", lows[1], lows[3] - lows[2], 0)
+            has_both = if_(lows[0, 0], "<", lows[0, 1], lows[1, 1] - lows[1, 0], 0)
             has_both = writer.variable("has_both", has_both, INDEX)
             is_point = writer.variable("is_point", 1, INDEX)
             for axis in range(dim):
-                x = [sides[k // 2][end, axis] for k, end in enumerate(ends)]
+                x = [sides[side][point, axis] for side, point in ends]
                 for a, b, when in ((0, 1, None), (2, 3, None), (0, 2, has_both)):
                     writer.assign(is_point, if_(x[a], "==", x[b], is_point, 0), when=when)
-            for k, value in enumerate([*lows, is_point]):
+            for k, value in enumerate([*lows.values(), is_point]):
                 writer.assign(children[child, k], value)
         return writer.program()

@@ -43,7 +43,7 @@ class BoundFMM(Bound):
 
     @property
     def error(self) -> float:
-        """The relative 2-norm error of the worst kernel with random strengths, at 128 targets.
+        """The relative 2-norm error of the worst kernel with random strengths, at some targets.
 
         It is 0 for a direct sum.
         """
@@ -74,8 +74,8 @@ class FMM(P2P):
             that kind.
 
     Raises:
-        InputError: An argument is not one of these. A call also raises it if a coordinate is not
-            finite, or if its precision cannot give the tolerance.
+        InputError: An argument is not one of these. A call also raises it if its tree meets a
+            coordinate that is not finite, or if its precision cannot give the tolerance.
 
     >>> import numpy as np
     >>> import kernelgen as kg

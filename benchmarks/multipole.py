@@ -33,7 +33,7 @@ RACES = {
         ("1/r, 1e-3", COULOMB, "float64", [("ferreus_laplace", 3), ("fmm3dpy_laplace", 0.1)]),
         ("1/r, 1e-6", COULOMB, "float64", [("ferreus_laplace", 7), ("fmm3dpy_laplace", 1e-4)]),
         ("1/r, 1e-9", COULOMB, "float64", [("ferreus_laplace", 11), ("fmm3dpy_laplace", 1e-7)]),
-        ("Helmholtz, 1e-6", kg.helmholtz(3), "float64", [("fmm3dpy_helmholtz", 1e-4)]),
+        ("Helmholtz, 1e-6", kg.helmholtz(3), "float64", [("fmm3dpy_helmholtz", 1e-3)]),
         ("Stokeslet, 1e-6", kg.stokeslet(3).subs(mu=1), "float64", [("fmm3dpy_stokeslet", 1e-4)]),
         ("2D Laplace, 1e-6", kg.laplace(2), "float64", [("fmm2dpy_laplace", 1e-3)]),
     ],

@@ -52,7 +52,11 @@ def check(problem: Problem, strengths: tuple[Strengths, ...], host: Host) -> Ite
     setup: Setup = host.scalars[SETUP]
     if isinstance(setup.layout, Direct) or host.is_sample:
         return
-    error = yield from Sample(problem, strengths, host).error()
+    sample = Sample(problem, strengths, host)
+    error = yield from sample.error()
+    if _ACCEPTED < error / problem.tolerance < 2 * _ACCEPTED:
+        # One target at the corner of a box can do that, and more targets cost less than a new sum.
+        error = yield from sample.widened().error()
     if error <= _ACCEPTED * problem.tolerance:
         return
     if np.isnan(error):

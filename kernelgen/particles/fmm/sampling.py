@@ -36,6 +36,13 @@ class Sample:
         #: Each kernel's absolute error at the drawn targets, once `error` has run.
         self.gaps: list[np.ndarray] = []
 
+    def widened(self) -> Sample:
+        """One with these drawn targets and about seven times as many more."""
+        wider, m = Sample(self.problem, self.strengths, self.host), self.counts["target"]
+        more = np.random.default_rng(1).choice(m, min(m, 7 * _DRAWN), replace=False)
+        wider.drawn = np.union1d(self.drawn, more)
+        return wider
+
     def error(self) -> Generator[Step, None, float]:
         """The worst kernel's, in the relative 2-norm over the entries whose sum is finite.
 

@@ -105,6 +105,21 @@ def test_a_smooth_field_keeps_the_tolerance_in_draws_that_nearly_cancel(formula,
         assert_close(bound(q), matrix @ q, 1e-4)
 
 
+@pytest.mark.parametrize(("wider", "sums"), [(0.4, 1), (0.9, 2)])
+def test_more_targets_settle_a_doubt_before_a_second_sum(wider, sums, random, monkeypatch):
+    measure, shares, counts = sampling.Sample.error, [0.8, wider], []
+
+    def doubtful(sample):
+        error = yield from measure(sample)
+        counts.append(len(sample.drawn))
+        return 1e-6 * shares.pop(0) if shares else error
+
+    monkeypatch.setattr(sampling.Sample, "error", doubtful)
+    x, q = random.random((N, 2)), random.standard_normal(N)
+    assert_close(kg.FMM(kg.Kernel("exp(-r)", 2))(x, x, q), np.exp(-gaps(x, x)[1]) @ q, 1e-6)
+    assert counts == [128, N] + [128, 128] * (sums - 1)
+
+
 def test_a_sum_that_cancels_says_so(random):
     angles = 2 * np.pi * np.arange(N) / N
     circle = np.column_stack([np.cos(angles), np.sin(angles)])

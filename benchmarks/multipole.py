@@ -27,13 +27,18 @@ from benchmarks.peers import multipoles
 N, SAMPLE = 10**6, 2000
 SHAPES = "cube", "sphere", "Plummer"
 COULOMB = kg.Kernel("1/r", 3)
-#: Each peer has the setting whose error is nearest to the one in the name.
+#: Each peer has the setting whose error is nearest to the one in the name, or one on each side.
 RACES = {
     "cpu": [
         ("1/r, 1e-3", COULOMB, "float64", [("ferreus_laplace", 3), ("fmm3dpy_laplace", 0.1)]),
         ("1/r, 1e-6", COULOMB, "float64", [("ferreus_laplace", 7), ("fmm3dpy_laplace", 1e-4)]),
         ("1/r, 1e-9", COULOMB, "float64", [("ferreus_laplace", 11), ("fmm3dpy_laplace", 1e-7)]),
-        ("Helmholtz, 1e-6", kg.helmholtz(3), "float64", [("fmm3dpy_helmholtz", 1e-3)]),
+        (
+            "Helmholtz, 1e-6",
+            kg.helmholtz(3),
+            "float64",
+            [("fmm3dpy_helmholtz", eps) for eps in (1e-3, 1e-4)],
+        ),
         ("Stokeslet, 1e-6", kg.stokeslet(3).subs(mu=1), "float64", [("fmm3dpy_stokeslet", 1e-4)]),
         ("2D Laplace, 1e-6", kg.laplace(2), "float64", [("fmm2dpy_laplace", 1e-3)]),
     ],
@@ -111,7 +116,7 @@ def race(device, pattern=""):
     for name, G, dtype, peers in RACES[kind]:
         for shape in SHAPES:
             for peer, setting in peers:
-                if not re.search(pattern, f"{name}, {shape}, {peer}"):
+                if not re.search(pattern, f"{name}, {shape}, {peer}, {setting:g}"):
                     continue
                 problem = Problem(device, G, shape, dtype=dtype)
                 theirs, error = problem.by_peer(peer, setting)

@@ -54,7 +54,6 @@ class Staircases(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Expansion:
     kernel: ScaledKernel
-    mirrors: Mirrors
     multipole: Basis
     local: Basis
     error: float
@@ -69,12 +68,12 @@ class Expansion:
             raise Incompressible(NOT_SMOOTH)
         if not _are_alike(kernel, transposed, far):
             local = basis_of(transposed, mirrors.transposed(), error, epsilon, budget)
-        return Expansion(kernel, mirrors, multipole, local, error)
+        return Expansion(kernel, multipole, local, error)
 
     @cached_property
     def staircases(self) -> Staircases:
-        offsets = far_offsets(self.kernel.dim)
-        distinct, which = np.unique(self.mirrors.folded(offsets), axis=0, return_inverse=True)
+        offsets, mirrors = far_offsets(self.kernel.dim), self.multipole.mirrors
+        distinct, which = np.unique(mirrors.folded(offsets), axis=0, return_inverse=True)
         which, shares = which.ravel(), _frequencies(offsets)
         tables = [self._across(offset) for offset in distinct]
         widths = np.diff([*range(0, self.local.rank, STEP), self.local.rank])
@@ -90,7 +89,7 @@ class Expansion:
             np.concatenate([np.zeros(0), *blocks]),
             (sizes.cumsum().reshape(sizes.shape) - sizes)[which],
             terms[which],
-            self.mirrors.folding(offsets),
+            mirrors.folding(offsets),
             float(shares @ sizes.sum(axis=1)[which]),
         )
 

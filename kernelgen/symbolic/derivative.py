@@ -37,6 +37,9 @@ def derivative(expression: sp.Expr, rates: Mapping[sp.Symbol, sp.Expr]) -> sp.Ex
             )
         if node.is_Pow:
             base, exponent = node.args
+            if isinstance(base, sp.Abs) and exponent == 2:
+                (inner,) = base.args
+                return 2 * apply(sp.re, sp.conjugate(inner, evaluate=False) * rate(inner))
             along_base = exponent * base ** (exponent - 1) * rate(base)
             moves = rate(exponent) != 0
             return along_base + (node * sp.log(base) * rate(exponent) if moves else 0)

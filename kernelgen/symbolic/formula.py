@@ -9,7 +9,7 @@ from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.logic.boolalg import BooleanAtom
 
 from kernelgen.errors import FormulaError
-from kernelgen.symbolic import vocabulary
+from kernelgen.symbolic import notation, vocabulary
 from kernelgen.symbolic.advice import known_functions
 from kernelgen.symbolic.effort import check_effort, too_intricate
 from kernelgen.symbolic.parse import (
@@ -43,6 +43,7 @@ _ALLOWED: tuple[type, ...] = (
     ExprCondPair,
     BooleanAtom,
     sp.ITE,
+    notation.Resolved,
     *vocabulary.FUNCTIONS,
     *vocabulary.COMPARISONS,
     *vocabulary.CONNECTIVES,
@@ -83,6 +84,11 @@ def as_formula(value: object, chain_rule: ChainRule | None = None) -> sp.Expr:
 
 def as_formulas(values: Sequence[object], chain_rule: ChainRule | None = None) -> list[sp.Expr]:
     """Formulas that go into one kernel, and so share a limit on their size."""
+    check_together(values)
+    return [as_formula(value, chain_rule) for value in values]
+
+
+def check_together(values: Sequence[object]) -> None:
     length = sum(len(value) for value in values if isinstance(value, str))
     if length > MAX_TOGETHER:
         raise FormulaError(
@@ -93,7 +99,6 @@ def as_formulas(values: Sequence[object], chain_rule: ChainRule | None = None) -
         operations += _check_size(value) if isinstance(value, sp.Basic) else 0
         if operations > MAX_TOGETHER:
             raise FormulaError(f"the formulas have more than {MAX_TOGETHER} operations together")
-    return [as_formula(value, chain_rule) for value in values]
 
 
 def substitute(
@@ -179,6 +184,8 @@ def _check_derivatives(expression: sp.Expr) -> None:
 def _check_node(node: sp.Basic) -> None:
     if node is sp.zoo or node is sp.nan:
         raise FormulaError("the formula divides by zero or is undefined everywhere")
+    if isinstance(node, notation.Written):
+        raise FormulaError(f"{node} is vector notation, which only a particle kernel can have")
     if not isinstance(node, _ALLOWED):
         name = type(node).__name__
         raise FormulaError(f"unknown function {name}; a formula may use {known_functions()}")

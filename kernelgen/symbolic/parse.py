@@ -11,7 +11,7 @@ from collections.abc import Callable
 import sympy as sp
 
 from kernelgen.errors import FormulaError
-from kernelgen.symbolic import vocabulary
+from kernelgen.symbolic import notation, vocabulary
 from kernelgen.symbolic.advice import advice_on
 from kernelgen.symbolic.effort import check_effort
 from kernelgen.symbolic.lowering.bessel import MAX_ORDER
@@ -146,6 +146,12 @@ def _convert(node: ast.expr, depth: int) -> sp.Basic:
             )
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
             return _call(name.removesuffix(_ESCAPE), arguments, depth)
+        case ast.Subscript(value=ast.Name(id=name), slice=ast.Slice(None, None, None)):
+            return notation.Subscript(sp.Symbol(name.removesuffix(_ESCAPE)))
+        case ast.Subscript(value=ast.Name(id=name), slice=index):
+            indices = index.elts if isinstance(index, ast.Tuple) else [index]
+            array = sp.Symbol(name.removesuffix(_ESCAPE))
+            return notation.Subscript(array, *(_number(each, depth) for each in indices))
         case ast.Call(func=ast.Attribute(attr=name)) if name in vocabulary.BY_NAME:
             raise FormulaError(f"write {name}(...) with no module in front")
     raise FormulaError(
@@ -175,7 +181,7 @@ def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
 
 
 def _call(name: str, arguments: list[ast.expr], depth: int) -> sp.Basic:
-    function = vocabulary.BY_NAME.get(name)
+    function = vocabulary.BY_NAME.get(name) or notation.BY_NAME.get(name)
     if function is None:
         raise FormulaError(f"unknown function {name}; {advice_on(name)}")
     if function is sp.Piecewise:

@@ -61,7 +61,7 @@ def test_symbols_are_matched_by_name():
         ("np.exp(r)", "no module"),
         ("__import__('os')", "unknown function"),
         ("r.real", "Attribute"),
-        ("r[0]", "Subscript"),
+        ("r[0]", "vector"),
         ("'r'", "not part of a formula"),
         ("exp(r, 2)", "no value"),
         ("sqrt(r, 2)", "2 arguments"),

@@ -1,0 +1,58 @@
+"""The sympy nodes of vector notation. `particles/kernels/vectors.py` gives them their meaning."""
+
+import sympy as sp
+from sympy.printing.str import StrPrinter
+
+
+class Written(sp.Function):
+    """Notation as it is parsed, before the lengths of its vectors are known."""
+
+
+class Subscript(Written):
+    """Subscript(v, i, j) is v[i, j], and Subscript(v) is v[:]."""
+
+    def _sympystr(self, printer: StrPrinter) -> str:
+        array, *indices = map(printer._print, self.args)
+        return f"{array}[{', '.join(indices) or ':'}]"
+
+
+BY_NAME = {
+    name: type(Written)(name, (Written,), {"nargs": count})
+    for name, count in {
+        **dict.fromkeys(("dot", "cross", "outer"), 2),
+        **dict.fromkeys(("norm", "sqnorm", "sum"), 1),
+        "vector": None,
+    }.items()
+}
+
+
+class Resolved(sp.Function):
+    """What stays of the notation in a stored formula. Each prints as text that reads back."""
+
+    def _eval_evalf(self, precision: int) -> None:
+        return None
+
+
+class Lookup(Resolved):
+    """Lookup(table, i, j) is the entry of a shared array at integers that the points carry."""
+
+    _sympystr = Subscript._sympystr
+
+
+class ComponentSum(Resolved):
+    """ComponentSum(term, length) adds a term over the components of long vectors.
+
+    In the term, a symbol such as `x[:]` stands for the running component.
+    """
+
+    def _sympystr(self, printer: StrPrinter) -> str:
+        return f"sum({printer._print(self.args[0])})"
+
+
+class LongColumn(Resolved):
+    """LongColumn(entry, length) is a column with an entry for each component of long vectors."""
+
+    is_number = False
+
+    def _sympystr(self, printer: StrPrinter) -> str:
+        return f"vector({printer._print(self.args[0])})"

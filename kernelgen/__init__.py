@@ -31,6 +31,7 @@ from kernelgen.particles.kernels.catalogue import (
     stresslet_pressure,
     yukawa,
 )
+from kernelgen.particles.kernels.from_sympy import symbols
 from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.particles.operators.fmm import FMM
 from kernelgen.particles.operators.near_field import BoxP2P, NearField
@@ -80,6 +81,7 @@ __all__ = [
     "stokeslet_pressure",
     "stresslet",
     "stresslet_pressure",
+    "symbols",
     "transforms",
     "yukawa",
 ]

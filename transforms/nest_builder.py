@@ -95,7 +95,8 @@ class NestBuilder:
             temporary_variables=self.temporaries,
             loop_priority=frozenset(self.priorities),
         )
-        kernel = lp.tag_inames(nest.pruned(map_to_grid(kernel, groups, threads)), self.tags)
+        kernel = nest.pruned(map_to_grid(kernel, groups, threads))
+        kernel = lp.tag_inames(kernel, {n: t for n, t in self.tags.items() if n in kernel.inames})
         for name in self.vectors:
             axes = len(self.temporaries[name].shape)
             kernel = lp.tag_array_axes(kernel, name, ["c"] * (axes - 1) + ["vec"])

@@ -70,7 +70,8 @@ class Fold(Tag):
     """On the instructions that merge a term into a reduction's state, other than by adding.
 
     `terms` pairs each variable of the state with the one that holds the term's value for it.
-    A state is itself a valid term, so the same instructions merge two partial results.
+    A state is itself a valid term, so the same instructions merge two partial results. Where
+    the state is made of arrays, such as a sorted list, each of its entries is one.
     """
 
     terms: tuple[tuple[str, str], ...]

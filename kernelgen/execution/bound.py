@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence, Sized
-from operator import methodcaller
+from operator import itemgetter, methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +29,8 @@ class Binding(NamedTuple):
     geometry: Plan
     #: The rest of the plan, for `strengths` and `strengths_each`.
     plan: Callable[[CallArrays, ArrayLike, Sequence[ArrayLike] | None], Plan]
-    #: Whether a call returns a tuple.
-    is_list: bool = False
+    #: What a call returns for the plan's outputs.
+    returned: Callable[[list[ArrayLike]], Any] = itemgetter(0)
     #: What else the operator has worked out, for its own later use.
     details: Any = None
 
@@ -108,7 +108,7 @@ class Bound:
             call = self._call.at_same_precision(out)
             plan = self._binding.plan(call, strengths, strengths_each)
             results = self._run(call, plan, progress, kind)
-        return tuple(results) if self._binding.is_list else results[0]
+        return self._binding.returned(results)
 
     def _run(
         self,

@@ -29,6 +29,8 @@ class CallArrays:
     def __init__(self, dtype: np.dtype | None = None, out: ArrayLike = None) -> None:
         self._dtype = dtype
         self._needs_float64 = False
+        #: Whether the plan holds values from an array, and so cannot serve a later call.
+        self.reads_values = False
         self.inputs: list[tuple[str, Array]] = []
         #: What the caller passed, each with the array that stands for it.
         self.conversions: list[tuple[ArrayLike, Array]] = []
@@ -62,17 +64,24 @@ class CallArrays:
         self.inputs.append((name, array))
         return array
 
+    def parameter_array(self, value: ArrayLike, name: str) -> Array:
+        """Like a parameter, it has no say in the precision."""
+        types = {*self._types}
+        array, self._types = self.array(value, name), types
+        return array
+
     def real_array(self, value: ArrayLike, name: str) -> Array:
         array = self.array(value, name)
         if array.dtype.kind == "c":
             raise InputError(f"{name} must be real, and is {array.dtype.name}")
         return array
 
-    def index_array(self, value: ArrayLike, name: str) -> Array:
+    def index_array(self, value: ArrayLike, name: str, rank: int = 0) -> Array:
+        """It may have up to `rank` batch axes."""
         # An empty list has no type of its own.
         is_empty = isinstance(value, list | tuple) and not value
         array = self.array(np.zeros(0, int) if is_empty else value, name)
-        if array.dtype.kind not in "iu" or array.ndim != 1:
+        if array.dtype.kind not in "iu" or not 1 <= array.ndim <= 1 + rank:
             raise InputError(
                 f"{name} must be a one-dimensional array of integers, "
                 f"and is {array.dtype.name} of shape {array.shape}"

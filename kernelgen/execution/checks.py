@@ -68,8 +68,10 @@ def gather(
 def as_number(value: ArrayLike, name: str) -> float | complex:
     if type(value) is float:
         return value
-    if arrays.is_array(value) and value.ndim == 0:
+    if arrays.is_array(value) and tuple(value.shape) in ((), (1,)):
         value = to_host(value, name).item()
+    elif isinstance(value, list | tuple) and len(value) == 1:
+        (value,) = value
     if isinstance(value, sp.Expr) and value.is_number:
         value = complex(value) if complex(value).imag else complex(value).real
     if not isinstance(value, numbers.Complex):

@@ -68,6 +68,7 @@ def next_cut(plan: Plan, axes: Sequence[ChunkAxis], scope: Scope, device: Device
 def chunk_length(axis: ChunkAxis, length: int, load: Load, device: Device) -> int:
     room = min(device.largest_array, device.memory // 4, 4 * MOST_NUMBERS)
     most = min(axis.most, axis.most_per_core * device.cores)
+    most = most if most == axis.most else max(most // axis.least, 1) * axis.least
     if load.seconds <= 1 and load.size <= room and length <= most:
         return length
     # A reduction's chunks all need the same outputs, and the same threads.

@@ -108,7 +108,10 @@ class Replays(dict[Hashable, Replay]):
         """Keep a call, unless it converted an array. `bound` has the arrays that every call has."""
         call, backend = workspace.call, workspace.backend
         is_widened = call.real_dtype != call.result_real_dtype
-        if not (kind and recording) or is_widened or len(set(map(type, kind[1]))) != 1:
+        if not (kind and recording) or is_widened or call.reads_values:
+            return
+        # An array of one number may be a parameter, whose value the launches hold.
+        if len(set(map(type, kind[1]))) != 1 or any(array.shape == (1,) for array in kind[1]):
             return
         # The caller's arrays as the plan has them, each with its number.
         given = {id(value): k for k, value in enumerate(kind[1])}

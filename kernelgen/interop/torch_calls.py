@@ -22,7 +22,7 @@ def run(function: Callable[..., Any], arguments: tuple, keywords: dict[str, Any]
     if any(layer.key().name == "Functionalize" for layer in stack):
         raise InputError("torch.func.functionalize cannot see into kernelgen; call it outside")
     is_rule = function.__name__ in ("backward", "jvp")
-    if is_rule or (function.__name__ == "__call__" and arguments[0]._is_differentiable):
+    if is_rule or (function.__name__ in ("__call__", "matrix") and arguments[0]._is_differentiable):
         return function(*arguments, **keywords)
     call = _Call(function, (arguments, keywords), torch.is_grad_enabled())
     results = _WithoutDerivatives.apply(call, *tensors_in(call.arguments))

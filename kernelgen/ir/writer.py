@@ -92,8 +92,12 @@ class KernelWriter(Tape):
             self._complex.add(array)
         return array
 
+    def entry(self, array: p.Variable, *index: Expression) -> Expression:
+        return array[index]
+
     def _entries(self, array: p.Variable, index: tuple[Expression, ...]) -> list[Expression]:
-        return [array[(*index, k)] for k in (0, 1)] if array in self._complex else [array[index]]
+        parts = [(0,), (1,)] if array in self._complex else [()]
+        return [self.entry(array, *index, *part) for part in parts]
 
     def fetch(self, name: str, array: p.Variable, *index: Expression) -> Value:
         """Load an entry of a real or complex input."""

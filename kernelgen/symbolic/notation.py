@@ -1,6 +1,7 @@
 """The sympy nodes of vector notation. `particles/kernels/vectors.py` gives them their meaning."""
 
 import sympy as sp
+from sympy.core.function import FunctionClass
 from sympy.printing.str import StrPrinter
 
 
@@ -13,17 +14,11 @@ class Subscript(Written):
 
     def _sympystr(self, printer: StrPrinter) -> str:
         array, *indices = map(printer._print, self.args)
-        return f"{array}[{', '.join(indices) or ':'}]"
+        return f"{array.removesuffix('[]')}[{', '.join(indices) or ':'}]"
 
 
-BY_NAME = {
-    name: type(Written)(name, (Written,), {"nargs": count})
-    for name, count in {
-        **dict.fromkeys(("dot", "cross", "outer"), 2),
-        **dict.fromkeys(("norm", "sqnorm", "sum"), 1),
-        "vector": None,
-    }.items()
-}
+_ARGUMENTS = {"dot": 2, "cross": 2, "outer": 2, "norm": 1, "sqnorm": 1, "sum": 1, "vector": None}
+BY_NAME = {name: FunctionClass(name, (Written,), {"nargs": n}) for name, n in _ARGUMENTS.items()}
 
 
 class Resolved(sp.Function):

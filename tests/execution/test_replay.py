@@ -8,7 +8,7 @@ from support import assert_close, coulomb, gaps, particles
 
 import kernelgen as kg
 from kernelgen.execution.executor import Executor
-from kernelgen.particles.operators.inputs import PairInputs
+from kernelgen.particles.operators.arguments.inputs import PairInputs
 
 
 def test_a_repeated_call_is_not_checked_again(device, random, monkeypatch):

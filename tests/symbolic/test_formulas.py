@@ -110,7 +110,7 @@ def test_a_huge_formula_is_refused_at_once(text):
     assert time.process_time() - start < 1
 
 
-@pytest.mark.parametrize("dim", [0, 17, 10**9, 2.0, "3", True])
+@pytest.mark.parametrize("dim", [0, 4097, 10**9, 2.0, "3", True])
 def test_the_dimension_is_checked(dim):
     with pytest.raises(kg.InputError, match="dim must be"):
         kg.Kernel("r", dim)

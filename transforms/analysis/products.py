@@ -36,6 +36,9 @@ class ProductAnalysis:
     common: list[lp.InstructionBase]
     products: list[lp.InstructionBase]
     finish: list[lp.InstructionBase]
+    #: What the sums read that is loaded for each entry of the result, and what loads it.
+    entry_values: list[str]
+    entry_loads: list[lp.InstructionBase]
 
     @staticmethod
     def of(kernel: lp.LoopKernel) -> ProductAnalysis:
@@ -49,12 +52,18 @@ class ProductAnalysis:
 
         totals = nest.written(insn for insn in body if nest.has_role(insn, roles.Sum))
         before = [insn for insn in before if not varies(insn, {*totals})]
-        products = [i for i in before + body if varies(i, by_row) and varies(i, by_column)]
+        # Each entry has totals of its own, even for terms that are alike along a row.
+        by_row, by_column = by_row | {*totals}, by_column | {*totals}
+        on_both = [i for i in before + body if varies(i, by_row) and varies(i, by_column)]
+        loads = [insn for insn in on_both if insn in before and varies(insn, {*tiled})]
+        products = [insn for insn in on_both if insn not in loads]
         common = [insn for insn in before if not varies(insn, by_row | by_column)]
-        others = [insn for insn in before + body if insn not in common + products]
+        others = [insn for insn in before + body if insn not in common + on_both]
         read = {name for insn in products for name in insn.read_dependency_names()}
         if read & {*tiled, term}:
             raise InputError("a load in the sum depends on both of the loops marked Tiled")
+        entry_values = [name for name in nest.written(loads) if name in read]
+        ahead = [insn for insn in before if insn in others + loads]
 
         def operand(loop: str, is_column: bool) -> Operand:
             values = [
@@ -73,7 +82,9 @@ class ProductAnalysis:
             totals,
             common,
             products,
-            nest.without_unused(others + after, nest.written(after)),
+            nest.without_unused(others + loads + after, nest.written(after)),
+            entry_values,
+            nest.without_unused(ahead, entry_values),
         )
 
 

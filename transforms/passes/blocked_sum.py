@@ -56,16 +56,17 @@ def compensate(kernel: lp.LoopKernel, terms: str) -> tuple[lp.LoopKernel, list[s
                 (total, following),
             )
         ]
-    states = nest.fold_terms(body)
+    # A list rounds nothing.
+    shapes = {name: kernel.temporary_variables[name].shape for name in nest.fold_terms(body)}
+    states = {} if any(shapes.values()) else nest.fold_terms(body)
     for name, term in states.items():
         partial = partials[name] = p.Variable(fresh(f"{name}_partial"))
         kernel = nest.with_temporaries_like(kernel, {partial.name: name})
         initial = next(insn for insn in before if name in insn.assignee_var_names())
         starts.append(nest.assignment(partial, initial.expression, per_block))
         merges.append(nest.assignment(p.Variable(term), partial, per_block))
-    merges += [
-        insn.copy(within_inames=per_block, tags=frozenset()) for insn in nest.fold_steps(body)
-    ]
+    steps = nest.fold_steps(body) if states else []
+    merges += [insn.copy(within_inames=per_block, tags=frozenset()) for insn in steps]
     body = list(map(nest.substitution(partials), body))
     return (
         nest.in_order(kernel, [*before, *starts, *body, *merges, *after]),

@@ -3,6 +3,7 @@
 import islpy as isl
 import loopy as lp
 import pymbolic.primitives as p
+from pymbolic.typing import Expression
 from pytools.tag import Tag
 
 from kernelgen.transforms import nest, roles
@@ -11,7 +12,7 @@ from kernelgen.transforms import nest, roles
 def may_split(kernel: lp.LoopKernel) -> bool:
     """Whether one reduction sits right in the parallel loops, with bounds that are arguments."""
     parallel, reductions = (nest.loops_with(kernel, r) for r in (roles.Parallel, roles.Reduction))
-    if len(parallel) != 1 or len(reductions) != 1:
+    if not 1 <= len(parallel) <= 2 or len(reductions) != 1:
         return False
     loops = {*parallel, *reductions}
     limits = [nest.bounds(kernel, loop) for loop in loops]
@@ -40,7 +41,7 @@ def split_reduction(
     The loop over parts comes later, from a split of the blocks. A part with no block does not run.
     loopy's `split_reduction_outward` takes only a `Reduction` expression, and so no `Fold`.
     """
-    (row,), (loop,) = (nest.loops_with(kernel, r) for r in (roles.Parallel, roles.Reduction))
+    rows, (loop,) = (nest.loops_with(kernel, r) for r in (roles.Parallel, roles.Reduction))
     before, body, after = nest.around(kernel, loop)
     fresh = kernel.get_var_name_generator()
     part = fresh("part")
@@ -50,6 +51,10 @@ def split_reduction(
     kernel = nest.with_temporaries_like(kernel, {term: name for name, term in terms.items()})
     terms |= nest.fold_terms(body)
     scratch = {name: fresh(f"{name}_parts") for name in terms}
+    lengths = tuple(nest.bounds(kernel, row)[1] for row in rows)
+    # A state of arrays is saved entry by entry, and each of those is a term.
+    (shape,) = {kernel.temporary_variables[name].shape for name in terms}
+    saving, merging = ([fresh(stem)] * len(shape) for stem in ("saved_entry", "entry"))
     kernel = kernel.copy(
         args=[
             *kernel.args,
@@ -57,27 +62,34 @@ def split_reduction(
                 lp.GlobalArg(
                     array,
                     kernel.temporary_variables[name].dtype,
-                    shape=(parts, nest.bounds(kernel, row)[1]),
+                    shape=(parts, *shape, *lengths),
                     order="C",
                 )
                 for name, array in scratch.items()
             ),
-        ]
+        ],
+        domains=[*kernel.domains, *(nest.interval(name, 0, *shape) for name in saving + merging)],
     )
 
-    def saved(name: str, index: str) -> p.Subscript:
-        return p.Variable(scratch[name])[p.Variable(index), p.Variable(row)]
+    def saved(name: str, *indices: str) -> p.Subscript:
+        return p.Variable(scratch[name])[tuple(map(p.Variable, (*indices, *rows)))]
 
-    stores = [nest.assignment(saved(name, part), p.Variable(name), {row}) for name in scratch]
+    def state(name: str) -> Expression:
+        return p.Variable(name)[tuple(map(p.Variable, saving))] if saving else p.Variable(name)
+
+    stores = [nest.assignment(saved(n, part, *saving), state(n), {*rows, *saving}) for n in scratch]
     first = nest.pruned(
         nest.in_order(kernel, nest.without_unused([*before, *body, *stores], scratch.values()))
     )
 
-    inside = {row, loop}
+    inside = {*rows, loop, *merging}
     totals = [(p.Variable(name), p.Variable(terms[name])) for name in sums]
     merge = [
-        *(nest.assignment(p.Variable(t), saved(name, loop), inside) for name, t in terms.items()),
-        *nest.fold_steps(body),
+        *(
+            nest.assignment(p.Variable(t), saved(n, loop, *merging), inside)
+            for n, t in terms.items()
+        ),
+        *(insn.copy(within_inames=insn.within_inames | inside) for insn in nest.fold_steps(body)),
         *(nest.assignment(total, total + term, inside, roles.Sum()) for total, term in totals),
     ]
     filled = isl.align_two(

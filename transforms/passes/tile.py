@@ -70,9 +70,10 @@ class _Tiling(NestBuilder):
         if held > _MOST_TOTAL_BYTES:
             raise InputError(f"a thread's tile is too large with {schedule}; choose fewer passes")
 
-        self.packed = [(self.product.column, self.width)]
-        self.packed += [(self.product.row, self.height)] * schedule.prefetch
-        each = sum(len(operand.values) * self._padded(n) for operand, n in self.packed)
+        operands = [(self.product.column, self.width)]
+        operands += [(self.product.row, self.height)] * schedule.prefetch
+        self.packed = [(operand, length) for operand, length in operands if operand.values]
+        each = sum(len(operand.values) * self._padded(n) for operand, n in self.packed) or 1
         self.depth = max(min(schedule.block, PANEL_BYTES // (each * self.real_dtype.itemsize)), 1)
 
     def _padded(self, length: int) -> int:
@@ -254,6 +255,7 @@ class _Tiling(NestBuilder):
         product, schedule = self.product, self.schedule
         columns = {n: self._registers(f"{n}_held", schedule.repeat) for n in product.column.values}
         between = {n: self._registers(n) for n in nest.written(product.products) if n not in sums}
+        own_values = self._load_entries(first_line)
         hint = f"unr_hint.{schedule.unroll}" if schedule.unroll > 1 else None
         with self._loop(product.term, self.terms_left, hint) as term:
             with self._vectors("unr") as (repeat, lane):
@@ -275,8 +277,29 @@ class _Tiling(NestBuilder):
                         product.products,
                         {name: held[repeat, lane] for name, held in columns.items()}
                         | {name: array[(lane,)] for name, array in between.items()}
+                        | {name: array[line, repeat, lane] for name, array in own_values.items()}
                         | {name: array[own] for name, array in sums.items()},
                     )
+
+    def _load_entries(self, first_line: Expression) -> dict[str, p.Variable]:
+        """Hold in registers what each entry of a pass has for all terms."""
+        product, schedule = self.product, self.schedule
+        held = {
+            name: self._registers(f"{name}_held", schedule.rows, schedule.repeat)
+            for name in product.entry_values
+        }
+        if not held:
+            return held
+        with self._loop("line", schedule.rows, "unr_hint") as line, self._vectors("unr") as place:
+            column = self._column(schedule.lanes * place[0] + place[1])
+            places = {
+                product.row.loop: self.first_row + self.own_row + first_line + line,
+                product.column.loop: self.first_column + column,
+            }
+            self._add(product.entry_loads, {k: self._clamped(k, at) for k, at in places.items()})
+            for name, array in held.items():
+                self._assign(array[(line, *place)], p.Variable(name))
+        return held
 
     def _multiply_apart(self, first_line: Expression, adds: bool) -> None:
         """Sum a block in registers, and add it to the totals in memory, or else copy it there."""

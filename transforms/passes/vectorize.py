@@ -266,10 +266,11 @@ class _Vectorizer:
         # Folded by halves, because PoCL's `any` is a function call that spills every register.
         for width in (16, 8, 4, 2) if flag in self.varying else ():
             if width <= self.lanes:
+                name = self.fresh(f"any{width}")
                 lines.append(
-                    f"{'long' if self.wide_integers else 'int'}{width} any{width} = {outcome};"
+                    f"{'long' if self.wide_integers else 'int'}{width} {name} = {outcome};"
                 )
-                outcome = f"any{width}.lo | any{width}.hi"
+                outcome = f"{name}.lo | {name}.hi"
         return lp.CInstruction(
             (),
             "\n".join([*lines, f"{insn.assignee} = {outcome};"]),

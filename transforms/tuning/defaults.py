@@ -16,6 +16,7 @@ from kernelgen.transforms.passes.prefetch import shared_arrays
 from kernelgen.transforms.passes.prefetch_values import shared_loads
 from kernelgen.transforms.passes.unroll_and_jam import row_invariants
 from kernelgen.transforms.schedule import Schedule
+from kernelgen.transforms.tuning.adjustments import adjusted
 from kernelgen.transforms.tuning.tile_defaults import tiled_schedule
 
 # The sum of 128 equal float32 terms errs by 1e-6, and that of 256 by more than 2e-6.
@@ -139,7 +140,8 @@ def default_schedule(program: lp.TranslationUnit, device: Device, size: SizeClas
     if nest.loops_with(program.default_entrypoint, roles.Tiled):
         return tiled_schedule(program.default_entrypoint, device)
     traits = Traits.of(program)
-    return (_for_cpu if device.kind == "cpu" else _for_gpu)(traits, device, size)
+    schedule = (_for_cpu if device.kind == "cpu" else _for_gpu)(traits, device, size)
+    return adjusted(schedule, program.default_entrypoint, device)
 
 
 def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:

@@ -25,11 +25,13 @@ from kernelgen.ir.spec import KernelSpec
 from kernelgen.operator import Arguments, Operator
 from kernelgen.particles.boundaries.curve import Curve, as_pairs, epsilon_of
 from kernelgen.particles.boundaries.upsampling import Upsampling
-from kernelgen.particles.builders.totals import Strengths
+from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.kernels import symbols
 from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.particles.operators.all_pairs import times_columns, transposed_product
-from kernelgen.particles.operators.inputs import PairInputs, read_vectors
+from kernelgen.particles.operators.arguments.examples import example_call
+from kernelgen.particles.operators.arguments.inputs import PairInputs
+from kernelgen.particles.operators.arguments.shapes import read_vectors
 from kernelgen.particles.operators.qbx import QBX
 from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.selection import Request
@@ -238,8 +240,10 @@ class LayerPotential(Operator):
             raise InputError(f"side must be 'interior', 'exterior' or 'average', not {side!r}")
         call.fix_precision()
         curve, named = self._curve, {str(key): value for key, value in (parameters or {}).items()}
-        for name, width in self._kernel._source_data:
+        for name, width in self._kernel._declared.source_data:
             holder = named if name in named else values
+            if name in self._kernel._declared.integers:
+                raise InputError(f"a layer potential interpolates {name}, which so cannot be int")
             if name in holder:
                 data = fetch_from(call, read_vectors(call, holder[name], name, width))
                 holder[name] = self._upsampling.on_host(data, name)
@@ -248,7 +252,7 @@ class LayerPotential(Operator):
         if targets is not None:
             points, centers = self._placed(*_read_targets(targets), _SIDES[side])
         else:
-            if symbols.TARGET_NORMALS in dict(self._kernel._target_data).keys() - named:
+            if symbols.TARGET_NORMALS in dict(self._kernel._declared.target_data).keys() - named:
                 values.setdefault(symbols.TARGET_NORMALS, curve.normals)
             steps = np.repeat(self._radii, curve.order)[:, None] * curve.normals
             points, centers = curve.nodes, [curve.nodes + sign * steps for sign in _SIDES[side]]
@@ -299,9 +303,9 @@ class LayerPotential(Operator):
 
     def _example(self) -> Arguments:
         n, values = len(self._curve.nodes), dict.fromkeys(self._kernel.parameters, 0.3)
-        data = dict(self._kernel._source_data + self._kernel._target_data)
-        names = data.keys() - {symbols.SOURCE_NORMALS, symbols.TARGET_NORMALS}
-        arrays = {name: np.ones((n, data[name])) for name in names}
+        arrays = example_call(self._qbx._interaction, n, n)[2]
+        for name in (*values, symbols.SOURCE_NORMALS, symbols.TARGET_NORMALS):
+            arrays.pop(name, None)
         density = np.random.default_rng(0).random((n, *self._kernel.shape[1:]))
         return (density,), {"parameters": values | arrays}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import loopy as lp
@@ -11,13 +12,9 @@ from kernelgen.ir.plan import Host
 from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.particles.builders import describe
-from kernelgen.particles.builders.pairs import (
-    Interaction,
-    PairWriter,
-    load_excluded,
-    unless_excluded,
-)
-from kernelgen.particles.builders.totals import Strengths, Sum
+from kernelgen.particles.builders.interaction import Interaction
+from kernelgen.particles.builders.pairs import PairWriter, load_excluded, unless_excluded
+from kernelgen.particles.builders.reductions.totals import Strengths, Sum
 from kernelgen.symbolic.lowering.tape import INDEX, Expression, Real
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
@@ -51,6 +48,10 @@ class BoxSpec(KernelSpec):
             self.exclusion,
             self.periodic,
         )
+
+    def with_aliases(self, aliases: Mapping[str, str]) -> BoxSpec:
+        """Its arrays have no batch axes, which another name would have to keep."""
+        return self
 
     def describe(self) -> list[str]:
         return describe.over_boxes(self.interaction, self.strengths, self.exclusion, self.periodic)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from kernelgen.ir.parameters import code_name, meanings_of
-from kernelgen.particles.builders.pairs import Interaction
-from kernelgen.particles.builders.totals import Strengths, Sum
+from kernelgen.particles.builders.clouds import Clouds
+from kernelgen.particles.builders.interaction import Interaction
+from kernelgen.particles.builders.reductions.totals import Strengths, Sum
 
 _EXCLUSIONS = {
     "same": "Target i leaves out source i + first_target.",
@@ -37,6 +38,14 @@ def over_pairs(
     return [*lines, _EXCLUSIONS[exclusion]] if exclusion in _EXCLUSIONS else lines
 
 
+def of_clouds(clouds: Clouds) -> list[str]:
+    if clouds.is_ragged:
+        return ["i and j run over the points of each cloud in turn."]
+    return [
+        "Each cloud is a sum of its own, and is the first axis of the arrays."
+    ] * clouds.is_batch
+
+
 def over_boxes(
     interaction: Interaction,
     strengths: Sequence[Strengths],
@@ -56,10 +65,11 @@ def meanings(interaction: Interaction) -> dict[str, str]:
         "intruders": "not 0 where the series diverges",
         "boxes": "each box's start and end among the targets, and among the neighbours",
         "neighbours": "each neighbour's start and end among the sources",
+        "clouds": "each cloud's start and end among the targets, and among the sources",
         "target_order": "the targets' indices, box by box",
         "source_order": "the sources' indices, neighbour by neighbour",
     }
     for side in ("target", "source"):
         for k, (name, _) in enumerate(getattr(interaction, f"{side}_data")):
             found[code_name(side, k, name)] = f"{name} at each {side}"
-    return found
+    return found | {stem: f"the array {name}" for name, (stem, _) in interaction.tables.items()}

@@ -6,7 +6,8 @@ from functools import lru_cache, reduce
 import sympy as sp
 
 from kernelgen.ir.writer import KernelWriter
-from kernelgen.particles.builders.pairs import R_SQUARED, Interaction, PairWriter, Row
+from kernelgen.particles.builders.interaction import Interaction
+from kernelgen.particles.builders.pairs import R_SQUARED, PairWriter, Row
 from kernelgen.particles.kernels import coincidence
 from kernelgen.particles.kernels.symbols import axes
 from kernelgen.symbolic.lowering.lower import lower
@@ -35,17 +36,7 @@ def may_diverge(interaction: Interaction) -> bool:
     )
 
 
-def pair_writer(
-    writer: KernelWriter,
-    interaction: Interaction,
-    n_targets: Expression,
-    n_sources: Expression,
-) -> PairWriter:
-    kind = PairWriter if interaction.order is None else _ExpansionWriter
-    return kind(writer, interaction, n_targets, n_sources)
-
-
-class _ExpansionWriter(PairWriter):
+class ExpansionWriter(PairWriter):
     """Here x is the centre c, and the target lies at c + t h for t = 1."""
 
     def __init__(

@@ -12,42 +12,49 @@ import pymbolic.primitives as p
 import sympy as sp
 
 from kernelgen.ir.spec import KernelSpec
-from kernelgen.ir.writer import KernelWriter
-from kernelgen.particles.builders.expansion import intrusion, pair_writer
-from kernelgen.particles.builders.pairs import (
-    Interaction,
-    PairWriter,
-    load_excluded,
-    unless_excluded,
-)
-from kernelgen.particles.kernels.kernel import Entries
+from kernelgen.particles.builders.clouds import ONE_CLOUD, Clouds, CloudWriter
+from kernelgen.particles.builders.expansion import intrusion
+from kernelgen.particles.builders.interaction import Interaction
+from kernelgen.particles.builders.pairs import PairWriter, load_excluded, unless_excluded
+from kernelgen.particles.builders.writers import pair_writer
 from kernelgen.symbolic.lowering.tape import INDEX, Expression
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
 
-def _blocks(
-    pairs: PairWriter,
-    kernels: tuple[Entries, ...],
-    excluded: Expression | None,
-    source: Expression,
+def blocks(
+    pairs: PairWriter, excluded: Expression | None, source: Expression
 ) -> list[list[list[Value]]]:
+    """Each kernel's entries for the loaded target and this source."""
     pairs.load_source(source)
     pairs.measure()
+    kernels = pairs.kernels
     terms = pairs.terms([[(e, sp.S.One)] for kernel in kernels for row in kernel for e in row])
     values = iter([unless_excluded(scale * term, excluded, source) for scale, term in terms])
     return [[[next(values) for _ in row] for row in kernel] for kernel in kernels]
+
+
+def _within_cloud(writer: CloudWriter, target: Expression, source: Expression) -> Value:
+    """1 if the two points of a ragged batch are of one cloud, else 0."""
+    mine, its = (
+        writer.load(f"{side}_cloud", writer.input(f"{side}_batch", (n,), dtype=INDEX)[at], INDEX)
+        for (side, n), at in zip(writer.counts.items(), (target, source), strict=True)
+    )
+    return Value(writer, mine).select("==", Value(writer, its), 1, 0)
 
 
 @dataclass(frozen=True)
 class MatrixSpec(KernelSpec):
     interaction: Interaction
     exclusion: str
+    clouds: Clouds = ONE_CLOUD
+    #: Whether an entry is zero where `target_batch` and `source_batch` differ.
+    is_ragged: bool = False
 
     def build(self) -> lp.TranslationUnit:
-        writer, kernels = KernelWriter("matrix", self.real_dtype), self.interaction.kernels
-        n_targets, n_sources = writer.size("n_targets"), writer.size("n_sources")
-        pairs = pair_writer(writer, self.interaction, n_targets, n_sources)
+        writer = CloudWriter("matrix", self.real_dtype, self.clouds)
+        (n_targets, n_sources), kernels = writer.counts.values(), self.interaction.kernels
+        pairs = pair_writer(writer, self.interaction)
         results = [
             writer.output(
                 f"result{g}", (n_targets, len(kernel), n_sources, len(kernel[0])), is_complex
@@ -56,16 +63,14 @@ class MatrixSpec(KernelSpec):
                 zip(kernels, self.interaction.is_complex, strict=True)
             )
         ]
-        with writer.loop("target", n_targets, roles.Parallel()) as target:
+        with writer.parallel("target", "source") as (target, source):
             pairs.load_target(target)
             excluded = load_excluded(writer, self.exclusion, n_targets, target)
-            with writer.loop("source", n_sources, roles.Parallel()) as source:
-                for result, block in zip(
-                    results, _blocks(pairs, kernels, excluded, source), strict=True
-                ):
-                    for a, row in enumerate(block):
-                        for b, value in enumerate(row):
-                            writer.store(value, result, target, a, source, b)
+            counts = _within_cloud(writer, target, source) if self.is_ragged else Value(writer, 1.0)
+            for result, block in zip(results, blocks(pairs, excluded, source), strict=True):
+                for a, row in enumerate(block):
+                    for b, value in enumerate(row):
+                        writer.store(counts.select("!=", 0, value, 0), result, target, a, source, b)
         return writer.program()
 
 
@@ -78,9 +83,9 @@ class EntriesSpec(KernelSpec):
     counts_intruders: bool
 
     def build(self) -> lp.TranslationUnit:
-        writer, kernels = KernelWriter("entries", self.real_dtype), self.interaction.kernels
-        n_targets, n_sources, n = map(writer.size, ("n_targets", "n_sources", "n_entries"))
-        pairs = pair_writer(writer, self.interaction, n_targets, n_sources)
+        writer = CloudWriter("entries", self.real_dtype, ONE_CLOUD)
+        n_targets, n = writer.counts["target"], writer.size("n_entries")
+        pairs, kernels = pair_writer(writer, self.interaction), self.interaction.kernels
         rows, columns = (writer.input(name, (n,), dtype=INDEX) for name in ("rows", "columns"))
         results = [
             writer.output(f"result{g}", (n,), is_complex)
@@ -102,9 +107,7 @@ class EntriesSpec(KernelSpec):
             source, b = locate("source", columns[entry], len(kernels[0][0]))
             pairs.load_target(target)
             excluded = load_excluded(writer, self.exclusion, n_targets, target)
-            for result, block in zip(
-                results, _blocks(pairs, kernels, excluded, source), strict=True
-            ):
+            for result, block in zip(results, blocks(pairs, excluded, source), strict=True):
                 writer.store(pick([pick(row, b) for row in block], a), result, entry)
             if self.counts_intruders:
                 writer.store(intrusion(pairs), writer.output("intruders", (n,)), entry)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, reduce
 
 import pymbolic.primitives as p
@@ -11,17 +11,18 @@ import sympy as sp
 
 from kernelgen.ir import parameters
 from kernelgen.ir.shortcuts import lower_in_range
-from kernelgen.ir.spec import key_of
 from kernelgen.ir.writer import KernelWriter
+from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.kernels import coincidence, symbols
-from kernelgen.particles.kernels.kernel import Entries
-from kernelgen.particles.kernels.symbols import Data, R, axes, components
+from kernelgen.particles.kernels.entries import Entries
+from kernelgen.particles.kernels.symbols import LONGEST_WRITTEN_OUT, Data, R, axes
 from kernelgen.symbolic import formula
 from kernelgen.symbolic.factor import factor_sums, split_scale
 from kernelgen.symbolic.growth import Growth
 from kernelgen.symbolic.lowering.lower import lower
 from kernelgen.symbolic.lowering.tape import INDEX, Expression, Real, if_
 from kernelgen.symbolic.lowering.value import Value
+from kernelgen.symbolic.notation import Lookup
 from kernelgen.symbolic.series.removable import with_series
 from kernelgen.transforms import roles
 
@@ -30,53 +31,8 @@ R_SQUARED = sp.Symbol("r_squared", nonnegative=True)
 
 #: A sum of kernel entries, each times a strength's symbol or 1.
 Row = Sequence[tuple[sp.Expr, sp.Expr]]
-
-
-@dataclass(frozen=True)
-class Interaction:
-    """Kernels that are evaluated together, and the kinds of the values that they are given."""
-
-    dim: int
-    kernels: tuple[Entries, ...]
-    parameters: tuple[str, ...]
-    source_data: Data
-    target_data: Data
-    #: The parameters and per-point data that are complex.
-    complex_names: frozenset[str] = frozenset()
-    #: The order of the expansion that stands in for each kernel, if one does.
-    order: int | None = None
-
-    def tuning_key(self) -> str:
-        return key_of(
-            "Interaction",
-            self.dim,
-            self.kernels,
-            self.parameters,
-            self.source_data,
-            self.target_data,
-            self.complex_names,
-            self.order,
-        )
-
-    @property
-    def entries(self) -> list[sp.Expr]:
-        return [entry for kernel in self.kernels for row in kernel for entry in row]
-
-    @cached_property
-    def complex_symbols(self) -> frozenset[str]:
-        data = tuple(d for d in self.source_data + self.target_data if d[0] in self.complex_names)
-        return self.complex_names | {symbol.name for symbol in symbols.data_symbols(data)}
-
-    @cached_property
-    def is_complex(self) -> tuple[bool, ...]:
-        return tuple(
-            any(formula.is_complex(entry, self.complex_symbols) for row in kernel for entry in row)
-            for kernel in self.kernels
-        )
-
-    @cached_property
-    def weight(self) -> int:
-        return (3 * self.dim + formula.weight(self.entries)) * (1 + (self.order or 0) // 2)
+#: Arrays with a row for each point, and the symbols of the components to load.
+Arrays = list[tuple[p.Variable, dict[int, sp.Symbol]]]
 
 
 class PairWriter:
@@ -90,31 +46,72 @@ class PairWriter:
         self.writer, self.interaction, self.dim = writer, interaction, interaction.dim
         self._target_arrays = self._declare("target", "x", n_targets, interaction.target_data)
         self._source_arrays = self._declare("source", "y", n_sources, interaction.source_data)
+        self._tables = {
+            symbols.table(name): (
+                writer.input(stem, shape, name in interaction.complex_names),
+                shape,
+            )
+            for name, (stem, shape) in interaction.tables.items()
+        }
         #: The value of each symbol that is loaded so far.
         self.values = parameters.declare(writer, interaction.parameters, interaction.complex_names)
+        #: A symbol for each part of the formulas that is read from memory, pair by pair.
+        self.stand_ins = {
+            part: sp.Symbol(f"stand-in {k}") for k, part in enumerate(self._loaded_parts())
+        }
+        #: The formulas with those symbols.
+        self.kernels: list[Entries] = [
+            tuple(tuple(formula.substitute(e, self.stand_ins) for e in row) for row in kernel)
+            for kernel in interaction.kernels
+        ]
 
-    def _declare(
-        self,
-        side: str,
-        letter: str,
-        count: Expression,
-        data: Data,
-    ) -> list[tuple[p.Variable, list[sp.Symbol]]]:
+    def _loaded_parts(self) -> list[sp.Expr]:
+        return [*sp.ordered({part for e in self.interaction.entries for part in e.atoms(Lookup)})]
+
+    def _declare(self, side: str, letter: str, count: Expression, data: Data) -> Arrays:
         points = self.writer.input(f"{side}s", (count, self.dim))
-        arrays = [(points, axes(letter, self.dim))]
+        arrays = [(points, self._named(letter, self.dim))]
         for k, (name, width) in enumerate(data):
             stem = parameters.code_name(side, k, name)
             array = self.writer.input(stem, (count, width), name in self.interaction.complex_names)
-            arrays.append((array, components(name, width)))
+            arrays.append((array, self._named(name, width) if width > 1 else {0: sp.Symbol(name)}))
         return arrays
 
-    def _load(
-        self, arrays: list[tuple[p.Variable, list[sp.Symbol]]], at: Expression, index: str
-    ) -> None:
+    def _named(self, stem: str, width: int) -> dict[int, sp.Symbol]:
+        """The components to load. Of a long vector, only those that a formula names."""
+        if width <= LONGEST_WRITTEN_OUT:
+            return dict(enumerate(axes(stem, width)))
+        stems, owners = (
+            (stem, "d" if stem in ("x", "y") else stem),
+            self.interaction.declared.owners,
+        )
+        used = (owners[name] for name in self.interaction.used if name in owners)
+        return {k: sp.Symbol(f"{stem}{k}") for k in sorted(k for own, k in used if own in stems)}
+
+    def _load(self, arrays: Arrays, at: Expression, index: str) -> None:
         for array, names in arrays:
-            for k, symbol in enumerate(names):
+            for k, symbol in names.items():
                 name = parameters.value_name(symbol.name, index)
                 self.values[symbol] = self.writer.fetch(name, array, at, k)
+
+    def _look_up(self) -> None:
+        """An index that is out of range gives NaN."""
+        for lookup, symbol in self.stand_ins.items():
+            if not isinstance(lookup, Lookup):
+                continue
+            (array, shape), is_inside = self._tables[lookup.args[0]], Value(self.writer, 1.0)
+            places: list[Expression] = []
+            for index, length in zip(lookup.args[1:], shape, strict=True):
+                if index.is_Integer:
+                    places.append(int(index))
+                    continue
+                (place,) = lower(self.writer, [index], self.values)
+                if index not in self.values:
+                    is_inside = place.select(">=", 0, place.select("<", length, is_inside, 0), 0)
+                    place = place.select(">=", 0, place.select("<", length, place, 0), 0)
+                places.append(self.writer.load("place", place.re, INDEX))
+            entry = self.writer.fetch("entry", array, *places)
+            self.values[symbol] = is_inside.select("!=", 0, entry, math.nan)
 
     def load_target(self, index: Expression) -> None:
         self._load(self._target_arrays, index, "i")
@@ -127,6 +124,7 @@ class PairWriter:
 
     def measure(self, gaps: Iterable[Value] | None = None) -> Value:
         """Define d, by default as x - y, and return r^2. Comes after all of a pair's loads."""
+        self._look_up()
         gaps = list(gaps or map(Value.__sub__, self.vector("x"), self.vector("y")))
         self.values |= {
             d: gap.named(d.name) for d, gap in zip(axes("d", self.dim), gaps, strict=True)
@@ -141,10 +139,32 @@ class PairWriter:
         """With r as a root, sympy leaves that root only where it is needed."""
         return formula.substitute(expression, {R: self._distance()})
 
+    @property
+    def _gaps(self) -> tuple[sp.Symbol, ...]:
+        return tuple(axes("d", self.dim))
+
+    @cached_property
+    def _complex_symbols(self) -> frozenset[str]:
+        names = self.interaction.complex_symbols
+        return names | {
+            s.name for part, s in self.stand_ins.items() if formula.is_complex(part, names)
+        }
+
+    def _near_zero(self, entry: sp.Expr) -> tuple[sp.Expr, int]:
+        """A formula that has the entry's limit where the points meet, and its dimension."""
+        return entry, self.dim
+
+    def _without_false_limit(self, entry: sp.Expr) -> sp.Expr:
+        return coincidence.without_false_limit(entry, self.dim)
+
+    def _apart(self) -> Value:
+        """Zero only where the points coincide."""
+        return reduce(lambda a, b: a.select("==", 0, b, a).named("apart"), self.vector("d"))
+
     def conditioned(self, entry: sp.Expr) -> sp.Expr:
         """The entry in a form that keeps its digits, and is not finite where it is dropped."""
-        gaps, names = tuple(axes("d", self.dim)), self.interaction.complex_symbols
-        entry = coincidence.without_false_limit(entry, self.dim)
+        gaps, names = self._gaps, self._complex_symbols
+        entry = self._without_false_limit(entry)
         if self.dim == 1:
             # So that 1/r - d0^2/r^3, which every second derivative has, is exactly zero.
             powers = (n for n in entry.atoms(sp.Pow) if n.base in gaps and n.exp.is_Integer)
@@ -176,13 +196,12 @@ class PairWriter:
 
     @cached_property
     def _growth(self) -> Growth:
-        interaction = self.interaction
-        data = symbols.data_symbols(interaction.source_data + interaction.target_data)
-        return Growth(
-            {R_SQUARED: 2, **dict.fromkeys(axes("d", self.dim), 1)},
-            {*data, *axes("x", self.dim), *axes("y", self.dim)},
-            set(map(sp.Symbol, interaction.parameters)),
+        fixed = set(map(sp.Symbol, self.interaction.parameters))
+        loaded = (
+            s for _, names in self._target_arrays + self._source_arrays for s in names.values()
         )
+        lengths = {R_SQUARED: 2, **dict.fromkeys(self._gaps, 1)}
+        return Growth(lengths, {*loaded, *self.stand_ins.values()}, fixed)
 
     def evaluate(self, expressions: Sequence[sp.Expr]) -> list[Value]:
         """Formulas of the measured pair, with no factor out of range where its product is not."""
@@ -198,14 +217,14 @@ class PairWriter:
         ]
 
     def may_be_singular(self, row: Row) -> bool:
-        return any(coincidence.may_be_singular(entry, self.dim) for entry, _ in row)
+        return any(coincidence.may_be_singular(*self._near_zero(entry)) for entry, _ in row)
 
     def limit(self, entry: sp.Expr, scale: sp.Expr) -> tuple[Value, Value]:
         """The limit of entry / scale where the points meet, or zero, and 1 if it has one."""
-        zero, at_zero = Value(self.writer, 0.0), coincidence.value_at_zero(entry, self.dim)
+        zero, at_zero = Value(self.writer, 0.0), coincidence.value_at_zero(*self._near_zero(entry))
         if at_zero is None:
             return zero, zero
-        if coincidence.leaves_domain(entry, self.dim, self.interaction.complex_symbols):
+        if coincidence.leaves_domain(*self._near_zero(entry), self._complex_symbols):
             at_zero = sp.nan
         value = lower(self.writer, [at_zero / scale], self.values)[0]
         # A parameter can make a kernel singular, as a softening length of zero does.
@@ -214,8 +233,7 @@ class PairWriter:
 
     def is_regular(self, term: Value) -> Value:
         """Zero where the points coincide and the term is not finite, else 1."""
-        apart = reduce(lambda a, b: a.select("==", 0, b, a).named("apart"), self.vector("d"))
-        return apart.select("==", 0, _finite(term), 1).named("is_regular")
+        return self._apart().select("==", 0, _finite(term), 1).named("is_regular")
 
     def repair(self, variable: p.Variable, keep: Value, fallback: Real) -> None:
         self.writer.assign(variable, if_(keep.re, "!=", 0.0, variable, fallback), roles.Repair())
@@ -258,7 +276,7 @@ def load_excluded(
         return writer.load("excluded", writer.size("first_target") + target, INDEX)
     if exclusion == "listed":
         array = writer.input("target_to_source", (n_targets,), dtype=INDEX)
-        return writer.load("excluded", array[target], INDEX)
+        return writer.load("excluded", writer.entry(array, target), INDEX)
     return None
 
 

@@ -1,27 +1,24 @@
 """The plans of particle sums. They read the arrays that `PairInputs` names."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import TypeVar
 
 import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.ir.dtypes import number_type
-from kernelgen.ir.plan import ChunkAxis, Host, HostStep, Launch, Plan, Scratch, Slice
+from kernelgen.ir.plan import ChunkAxis, Host, HostStep, Launch, Plan, Scratch
+from kernelgen.particles.builders import chunks
 from kernelgen.particles.builders.boxes import BoxSpec
+from kernelgen.particles.builders.chunks import Layout, Work
 from kernelgen.particles.builders.expansion import CLOSEST
-from kernelgen.particles.builders.extremes import REDUCTIONS
+from kernelgen.particles.builders.long import blocks
 from kernelgen.particles.builders.matrices import EntriesSpec, MatrixSpec
+from kernelgen.particles.builders.passes import in_passes
+from kernelgen.particles.builders.reductions.totals import pair_weight
 from kernelgen.particles.builders.sums import SumSpec
-from kernelgen.particles.builders.totals import pair_weight
 from kernelgen.transforms.device import LONGEST_AXIS
 
-Spec = TypeVar("Spec", SumSpec, BoxSpec)
-
-#: More right-hand sides than this would not fit in registers, so they take several passes.
-SIDES_AT_ONCE = 16
 #: Fewer sources are never worth cutting.
 _FEW_SOURCES = 2**16
 #: The entries of the matrix that a transposed product holds at once.
@@ -32,42 +29,57 @@ def result_names(count: int) -> list[str]:
     return [f"result{k}" for k in range(count)]
 
 
-def _target_axis(*arrays: str, most: int = 2**30) -> ChunkAxis:
-    return ChunkAxis("n_targets", dict.fromkeys(arrays, 0), "first_target", most=most)
-
-
-def sum_plan(spec: SumSpec, per_target: Sequence[str], per_source: Sequence[str]) -> Plan:
-    """A reduction over all pairs. The names are those of the arrays with a row for each point."""
-    plan = _sum_plan(spec, tuple(per_target), tuple(per_source))
+def sum_plan(spec: SumSpec, layout: Layout) -> Plan:
+    """A reduction over all pairs of each cloud."""
+    if not spec.interaction.is_long:
+        layout = Layout(layout.per_target, layout.per_source, layout.batch)
+    plan = _sum_plan(spec, layout)
     return Plan(plan.steps, axes=plan.axes)
 
 
 @lru_cache(maxsize=256)
-def _sum_plan(spec: SumSpec, per_target: Sequence[str], per_source: Sequence[str]) -> Plan:
-    def one_pass(spec: SumSpec) -> Plan:
-        written = result_names(len(spec.strengths)) + ["intruders"] * spec.counts_intruders
-        axes = [_target_axis(*per_target, *written)]
-        # Where even the fewest targets take too long.
-        if merge := REDUCTIONS[spec.reduction].merge:
-            strengths = [f"strengths{s.array}" for s in spec.strengths if s.array is not None]
-            sources = ChunkAxis(
-                "n_sources",
-                dict.fromkeys([*per_source, *strengths], 0),
-                indices=("first_target", "target_to_source"),
-                least=_FEW_SOURCES,
-                merged=tuple(written),
-                merge=merge,
-            )
-            axes.append(sources)
-        weight, has_results = pair_weight(spec.interaction, spec.strengths), bool(spec.strengths)
-        launch = Launch(spec, ("n_targets",), ("n_sources",), weight, is_auxiliary=not has_results)
-        return Plan([launch], axes=axes)
-
-    targets = _target_axis(*per_target, *result_names(len(spec.strengths)))
+def _sum_plan(spec: SumSpec, layout: Layout) -> Plan:
+    axes = chunks.axes_of(spec.clouds, _with_strengths(spec, layout), spec.outputs)
+    limits = blocks.sides_at_once(spec) if spec.interaction.is_long else None
     # A guard's own plan is cut by the targets.
-    plan = _in_passes(spec, one_pass, [] if spec.counts_intruders else [targets])
+    outer = [] if spec.counts_intruders else axes
+    plan = in_passes(spec, partial(_one_pass, layout=layout), outer, limits)
     is_guarded = spec.counts_intruders and plan.steps
-    return _guarded(plan, spec.real_dtype, targets, "target") if is_guarded else plan
+    return _guarded(plan, spec.real_dtype, axes[-1], "target") if is_guarded else plan
+
+
+def _with_strengths(spec: SumSpec, layout: Layout) -> Layout:
+    names = (f"strengths{given.array}" for given in spec.strengths if given.array is not None)
+    return replace(layout, per_source=(*layout.per_source, *names))
+
+
+def _one_pass(spec: SumSpec, layout: Layout) -> Plan:
+    clouds, layout = spec.clouds, _with_strengths(spec, layout)
+    written = spec.outputs + ["intruders"] * spec.counts_intruders
+    if spec.interaction.is_long:
+        return chunks.in_chunks(partial(blocks.sum_work, spec), clouds, layout, written)
+    plan = chunks.in_chunks(partial(_sum_work, spec), clouds, layout, written)
+    # Where even the fewest targets take too long.
+    if spec.kind.merge and not clouds.is_ragged:
+        sources = replace(
+            chunks.point_axis(clouds, "source", layout.per_source),
+            indices=("first_target", "target_to_source"),
+            least=_FEW_SOURCES,
+            merged=tuple(written),
+            merge=spec.kind.merge,
+        )
+        plan.axes = [*plan.axes, sources]
+    return plan
+
+
+def _sum_work(spec: SumSpec, most_sources: int) -> Work:
+    weight, (targets, sources) = (
+        pair_weight(spec.interaction, spec.strengths),
+        spec.clouds.pairs[-2:],
+    )
+    launch = chunks.launch_on(spec.clouds, spec, (targets,), (sources,), weight)
+    launch.is_auxiliary = not spec.strengths
+    return Work([launch], weight)
 
 
 def box_plan(spec: BoxSpec, is_auxiliary: bool = False) -> Plan:
@@ -77,39 +89,14 @@ def box_plan(spec: BoxSpec, is_auxiliary: bool = False) -> Plan:
         axis = ChunkAxis("n_boxes", {"boxes": 0}, edges="box_edges")
         return Plan([Launch(spec, ("n_targets",), is_auxiliary=is_auxiliary)], axes=[axis])
 
-    return _in_passes(spec, one_pass, [])
+    return in_passes(spec, one_pass, [])
 
 
-def _in_passes(spec: Spec, one_pass: Callable[[Spec], Plan], axes: Sequence[ChunkAxis]) -> Plan:
-    counts = [strengths.count for strengths in spec.strengths]
-    if all(0 < count <= SIDES_AT_ONCE for count in counts):
-        return one_pass(spec)
-    passes = []
-    for start in range(0, max(counts), SIDES_AT_ONCE):
-        kept = [g for g, count in enumerate(counts) if count > start]
-        views: dict[str, str | Slice] = {f"result{k}": f"result{g}" for k, g in enumerate(kept)}
-        strengths = [spec.strengths[g] for g in kept]
-        read_whole = {given.array for given in strengths if given.count <= SIDES_AT_ONCE}
-        for k, (g, given) in enumerate(zip(kept, strengths, strict=True)):
-            if given.count > SIDES_AT_ONCE and given.array is not None:
-                stop = min(start + SIDES_AT_ONCE, given.count)
-                number = given.array + len(counts) * (given.array in read_whole)
-                views[f"result{k}"] = Slice(f"result{g}", -1, start, stop)
-                views[f"strengths{number}"] = Slice(f"strengths{given.array}", -1, start, stop)
-                strengths[k] = replace(given, array=number, count=stop - start)
-        kernels = tuple(spec.interaction.kernels[g] for g in kept)
-        interaction = replace(spec.interaction, kernels=kernels)
-        some = replace(spec, strengths=tuple(strengths), interaction=interaction)
-        passes.append(replace(one_pass(some), views=views))
-    return Plan(passes, axes=axes)
-
-
-def matrix_plan(spec: MatrixSpec, per_target: Sequence[str]) -> Plan:
-    axis = _target_axis(
-        *per_target, *result_names(len(spec.interaction.kernels)), most=LONGEST_AXIS
-    )
-    launch = Launch(spec, ("n_targets", "n_sources"), weight=spec.interaction.weight)
-    return Plan([launch], axes=[axis])
+def matrix_plan(spec: MatrixSpec, layout: Layout) -> Plan:
+    results = result_names(len(spec.interaction.kernels))
+    plan = chunks.in_chunks(partial(blocks.matrix_work, spec), spec.clouds, layout, results)
+    plan.axes[-1].most = LONGEST_AXIS
+    return plan
 
 
 def entries_plan(spec: EntriesSpec) -> Plan:
@@ -122,20 +109,20 @@ def entries_plan(spec: EntriesSpec) -> Plan:
     return _guarded(counting, spec.real_dtype, axis, "entry")
 
 
-def transposed_plan(spec: MatrixSpec, per_target: Sequence[str], width: int) -> Plan:
+def transposed_plan(spec: MatrixSpec, layout: Layout, width: int) -> Plan:
     """product = the matrix's transpose times vectors, by blocks of rows of so many columns."""
     height = len(spec.interaction.kernels[0])
     dtype = number_type(spec.real_dtype, spec.interaction.is_complex[0])
     axis = ChunkAxis(
         "n_targets",
-        dict.fromkeys([*per_target, "vectors"], 0),
+        dict.fromkeys([*layout.per_target, "vectors"], 0),
         first="first_target",
         most=max(_ENTRIES_AT_ONCE // max(height * width, 1), 1),
         merged=("product",),
     )
     block = Scratch({"result0": (("n_targets", height, width), dtype)})
     multiply = HostStep("multiplies by the block's transpose", _multiply_block)
-    return Plan([block, matrix_plan(spec, per_target), multiply], axes=[axis])
+    return Plan([block, matrix_plan(spec, layout), multiply], axes=[axis])
 
 
 def _multiply_block(host: Host) -> None:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import loopy as lp
 import sympy as sp
 
 from kernelgen.ir.spec import KernelSpec, key_of
-from kernelgen.ir.writer import KernelWriter
 from kernelgen.particles.builders import describe
-from kernelgen.particles.builders.expansion import intrusion, may_diverge, pair_writer
-from kernelgen.particles.builders.extremes import REDUCTIONS
-from kernelgen.particles.builders.pairs import Interaction, load_excluded
-from kernelgen.particles.builders.totals import Strengths
+from kernelgen.particles.builders.clouds import ONE_CLOUD, Clouds, CloudWriter
+from kernelgen.particles.builders.expansion import intrusion, may_diverge
+from kernelgen.particles.builders.interaction import Interaction
+from kernelgen.particles.builders.pairs import load_excluded
+from kernelgen.particles.builders.reductions import REDUCTIONS, ranking
+from kernelgen.particles.builders.reductions.totals import Reduction, Strengths
+from kernelgen.particles.builders.writers import pair_writer
 from kernelgen.transforms import roles
 
 # Version 1 of the tuning records has the count of intruders as one more kernel.
@@ -32,10 +35,26 @@ class SumSpec(KernelSpec):
     reduction: str = "sum"
     #: Whether an expansion also counts the sources inside each target's disc.
     counts_intruders: bool = False
+    clouds: Clouds = ONE_CLOUD
+    #: How many of the least or the greatest terms to keep, where `reduction` names a ranking.
+    count: int = 1
+
+    @property
+    def kind(self) -> type[Reduction]:
+        return REDUCTIONS[self.reduction]
+
+    @property
+    def outputs(self) -> list[str]:
+        return [f"{stem}{g}" for g in range(len(self.strengths)) for stem in self.kind.stems]
+
+    def with_aliases(self, aliases: Mapping[str, str]) -> SumSpec:
+        """For a launch that has its own names for some arrays."""
+        return replace(self, clouds=self.clouds.with_aliases(aliases))
 
     def describe(self) -> list[str]:
-        formula = REDUCTIONS[self.reduction].formula
-        return describe.over_pairs(self.interaction, self.strengths, self.exclusion, formula)
+        formula = self.kind.formula.replace("{count}", str(self.count))
+        lines = describe.over_pairs(self.interaction, self.strengths, self.exclusion, formula)
+        return lines + describe.of_clouds(self.clouds)
 
     def meanings(self) -> dict[str, str]:
         return describe.meanings(self.interaction)
@@ -46,19 +65,22 @@ class SumSpec(KernelSpec):
             interaction = replace(interaction, kernels=(*interaction.kernels, _INTRUDERS_IN_KEYS))
             strengths = (*strengths, Strengths(None, 1, False))
         fields = self.real_dtype, interaction, strengths, self.exclusion, self.reduction
-        return key_of("SumRecipe", *fields)
+        is_ranking = issubclass(self.kind, ranking.Ranking)
+        newer = *[self.clouds] * self.clouds.is_batch, *[self.count] * is_ranking
+        return key_of("SumRecipe", *fields, *newer)
 
     def build(self) -> lp.TranslationUnit:
-        writer = KernelWriter("p2p" if self.interaction.order is None else "qbx", self.real_dtype)
-        n_targets, n_sources = writer.size("n_targets"), writer.size("n_sources")
-        pairs = pair_writer(writer, self.interaction, n_targets, n_sources)
-        totals = REDUCTIONS[self.reduction](pairs, self.strengths, n_targets, n_sources)
-        with writer.loop("target", n_targets, roles.Parallel()) as target:
+        name = "p2p" if self.interaction.order is None else "qbx"
+        writer = CloudWriter(name, self.real_dtype, self.clouds)
+        n_targets, n_sources = writer.counts.values()
+        pairs = pair_writer(writer, self.interaction)
+        totals = self.kind(pairs, self.strengths, n_targets, n_sources, self.count)
+        with writer.parallel("target") as (target,):
             pairs.load_target(target)
             excluded = load_excluded(writer, self.exclusion, n_targets, target)
             totals.start()
             intruders = writer.variable("inside", 0.0) if self.counts_intruders else None
-            with writer.loop("source", n_sources, roles.Reduction()) as source:
+            with writer.sources(roles.Reduction()) as source:
                 pairs.load_source(source)
                 totals.load_strengths(source)
                 pairs.measure()

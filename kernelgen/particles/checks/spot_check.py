@@ -12,13 +12,17 @@ import sympy as sp
 from kernelgen.errors import VerificationError
 from kernelgen.execution.inspection.verify import KernelArguments, Runner
 from kernelgen.ir.parameters import code_name
-from kernelgen.particles.builders.extremes import REDUCTIONS
+from kernelgen.particles.builders.boxes import BoxSpec
+from kernelgen.particles.builders.reductions import REDUCTIONS
+from kernelgen.particles.builders.reductions.totals import Reduction
 from kernelgen.particles.builders.sums import SumSpec
-from kernelgen.particles.builders.totals import Reduction
 from kernelgen.particles.checks.exact_pairs import ExactPair, arithmetic_of
-from kernelgen.particles.kernels.symbols import components
+from kernelgen.particles.kernels.symbols import components, stem_of
 from kernelgen.symbolic.exact import UNKNOWN, Estimate
+from kernelgen.symbolic.formula import substitute
+from kernelgen.symbolic.notation import Lookup
 
+_CHECKED = "sum", "min", "max", "argmin", "argmax", "logsumexp"
 _SAMPLED = 6
 #: The bounds are for a typical order of operations, and the kernel has its own.
 _MARGIN = 8
@@ -26,9 +30,16 @@ _MARGIN = 8
 
 def check_pairs(own: Any, arguments: KernelArguments, run: Runner) -> None:
     """Run a launch's sum for one of its sources, at some of its targets and at awkward ones."""
-    if not arguments["n_sources"]:
-        return
     is_direct = isinstance(own, SumSpec)
+    # The others take their pairs from a batch or from other kernels, or keep more than a term.
+    if is_direct and (own.clouds.is_batch or own.reduction not in _CHECKED):
+        return
+    if (
+        not (is_direct or isinstance(own, BoxSpec))
+        or own.interaction.is_long
+        or not arguments["n_sources"]
+    ):
+        return
     spec = own if is_direct else SumSpec(own.real_dtype, own.interaction, own.strengths)
     probe = _probe(spec, arguments)
     points = probe["targets"]
@@ -68,6 +79,7 @@ def _probe(spec: SumSpec, arguments: KernelArguments) -> KernelArguments:
     """The arguments for one source. The first targets are a sample of the launch's own."""
     chosen = np.linspace(0, arguments["n_targets"] - 1, _SAMPLED).astype(int)
     probe = {name: value for name, value in arguments.items() if not isinstance(value, np.ndarray)}
+    probe |= {stem: arguments[stem] for stem, _ in spec.interaction.tables.values()}
     for side, rows in (("target", chosen), ("source", [arguments["n_sources"] // 2])):
         for name in (name for name in _per_point(spec, side) if name in arguments):
             probe[name] = arguments[name][rows].reshape(len(rows), -1)
@@ -113,7 +125,16 @@ def _expected(spec: SumSpec, probe: KernelArguments, row: int) -> Iterator[Estim
     order, target = spec.interaction.order, probe["targets"][row].tolist()
     center = target if order is None else probe["centers"][row].tolist()
     source = probe["sources"][0].tolist()
-    pair = ExactPair(center, source, _values(spec, probe, row), arithmetic_of(spec.real_dtype))
+    known = _values(spec, probe, row)
+    stand_ins = {
+        each: sp.Symbol(str(each)) for e in spec.interaction.entries for each in e.atoms(Lookup)
+    }
+    for lookup, symbol in stand_ins.items():
+        stem, shape = spec.interaction.tables[stem_of(lookup.args[0])]
+        place = tuple(int(index.xreplace(known)) for index in lookup.args[1:])
+        is_inside = all(0 <= k < length for k, length in zip(place, shape, strict=True))
+        known[symbol] = probe[stem].reshape(shape)[place].item() if is_inside else np.nan
+    pair = ExactPair(center, source, known, arithmetic_of(spec.real_dtype))
     is_finite = np.isfinite([*target, *center, *source]).all()
     for kernel, given in zip(spec.interaction.kernels, spec.strengths, strict=True):
         shape = len(kernel[0]), given.count
@@ -125,7 +146,7 @@ def _expected(spec: SumSpec, probe: KernelArguments, row: int) -> Iterator[Estim
                 else pair.value(entry)
                 if order is None
                 else pair.expanded(entry, target, order)
-                for entry in entries
+                for entry in (substitute(each, stand_ins) for each in entries)
             ]
             for side in weights.reshape(shape).T.tolist():
                 yield _reduced(REDUCTIONS[spec.reduction], pair, values, side)

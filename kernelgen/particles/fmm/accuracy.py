@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelgen.ir.plan import Host, HostStep, Plan, Scratch, Step
-from kernelgen.particles.builders.totals import Strengths
+from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.fmm.evaluation import evaluation
 from kernelgen.particles.fmm.layout import Direct, Layout, lay_out
 from kernelgen.particles.fmm.problem import Problem

@@ -12,7 +12,7 @@ from functools import lru_cache
 import numpy as np
 import sympy as sp
 
-from kernelgen.particles.builders.pairs import Interaction
+from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.fmm.compression.expansions import Expansion
 from kernelgen.particles.kernels.symbols import R
 from kernelgen.runtime.backend import Device

@@ -8,7 +8,7 @@ from dataclasses import replace
 from kernelgen.ir.dtypes import number_type
 from kernelgen.ir.plan import Plan, Scratch, Step
 from kernelgen.particles.builders.boxes import BoxSpec
-from kernelgen.particles.builders.totals import Strengths
+from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.fmm.layout import Direct, Layout
 from kernelgen.particles.fmm.passes.factors import CollectSpec, SpreadSpec
 from kernelgen.particles.fmm.problem import Problem

@@ -13,7 +13,7 @@ from sympy.functions.elementary.piecewise import ExprCondPair
 
 from kernelgen.ir.dtypes import DOUBLE
 from kernelgen.ir.plan import Host, Step
-from kernelgen.particles.builders.pairs import Interaction
+from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.fmm.compression.tables import tables_for
 from kernelgen.particles.fmm.costs import Costs
 from kernelgen.particles.fmm.passes.box_sums import BoxSum, leaf_sums

@@ -6,7 +6,7 @@ from kernelgen.ir.dtypes import SINGLE
 from kernelgen.ir.plan import Launch, Sort, Step
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.particles.builders.boxes import BoxSpec
-from kernelgen.particles.builders.totals import Strengths
+from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.fmm.costs import GPU_JOB_ROWS
 from kernelgen.particles.fmm.evaluation import SumSpecs
 from kernelgen.particles.fmm.passes.products import ONE_PANEL, ProductsSpec, ZerosSpec

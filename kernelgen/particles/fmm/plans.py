@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from kernelgen.ir.plan import Blocks, Host, HostStep, Plan, Step
-from kernelgen.particles.builders.totals import Strengths
+from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.fmm import accuracy, outlines
 from kernelgen.particles.fmm.evaluation import evaluation
 from kernelgen.particles.fmm.problem import Problem

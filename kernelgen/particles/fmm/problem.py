@@ -9,10 +9,11 @@ import numpy as np
 from kernelgen.ir.dtypes import number_type
 from kernelgen.ir.parameters import code_name
 from kernelgen.ir.plan import Plan
-from kernelgen.particles.builders.pairs import Interaction
+from kernelgen.particles.builders.chunks import Layout
+from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.builders.plans import sum_plan
+from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.builders.sums import SumSpec
-from kernelgen.particles.builders.totals import Strengths
 from kernelgen.symbolic.lowering.tape import INDEX
 
 
@@ -57,4 +58,4 @@ class Problem:
 
     def direct(self, strengths: tuple[Strengths, ...]) -> Plan:
         spec = SumSpec(self.real_dtype, self.interaction, strengths, self.exclusion)
-        return sum_plan(spec, [*self.arrays("target")], [*self.arrays("source")])
+        return sum_plan(spec, Layout((*self.arrays("target"),), (*self.arrays("source"),)))

@@ -12,7 +12,7 @@ import numpy as np
 from kernelgen.ir.plan import Host, Scratch, Shape, Step
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
-from kernelgen.particles.builders.totals import Strengths
+from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.fmm.problem import Problem
 from kernelgen.particles.fmm.rows import gather, helper
 from kernelgen.symbolic.lowering.tape import INDEX, if_

@@ -15,10 +15,11 @@ from typing import NamedTuple, TypeAlias
 
 import sympy as sp
 
-from kernelgen.particles.builders.pairs import Interaction
-from kernelgen.particles.kernels.kernel import MAX_ENTRIES
+from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.kernels.symbols import R, axes, data_symbols
+from kernelgen.particles.kernels.vectors import MAX_ENTRIES
 from kernelgen.symbolic.formula import substitute
+from kernelgen.symbolic.notation import Lookup
 
 _MOST_TERMS = 4096
 _HIGHEST_POWER = 8
@@ -58,6 +59,8 @@ class Separation:
 @lru_cache(maxsize=64)
 def separated(interaction: Interaction) -> Separation:
     """Raises `Inseparable`."""
+    if any(entry.has(Lookup) for entry in interaction.entries):
+        raise Inseparable("it looks values up in a table")
     splitter = _Splitter(interaction)
     cores: dict[tuple[int, int, sp.Expr], dict[Feed, sp.Expr]] = defaultdict(dict)
     for g, kernel in enumerate(interaction.kernels):

@@ -2,38 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import TypeAlias
+from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from kernelgen.errors import FormulaError, InputError
-from kernelgen.execution.checks import as_count
 from kernelgen.interop.eager import eager_methods
 from kernelgen.interop.pickling import Constructed
-from kernelgen.particles.kernels import symbols
-from kernelgen.particles.kernels.symbols import Data, R, axes, components
-from kernelgen.symbolic.derivative import derivative
-from kernelgen.symbolic.formula import (
-    ChainRule,
-    Formula,
-    as_formula,
-    as_formulas,
-    names_in,
-    substitute,
-    with_fractions,
-)
+from kernelgen.particles.kernels import calculus, symbols, vectors
+from kernelgen.particles.kernels.declarations import Declarations, Shapes, Widths, two_meanings
+from kernelgen.particles.kernels.entries import Entries, Formulas, as_entries
+from kernelgen.particles.kernels.long_vectors import at, tidied
+from kernelgen.particles.kernels.symbols import LONGEST_WRITTEN_OUT, axes, components, running
+from kernelgen.symbolic.formula import Formula, names_in, substitute, with_fractions
+from kernelgen.symbolic.notation import LongColumn
 
-MAX_DIM = 16
-MAX_COMPONENTS = 64
-MAX_ENTRIES = 256
 MAX_DERIVATIVES = 16
-
-Entries = tuple[tuple[sp.Expr, ...], ...]
-Formulas: TypeAlias = "Formula | Sequence[Formula | Sequence[Formula]] | sp.MatrixBase | np.ndarray"
 
 
 @eager_methods
@@ -41,10 +27,13 @@ class Kernel(Constructed):
     """A kernel G(x, y): a formula, a column of formulas or a matrix of them.
 
     In a formula, `x0, x1, ...` is the target, `y0, y1, ...` is the source, `d0, d1, ...` is x - y,
-    and `r` is |d|. Every other name is a parameter, unless it is declared as per-point data.
+    and `r` is |d|. Every other name is a parameter, unless it is declared as data. Inside `dot`,
+    `norm`, `sqnorm`, `sum`, `cross`, `outer` and `vector`, the names `x`, `y`, `d` and those of
+    declared vectors stand for whole vectors.
 
     A kernel never changes. `+`, `-`, `*` and `/` make a new one. The terms of a sum must have one
-    shape, and one factor of a product must be a single formula.
+    shape, and one factor of a product must be a single formula. `G[i]` and `G[i, j]` pick rows and
+    entries, as for an array.
 
     Args:
         formula: Text, a number or a sympy expression. A list of `a` of them is a column, of shape
@@ -52,8 +41,11 @@ class Kernel(Constructed):
         dim: The number of coordinates of a point.
         source_data: The names of values that each source carries, with their widths. With
             `{"m": 1, "v": 3}`, a formula may use `m`, `v0`, `v1` and `v2`, and a call passes `m=`
-            of shape (n,) and `v=` of shape (n, 3).
+            of shape (n,) and `v=` of shape (n, 3). With `int` for a width, the values are integers
+            that can index a table.
         target_data: The same for the targets.
+        shared_data: The names of arrays that are alike for all pairs, with their lengths or shapes.
+            With `{"scale": 3, "depth": (2, 2)}`, `scale` is a vector and `depth[ti, tj]` an entry.
 
     Raises:
         FormulaError: A formula cannot be read, is too large, or uses an unknown function. Or a name
@@ -75,25 +67,59 @@ class Kernel(Constructed):
         formula: Formulas,
         dim: int,
         *,
-        source_data: Mapping[str, int] | None = None,
-        target_data: Mapping[str, int] | None = None,
+        source_data: Widths | None = None,
+        target_data: Widths | None = None,
+        shared_data: Shapes | None = None,
     ) -> None:
-        self._dim = as_count(dim, "dim", 1, MAX_DIM)
-        self._entries, self._is_scalar = _as_entries(formula, partial(_with_chain_rule, self._dim))
-        self._source_data = _as_data(source_data, "source_data")
-        self._target_data = _as_data(target_data, "target_data")
-        self._parameters = self._find_parameters()
+        declared = Declarations.checked(dim, source_data, target_data, shared_data)
+        self._define(*as_entries(formula, declared), declared)
+
+    def _define(self, entries: Entries, is_scalar: bool, declared: Declarations) -> None:
+        self._entries, self._is_scalar, self._declared = entries, is_scalar, declared
+        self._parameters = declared.parameters_among(names_in(e for row in entries for e in row))
+
+    @staticmethod
+    def _derived(entries: Entries, is_scalar: bool, declared: Declarations) -> Kernel:
+        """A kernel that the library has worked out, to which the limits on size do not apply."""
+        kernel = object.__new__(Kernel)
+        kernel._define(entries, is_scalar, declared)
+        return kernel
 
     @property
     def dim(self) -> int:
         """The number of coordinates of a point."""
-        return self._dim
+        return self._declared.dim
 
     @property
     def shape(self) -> tuple[int, ...]:
         """() for one formula, (a,) for a column and (a, b) for a matrix."""
         rows, columns = len(self._entries), len(self._entries[0])
-        return () if self._is_scalar else (rows,) if columns == 1 else (rows, columns)
+        if self._is_scalar:
+            return vectors.shape_of(self._entries[0][0])
+        return (rows,) if columns == 1 else (rows, columns)
+
+    @property
+    def T(self) -> Kernel:
+        """The transposed matrix, with the targets and the sources in their own places.
+
+        A column of shape (a,) and a matrix of shape (1, a) are each other's transpose.
+        """
+        return self._like(zip(*self._rows(), strict=True), False) if self.shape else self
+
+    def _rows(self) -> Entries:
+        """The entries, with those of a long column written out."""
+        if self._is_scalar and self.shape:
+            return tuple((entry,) for entry in vectors.written_out(self._entries[0][0]))
+        return self._entries
+
+    def __getitem__(self, index: Any) -> Kernel:
+        if self._is_scalar and self.shape:
+            places = np.arange(*self.shape)[index]
+            vectors.check_entries(places.size)
+            chosen = np.frompyfunc(at, 2, 1)(self._entries[0][0].args[0], places)
+        else:
+            chosen = np.array(self._entries, object).reshape(self.shape)[index]
+        return Kernel(chosen, self.dim, **self._declared.as_keywords())
 
     @property
     def expression(self) -> sp.Expr | sp.ImmutableMatrix:
@@ -108,36 +134,12 @@ class Kernel(Constructed):
     def __repr__(self) -> str:
         rows = [[str(entry) for entry in row] for row in self._entries]
         shown = rows[0][0] if self._is_scalar else rows if rows[0][1:] else [r[0] for r in rows]
-        data = {"source_data": self._source_data, "target_data": self._target_data}
-        options = "".join(f", {key}={dict(value)}" for key, value in data.items() if value)
-        return f"Kernel({shown!r}, dim={self.dim}{options})"
+        options = "".join(f", {key}={value}" for key, value in self._declared.as_keywords().items())
+        return f"Kernel({shown!r}, dim={self.dim}{options.replace(repr(int), 'int')})"
 
     def _constructor_call(self) -> tuple[tuple[object, ...], dict[str, object]]:
         formula = self._entries[0][0] if self._is_scalar else self._entries
-        data = {"source_data": dict(self._source_data), "target_data": dict(self._target_data)}
-        return (formula, self.dim), {**data}
-
-    def _find_parameters(self) -> tuple[str, ...]:
-        data = (*self._source_data, *self._target_data)
-        per_point = [symbol.name for symbol in symbols.data_symbols(data)]
-        declared = [*per_point, *(name for name, width in data if width > 1)]
-        for name in declared:
-            if symbols.is_geometric(name) or name in ("I", "pi") or declared.count(name) > 1:
-                raise FormulaError(f"the name {name} has two meanings; rename the per-point data")
-        used = names_in(entry for row in self._entries for entry in row)
-        parameters = sorted(used - {*per_point, *(s.name for s in symbols.geometry(self.dim))})
-        for name in parameters:
-            if symbols.is_geometric(name):
-                raise FormulaError(
-                    f"{name} does not exist in {self.dim} dimensions, where the last is "
-                    f"{name[0]}{self.dim - 1}"
-                )
-            for stem, width in data:
-                if width > 1 and re.fullmatch(re.escape(stem) + "[0-9]*", name):
-                    raise FormulaError(
-                        f"{name} does not exist: the components are {stem}0 to {stem}{width - 1}"
-                    )
-        return tuple(parameters)
+        return (formula, self.dim), {**self._declared.as_keywords()}
 
     # Derivatives
 
@@ -172,8 +174,12 @@ class Kernel(Constructed):
         Raises:
             FormulaError: The result has too many entries, or is too large.
         """
-        parts = [self.diff(x)._entries for x in axes("x", self.dim)]
-        return self._like([part[row] for row in range(len(self._entries)) for part in parts], False)
+        if self.dim > LONGEST_WRITTEN_OUT and not self.shape:
+            slope = calculus.slope(self.expression, "x", sp.S.One, self._declared)
+            return self._like([[LongColumn(slope, self.dim)]], True)
+        vectors.check_entries(self.dim * int(np.prod(self.shape)))
+        parts = [self.diff(x)._rows() for x in axes("x", self.dim)]
+        return self._like([part[row] for row in range(len(parts[0])) for part in parts], False)
 
     def double_layer(self) -> Kernel:
         """The derivative along the source's normal, n(y) . grad_y G, of the same shape.
@@ -188,9 +194,7 @@ class Kernel(Constructed):
                 "the double layer of a matrix kernel is its traction and not its normal "
                 "derivative; for Stokes flow use kernelgen.stresslet(dim)"
             )
-        normals = components(symbols.SOURCE_NORMALS, self.dim)
-        with_normals = Kernel(0, self.dim, source_data={symbols.SOURCE_NORMALS: self.dim})
-        return (self + with_normals)._along(dict(zip(axes("y", self.dim), normals, strict=True)))
+        return self._along_normals("y", "source_data", symbols.SOURCE_NORMALS)
 
     def normal_derivative(self) -> Kernel:
         """The derivative along the target's normal, n(x) . grad_x G, of the same shape.
@@ -200,23 +204,18 @@ class Kernel(Constructed):
         Raises:
             FormulaError: The kernel already uses that name for something else.
         """
-        normals = components(symbols.TARGET_NORMALS, self.dim)
-        with_normals = Kernel(0, self.dim, target_data={symbols.TARGET_NORMALS: self.dim})
-        return (self + with_normals)._along(dict(zip(axes("x", self.dim), normals, strict=True)))
+        return self._along_normals("x", "target_data", symbols.TARGET_NORMALS)
 
-    def _along(self, direction: Mapping[sp.Symbol, sp.Expr]) -> Kernel:
-        rates, gaps = dict(direction), axes("d", self.dim)
-        for x, y, d in zip(axes("x", self.dim), axes("y", self.dim), gaps, strict=True):
-            rates[d] = direction.get(d, sp.S.Zero) + direction.get(x, 0) - direction.get(y, 0)
-        rates.setdefault(R, sp.factor_terms(sp.Add(*(d * rates[d] for d in gaps))) / R)
-        return self._map(lambda entry: derivative(entry, rates))
+    def _along_normals(self, point: str, side: str, name: str) -> Kernel:
+        with_normals = self + Kernel(0, self.dim, **{side: {name: self.dim}})
+        normal = running(name) if self.dim > 1 else components(name, 1)[0]
+        return with_normals._along({running(point): normal})
+
+    def _along(self, direction: calculus.Direction) -> Kernel:
+        return self._map(lambda entry: calculus.along(entry, direction, self._declared))
 
     def _check_known(self, symbol: sp.Symbol) -> None:
-        per_point = symbols.data_symbols(self._source_data + self._target_data)
-        if symbol.name not in self.parameters and symbol not in {
-            *symbols.geometry(self.dim),
-            *per_point,
-        }:
+        if symbol.name not in (*self.parameters, "r") and symbol.name not in self._declared.owners:
             raise FormulaError(
                 f"this kernel has no {symbol}; its parameters are "
                 f"{', '.join(self.parameters) or 'none'}"
@@ -224,16 +223,14 @@ class Kernel(Constructed):
 
     def _swapped(self, transpose: bool) -> Kernel:
         """The kernel with sources and targets in each other's place."""
+        rows = tuple(zip(*self._rows(), strict=True)) if transpose else self._entries
         swap: dict[sp.Symbol, sp.Expr] = {}
-        for x, y, d in zip(*(axes(letter, self.dim) for letter in "xyd"), strict=True):
-            swap |= {x: y, y: x, d: -d}
-        rows = zip(*self._entries, strict=True) if transpose else self._entries
-        return Kernel(
-            [[substitute(entry, swap) for entry in row] for row in rows],
-            self.dim,
-            source_data=dict(self._target_data),
-            target_data=dict(self._source_data),
-        )
+        for name in names_in(entry for row in rows for entry in row) - {"r"}:
+            if symbols.is_geometric(name) or name in ("x[:]", "y[:]", "d[:]"):
+                x, y, d = (sp.Symbol(letter + name[1:]) for letter in "xyd")
+                swap |= {x: y, y: x, d: -d}
+        entries = tuple(tuple(tidied(substitute(entry, swap)) for entry in row) for row in rows)
+        return Kernel._derived(entries, self._is_scalar and not transpose, self._declared.swapped())
 
     # Algebra
 
@@ -253,11 +250,14 @@ class Kernel(Constructed):
         if not isinstance(values, Mapping | None):
             raise InputError(f"write subs(k=2) or subs({{'k': 2}}), not subs({values!r})")
         replacements = {
-            sp.Symbol(str(name)): with_fractions(as_formula(value))
+            sp.Symbol(str(name)): with_fractions(self._number(value))
             for name, value in {**(values or {}), **more}.items()
         }
         for symbol in replacements:
             self._check_known(symbol)
+            stem = self._declared.owners.get(symbol.name, ("",))[0]
+            if {running(stem), symbols.table(stem)} & self.expression.free_symbols:
+                raise FormulaError(f"{symbol} cannot be replaced, since all of {stem} is used")
 
         try:
             return self._map(
@@ -272,8 +272,10 @@ class Kernel(Constructed):
             return self._like(self._entries, self._is_scalar, addend)
         if addend.shape != self.shape:
             raise FormulaError(f"kernels of shapes {self.shape} and {addend.shape} cannot be added")
-        sums = [map(sp.Add, a, b) for a, b in zip(self._entries, addend._entries, strict=True)]
-        return self._like(sums, self._is_scalar, addend)
+        is_whole = self._is_scalar and addend._is_scalar
+        both = (kernel._entries if is_whole else kernel._rows() for kernel in (self, addend))
+        sums = [map(sp.Add, a, b) for a, b in zip(*both, strict=True)]
+        return self._like(sums, is_whole, addend)
 
     def __mul__(self, other: Kernel | Formula) -> Kernel:
         factor, rest = sorted((self._as_kernel(other), self), key=lambda kernel: len(kernel.shape))
@@ -284,7 +286,7 @@ class Kernel(Constructed):
         return rest._like(products, rest._is_scalar, factor)
 
     def __truediv__(self, other: Formula) -> Kernel:
-        return self * (1 / with_fractions(as_formula(other)))
+        return self * (1 / with_fractions(self._number(other)))
 
     def __neg__(self) -> Kernel:
         return self * -1
@@ -300,71 +302,34 @@ class Kernel(Constructed):
 
     def _as_kernel(self, other: Kernel | Formula) -> Kernel:
         if not isinstance(other, Kernel):
-            return self._like([[as_formula(other)]], True)
+            if isinstance(other, list | tuple | np.ndarray | sp.MatrixBase):
+                raise FormulaError(
+                    f"a formula is text, a number or a sympy expression, not {type(other).__name__}"
+                )
+            return self._like([[other]], True)
         if other.dim != self.dim:
             raise FormulaError(f"kernels in {self.dim} and {other.dim} dimensions cannot combine")
         return other
+
+    def _number(self, value: Formula) -> sp.Expr:
+        rows, is_scalar = as_entries(value, self._declared)
+        if not is_scalar or isinstance(rows[0][0], LongColumn):
+            raise FormulaError(f"expected a single formula, and {value} has several entries")
+        return rows[0][0]
 
     def _map(self, function: Callable[[sp.Expr], sp.Expr]) -> Kernel:
         return self._like([map(function, row) for row in self._entries], self._is_scalar)
 
     def _like(self, rows: Iterable[Iterable[sp.Expr]], is_scalar: bool, *others: Kernel) -> Kernel:
         entries = [list(row) for row in rows]
-        source_data, target_data = merged_data([self, *others])
-        return Kernel(
-            entries[0][0] if is_scalar else entries,
-            self.dim,
-            source_data=dict(source_data),
-            target_data=dict(target_data),
-        )
+        declared = merged_declarations([self, *others])
+        return Kernel(entries[0][0] if is_scalar else entries, self.dim, **declared.as_keywords())
 
 
-def merged_data(kernels: Sequence[Kernel]) -> tuple[Data, Data]:
-    """The source and target data of kernels that are used together, and so must agree."""
-    sources = tuple(sorted({entry for kernel in kernels for entry in kernel._source_data}))
-    targets = tuple(sorted({entry for kernel in kernels for entry in kernel._target_data}))
-    names = [name for name, _ in sources + targets]
-    per_point = {symbol.name for symbol in symbols.data_symbols(sources + targets)}
-    parameters = {name for kernel in kernels for name in kernel.parameters}
-    for name in sorted({n for n in names if names.count(n) > 1} | (per_point & parameters)):
-        raise FormulaError(
-            f"{name} means different things in these kernels; declare it alike, or rename it"
-        )
-    return sources, targets
-
-
-def _with_chain_rule(dim: int, node: sp.Derivative) -> sp.Expr:
-    """To sympy, r and d0 do not move with x0."""
-    coordinates = [str(v) for v in node.variables if symbols.is_geometric(str(v)) and str(v) != "r"]
-    if not coordinates:
-        return node
-    others = [variable for variable in node.variables if str(variable) not in coordinates]
-    inner = sp.Derivative(node.expr, *others) if others else node.expr
-    return Kernel(inner, dim).diff(*coordinates).expression
-
-
-def _as_entries(formula: Formulas, chain_rule: ChainRule) -> tuple[Entries, bool]:
-    if isinstance(formula, sp.MatrixBase | np.ndarray):
-        formula = formula.tolist()
-    if not isinstance(formula, list | tuple):
-        return ((as_formula(formula, chain_rule),),), True
-    rows = [row if isinstance(row, list | tuple) else [row] for row in formula]
-    if not rows or not rows[0] or any(len(row) != len(rows[0]) for row in rows):
-        raise FormulaError("a matrix of formulas needs rows of one length, and at least one entry")
-    if len(rows) * len(rows[0]) > MAX_ENTRIES:
-        raise FormulaError(
-            f"the kernel has {len(rows) * len(rows[0])} entries, and the limit is {MAX_ENTRIES}"
-        )
-    formulas = iter(as_formulas([entry for row in rows for entry in row], chain_rule))
-    return tuple(tuple(next(formulas) for _ in row) for row in rows), False
-
-
-def _as_data(data: Mapping[str, int] | None, option: str) -> Data:
-    if not isinstance(data, Mapping | None):
-        raise InputError(f"{option} maps names to widths, as in {{'m': 1, 'v': 3}}, not {data!r}")
-    return tuple(
-        sorted(
-            (str(name), as_count(width, f"the width of {name}", 1, MAX_COMPONENTS))
-            for name, width in (data or {}).items()
-        )
-    )
+def merged_declarations(kernels: Sequence[Kernel]) -> Declarations:
+    """Those of kernels that are used together, and so must agree."""
+    declared = kernels[0]._declared.joined(*(kernel._declared for kernel in kernels[1:]))
+    for name in sorted({name for kernel in kernels for name in kernel.parameters}):
+        if name in declared.owners or name in declared.names:
+            raise two_meanings(name)
+    return declared

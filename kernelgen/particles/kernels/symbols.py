@@ -6,13 +6,20 @@ import sympy as sp
 
 R = sp.Symbol("r")
 
+#: The number of the running component, in a sum over long vectors or in a long column.
+COMPONENT = sp.Symbol("[:]")
+
+#: A longer vector is a loop over its components. A shorter one is written out.
+LONGEST_WRITTEN_OUT = 16
+
 SOURCE_NORMALS, TARGET_NORMALS = "source_normals", "target_normals"
 
 #: Names that are parameters like any other, with what people tend to mean by them.
 MISTAKEN = {
     **dict.fromkeys(
         ("x", "y", "z", "d", "dx", "dy", "dz"),
-        "The target's coordinates are x0, x1, ..., the source's y0, y1, ..., and d0 is x0 - y0",
+        "The target's coordinates are x0, x1, ..., the source's y0, y1, ..., and d0 is x0 - y0. "
+        "Only inside dot, norm and the like are x, y and d whole vectors",
     ),
     **dict.fromkeys(("R", "r2"), "The distance is r, and its square r**2"),
 }
@@ -28,6 +35,25 @@ def axes(letter: str, dim: int) -> list[sp.Symbol]:
 
 def components(name: str, width: int) -> list[sp.Symbol]:
     return [sp.Symbol(name)] if width == 1 else axes(name, width)
+
+
+def running(name: str) -> sp.Symbol:
+    """The running component of a vector."""
+    return sp.Symbol(f"{name}[:]")
+
+
+def table(name: str) -> sp.Symbol:
+    """A shared array, as a `Lookup` names it."""
+    return sp.Symbol(f"{name}[]")
+
+
+def is_running(node: sp.Basic) -> bool:
+    return bool(node.is_Symbol and node.name.endswith("[:]"))
+
+
+def stem_of(symbol: sp.Symbol) -> str:
+    """The name of the array that a running component or a table belongs to."""
+    return str(symbol.name.rpartition("[")[0])
 
 
 def is_geometric(name: str) -> bool:

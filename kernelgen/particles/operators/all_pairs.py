@@ -18,10 +18,12 @@ from kernelgen.interop.scipy import Product, linear_operator
 from kernelgen.ir.dtypes import number_type
 from kernelgen.ir.plan import Plan, Shape
 from kernelgen.particles.builders import plans
+from kernelgen.particles.builders.clouds import Clouds
 from kernelgen.particles.builders.expansion import may_diverge
 from kernelgen.particles.builders.matrices import EntriesSpec, MatrixSpec
+from kernelgen.particles.operators.arguments.inputs import PairInputs
 from kernelgen.particles.operators.base import PairOperator
-from kernelgen.particles.operators.inputs import PairInputs
+from kernelgen.runtime import arrays
 from kernelgen.runtime.backend import ArrayLike
 
 if TYPE_CHECKING:
@@ -33,6 +35,11 @@ class AllPairs(PairOperator):
 
     def _check_linear(self, method: str) -> None:
         """Raise if this operator is no matrix."""
+
+    def _check_matrix(self, method: str) -> None:
+        self._check_linear(method)
+        if any(kernel.shape and kernel._is_scalar for kernel in self._kernels):
+            raise InputError(f"{method} takes no long column; pick its rows, as in G[:3]")
 
     def matrix(
         self,
@@ -49,15 +56,21 @@ class AllPairs(PairOperator):
 
         The arguments are those of a call, for m targets and n sources, but with no strengths. An
         a x b kernel has a rows for each target and b columns for each source, point by point.
+        Batch axes come first. In a ragged batch, the entries between two clouds are zero.
 
         Raises:
             InputError: An argument is not what a call needs, or the reduction is not a sum.
         """
-        self._check_linear("matrix")
-        call, progress = CallArrays(self._dtype, out), self._own_progress(progress, values)
+        self._check_matrix("matrix")
+        progress = self._own_progress(progress, values)
+        arguments = targets, sources, None, None, values, parameters
+        if self._is_differentiable and out is None and arrays.has_derivatives(arguments):
+            from kernelgen.particles.derivatives.autograd import matrix_with_derivatives
+
+            return self._returned(matrix_with_derivatives(self, progress, *arguments))
+        call = CallArrays(self._dtype, out)
         pairs = self._pairs(call, targets, sources, values, parameters)
-        spec = MatrixSpec(call.real_dtype, pairs.interaction, pairs.exclusion)
-        plan = plans.matrix_plan(spec, pairs.per_target)
+        plan = plans.matrix_plan(_matrix_spec(pairs), pairs.layout())
         plan.outputs = _outputs(pairs, pairs.matrix_shapes())
         plan = plan.after(self._geometry(pairs, stands_alone=True))
         return self._returned(self._run(call, plan, progress))
@@ -82,13 +95,15 @@ class AllPairs(PairOperator):
         Raises:
             InputError: An index is out of range, or as for `matrix`.
         """
-        self._check_linear("entries")
+        self._check_matrix("entries")
         if len({(len(kernel), len(kernel[0])) for kernel in self._interaction.kernels}) > 1:
             raise InputError(
                 "entries needs kernels of one shape, so that the indices have one meaning"
             )
         call, progress = CallArrays(self._dtype, out), self._own_progress(progress, values)
         pairs = self._pairs(call, targets, sources, values, parameters)
+        if pairs.interaction.is_long or pairs.clouds().is_batch:
+            raise InputError("entries takes no batch and no long vectors; use matrix")
         n_rows, n_columns = pairs.matrix_shapes()[0]
         n = pairs.scalars["n_entries"] = pairs.add_indices("rows", rows, 0, n_rows).shape[0]
         if pairs.add_indices("columns", columns, 0, n_columns).shape != (n,):
@@ -116,14 +131,17 @@ class AllPairs(PairOperator):
         Raises:
             InputError: There are several kernels, or as for `matrix`.
         """
-        self._check_linear("as_linear_operator")
+        self._check_matrix("as_linear_operator")
         if len(self._kernels) > 1:
             raise InputError("as_linear_operator needs one kernel; add the kernels, or take each")
         bound = self.bind(targets, sources, parameters=parameters, **values)
         pairs: PairInputs = bound._binding.details
+        if pairs.batch:
+            raise InputError("as_linear_operator takes no batch axes; pass a ragged batch")
         swapped = self._swapped(targets, sources, {"parameters": parameters, **values})
+        height, width = pairs.matrix_shapes()[0]
         return linear_operator(
-            pairs.matrix_shapes()[0],
+            (height, width),
             number_type(pairs.call.result_real_dtype, pairs.interaction.is_complex[0]),
             self._product(bound),
             swapped or partial(_transposed_by_blocks, bound),
@@ -138,6 +156,12 @@ class AllPairs(PairOperator):
     ) -> Product | None:
         """The transpose's product as a sum, if the sources can take the targets' place."""
         return None
+
+
+def _matrix_spec(pairs: PairInputs) -> MatrixSpec:
+    clouds = replace(Clouds() if pairs.is_ragged else pairs.clouds(), by_target=True)
+    interaction, real_dtype = pairs.interaction, pairs.call.real_dtype
+    return MatrixSpec(real_dtype, interaction, pairs.exclusion, clouds, pairs.is_ragged)
 
 
 def _outputs(pairs: PairInputs, shapes: Sequence[Shape]) -> dict[str, tuple[Shape, np.dtype]]:
@@ -155,11 +179,10 @@ def times_columns(bound: Bound, shape: Shape, vectors: np.ndarray) -> np.ndarray
 def transposed_product(pairs: PairInputs, call: CallArrays, vectors: np.ndarray) -> Plan:
     """The plan of a bound sum's transpose times the columns of a matrix."""
     vectors, (_, width) = call.array(vectors, "vectors"), pairs.matrix_shapes()[0]
-    spec = MatrixSpec(call.real_dtype, pairs.interaction, pairs.exclusion)
     is_complex = vectors.dtype.kind == "c"
     dtype = number_type(call.real_dtype, is_complex or pairs.interaction.is_complex[0])
     return replace(
-        plans.transposed_plan(spec, pairs.per_target, width),
+        plans.transposed_plan(_matrix_spec(pairs), pairs.layout(), width),
         inputs={"vectors": (vectors, number_type(call.real_dtype, is_complex))},
         outputs={"product": ((width, vectors.shape[1]), dtype)},
     )

@@ -14,13 +14,16 @@ from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.inspection import verify
 from kernelgen.execution.targets import Choice
 from kernelgen.ir.dtypes import number_type
-from kernelgen.ir.plan import Plan
+from kernelgen.ir.plan import Plan, Shape
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.operator import Arguments, Operator
-from kernelgen.particles.builders.totals import Strengths
+from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.checks.spot_check import check_pairs
+from kernelgen.particles.geometry.ragged import BATCHES
 from kernelgen.particles.kernels.kernel import Kernel
-from kernelgen.particles.operators.inputs import PairInputs, example_call, interaction_of
+from kernelgen.particles.kernels.symbols import LONGEST_WRITTEN_OUT
+from kernelgen.particles.operators.arguments.examples import example_call
+from kernelgen.particles.operators.arguments.inputs import PairInputs, interaction_of
 from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.selection import Request
 
@@ -29,6 +32,8 @@ class PairOperator(Operator):
     """A plan has two halves: the geometry, which `bind` runs once, and the sum."""
 
     _bound_type = Bound
+    #: Whether it takes batches of clouds, and long vectors.
+    _is_general = False
 
     def __init__(
         self,
@@ -45,8 +50,12 @@ class PairOperator(Operator):
             [*kernels] if isinstance(kernels, list | tuple) else [cast(Kernel, kernels)]
         )
         self._interaction = interaction = interaction_of(self._kernels)
-        data = dict(interaction.source_data + interaction.target_data)
-        self._names = (*interaction.parameters, *data)
+        self._names = interaction.names
+        if interaction.is_long and not self._is_general:
+            raise InputError(
+                f"{type(self).__name__} takes points and whole vectors of up to "
+                f"{LONGEST_WRITTEN_OUT} components; use P2P"
+            )
 
     def _constructor_call(self) -> Arguments:
         options = {"exclude_self": True} if self._exclude_self else {}
@@ -85,7 +94,13 @@ class PairOperator(Operator):
     ) -> PairInputs:
         """Check a call's geometry. This takes the operator's own keywords out of `values`."""
         target_to_source = values.pop("target_to_source", None)
-        pairs = PairInputs(call, self._interaction, targets, sources, values, parameters)
+        batches = [None if name in self._names else values.pop(name, None) for name in BATCHES]
+        arguments = targets, sources, values, parameters
+        pairs = PairInputs(call, self._interaction, *arguments, takes_batches=self._is_general)
+        if batches[0] is not None or batches[1] is not None:
+            if not self._is_general:
+                raise InputError(f"{type(self).__name__} takes no batches; use P2P, or a loop")
+            pairs.add_ragged(*batches)
         if self._exclude_self:
             pairs.exclude_self(target_to_source)
         elif target_to_source is not None:
@@ -100,8 +115,9 @@ class PairOperator(Operator):
     def _steps(self, pairs: PairInputs, strengths: tuple[Strengths, ...], is_bound: bool) -> Plan:
         """The steps that write each kernel's result."""
 
-    def _result_type(self, pairs: PairInputs, is_complex: bool) -> np.dtype:
-        return number_type(pairs.call.real_dtype, is_complex)
+    def _results(self, g: int, shape: Shape, dtype: np.dtype) -> dict[str, tuple[Shape, np.dtype]]:
+        """The outputs for kernel g, whose sum would have this shape and type."""
+        return {f"result{g}": (shape, dtype)}
 
     def _sum_plan(
         self,
@@ -115,10 +131,10 @@ class PairOperator(Operator):
         inputs = {
             n: (a, number_type(call.real_dtype, a.dtype.kind == "c")) for n, a in arrays.items()
         }
-        outputs = {
-            f"result{g}": (shapes[g], self._result_type(pairs, kinds[g].is_complex or is_complex))
-            for g, is_complex in enumerate(pairs.interaction.is_complex)
-        }
+        outputs: dict[str, tuple[Shape, np.dtype]] = {}
+        for g, is_complex in enumerate(pairs.interaction.is_complex):
+            dtype = number_type(pairs.call.real_dtype, kinds[g].is_complex or is_complex)
+            outputs |= self._results(g, shapes[g], dtype)
         plan = self._steps(pairs, kinds, is_bound)
         plan.inputs, plan.outputs = inputs, outputs
         return plan
@@ -151,7 +167,7 @@ class PairOperator(Operator):
         pairs = self._pairs(call, targets, sources, values, parameters)
         geometry = self._geometry(pairs, stands_alone=True)
         return Binding(
-            geometry, partial(self._sum_plan, pairs, is_bound=True), self._is_list, pairs
+            geometry, partial(self._sum_plan, pairs, is_bound=True), self._returned, pairs
         )
 
     def _returned(self, results: list[ArrayLike]) -> ArrayLike:

@@ -21,13 +21,14 @@ from kernelgen.interop.scipy import Product
 from kernelgen.ir.dtypes import SINGLE
 from kernelgen.ir.plan import Plan, shape_of
 from kernelgen.operator import Arguments
-from kernelgen.particles.builders.totals import Strengths
+from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.fmm import plans
 from kernelgen.particles.fmm.accuracy import SETUP
 from kernelgen.particles.fmm.layout import Direct
 from kernelgen.particles.fmm.problem import Problem
 from kernelgen.particles.kernels.kernel import Kernel
-from kernelgen.particles.operators.inputs import PairInputs, read_vectors
+from kernelgen.particles.operators.arguments.inputs import PairInputs, interaction_of
+from kernelgen.particles.operators.arguments.shapes import read_vectors
 from kernelgen.particles.operators.p2p import P2P
 from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.selection import Request
@@ -85,7 +86,7 @@ class FMM(P2P):
     ('fmm', True, (50000,))
     """
 
-    _bound_type = BoundFMM
+    _bound_type, _is_general = BoundFMM, False
 
     def __init__(
         self,
@@ -126,9 +127,12 @@ class FMM(P2P):
         kernels, options = super()._constructor_call()
         return kernels, {"tolerance": self._tolerance} | options
 
-    def _summing(self, kernel: Kernel, exclude_self: bool) -> FMM:
+    def _summing(self, kernels: Sequence[Kernel], exclude_self: bool) -> P2P:
+        if interaction_of(kernels).is_long:
+            return super()._summing(kernels, exclude_self)
         options: Any = self._options() | {"device": self._device}
-        return FMM(kernel, self._tolerance, exclude_self=exclude_self, **options)
+        chosen = kernels if kernels[1:] else kernels[0]
+        return FMM(chosen, self._tolerance, exclude_self=exclude_self, **options)
 
     def _pairs(
         self,
@@ -202,7 +206,7 @@ class FMM(P2P):
         count = shape_of(read_vectors(CallArrays(), sources, "sources", self._interaction.dim))[0]
         inverse = np.full(count, -1)
         inverse[listed[leaving]] = leaving
-        transposed = self._summing(self._kernels[0]._swapped(transpose=True), exclude_self=True)
+        transposed = self._summing([self._kernels[0]._swapped(transpose=True)], exclude_self=True)
         keywords = keywords | {"target_to_source": inverse}
         return transposed._product(transposed.bind(sources, targets, **keywords))
 

@@ -18,13 +18,13 @@ from kernelgen.ir.plan import Plan
 from kernelgen.operator import Arguments
 from kernelgen.particles.builders import plans
 from kernelgen.particles.builders.boxes import BoxSpec, HalfPeriodSpec
-from kernelgen.particles.builders.totals import Strengths
+from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.geometry.box_lists import BoxLists
 from kernelgen.particles.geometry.box_tables import balancing, listed_boxes
 from kernelgen.particles.geometry.cells import cell_plan
 from kernelgen.particles.kernels.kernel import Kernel
+from kernelgen.particles.operators.arguments.inputs import PairInputs
 from kernelgen.particles.operators.base import PairOperator
-from kernelgen.particles.operators.inputs import PairInputs
 from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.selection import Request
 

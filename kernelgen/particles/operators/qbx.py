@@ -15,13 +15,14 @@ from kernelgen.interop.dask import Client
 from kernelgen.ir.plan import Plan
 from kernelgen.operator import Arguments
 from kernelgen.particles.builders import plans
+from kernelgen.particles.builders.chunks import Layout
 from kernelgen.particles.builders.expansion import may_diverge
-from kernelgen.particles.builders.pairs import Interaction
+from kernelgen.particles.builders.interaction import Interaction
+from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.builders.sums import SumSpec
-from kernelgen.particles.builders.totals import Strengths
 from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.particles.operators.all_pairs import AllPairs
-from kernelgen.particles.operators.inputs import PairInputs
+from kernelgen.particles.operators.arguments.inputs import PairInputs
 from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.selection import Request
 
@@ -116,14 +117,14 @@ class QBX(AllPairs):
         """Look for sources inside the discs, in a pass of its own."""
         no_kernels = Interaction(pairs.dim, (), (), (), (), order=0)
         spec = SumSpec(pairs.call.real_dtype, no_kernels, (), counts_intruders=True)
-        check = plans.sum_plan(spec, ["targets", "centers"], ["sources"])
+        check = plans.sum_plan(spec, Layout(("targets", "centers"), ("sources",)))
         return [check] if may_diverge(self._interaction) else []
 
     def _steps(self, pairs: PairInputs, strengths: tuple[Strengths, ...], is_bound: bool) -> Plan:
         # A sum that runs once counts them itself, which costs less than another pass.
         counts = not is_bound and may_diverge(self._interaction)
         spec = SumSpec(pairs.call.real_dtype, pairs.interaction, strengths, counts_intruders=counts)
-        return plans.sum_plan(spec, pairs.per_target, pairs.per_source)
+        return plans.sum_plan(spec, pairs.layout())
 
     def _example_of(self, n_targets: int, n_sources: int) -> Arguments:
         (targets, sources), keywords = super()._example_of(n_targets, n_sources)

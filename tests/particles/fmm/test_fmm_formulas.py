@@ -16,7 +16,7 @@ VALUES = {"k": 6.0, "lam": 2.0, "mu": 0.7, "nu": 0.3, "sigma": 0.2, "length": 0.
 def check_against_p2p(G, tolerance, random, device=CPU):
     points, normals = random.random((N, G.dim)), random.standard_normal((N, G.dim))
     values = {name: VALUES[name] for name in G.parameters}
-    values |= {name: normals for name, _ in G._source_data + G._target_data}
+    values |= {name: normals for name, _ in G._declared.source_data + G._declared.target_data}
     strengths = random.standard_normal((N, *G.shape[1:]))
     bound = kg.FMM(G, tolerance, device=device).bind(points, points, **values)
     assert bound.method == "fmm"

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 import sympy as sp
 
-from kernelgen.particles.builders.pairs import Interaction
+from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.fmm.compression.mirrors import as_outer_sum
 from kernelgen.particles.kernels.symbols import R, axes
 

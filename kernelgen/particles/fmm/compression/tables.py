@@ -14,8 +14,9 @@ from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.executor import Executor
 from kernelgen.execution.workspace import Workspace
 from kernelgen.ir.dtypes import DOUBLE, number_type
+from kernelgen.particles.builders.chunks import Layout
+from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.builders.matrices import MatrixSpec
-from kernelgen.particles.builders.pairs import Interaction
 from kernelgen.particles.builders.plans import matrix_plan
 from kernelgen.particles.fmm.compression.expansions import Expansion, from_children
 from kernelgen.particles.fmm.compression.homogeneity import degrees_of
@@ -121,7 +122,7 @@ def _values(
     (entries,), m, n = core.kernels, len(targets), len(sources)
     shape, dtype = (m, len(entries), n, len(entries[0])), number_type(DOUBLE, core.is_complex[0])
     plan = replace(
-        matrix_plan(MatrixSpec(DOUBLE, core, "none"), ["targets"]),
+        matrix_plan(MatrixSpec(DOUBLE, core, "none"), Layout(("targets",), ("sources",))),
         scalars=parameters | {"n_targets": m, "n_sources": n, "first_target": 0},
         inputs={"targets": (targets, DOUBLE), "sources": (sources, DOUBLE)},
         outputs={"result0": (shape, dtype)},

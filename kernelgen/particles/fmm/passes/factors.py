@@ -10,7 +10,8 @@ import sympy as sp
 
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
-from kernelgen.particles.builders.pairs import Interaction, PairWriter
+from kernelgen.particles.builders.interaction import Interaction
+from kernelgen.particles.builders.pairs import PairWriter
 from kernelgen.particles.fmm.separation import separated
 from kernelgen.symbolic.lowering.lower import lower
 from kernelgen.symbolic.lowering.tape import INDEX

@@ -12,7 +12,8 @@ import pymbolic.primitives as p
 import sympy as sp
 
 from kernelgen.ir.spec import key_of
-from kernelgen.particles.builders.pairs import Interaction, PairWriter, Row, unless_excluded
+from kernelgen.particles.builders.interaction import Interaction
+from kernelgen.particles.builders.pairs import PairWriter, Row, unless_excluded
 from kernelgen.symbolic.lowering.tape import Expression
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
@@ -27,6 +28,8 @@ class Strengths:
     #: The number of right-hand sides.
     count: int
     is_complex: bool
+    #: Their batch axes, and whether they vary along each.
+    leading: tuple[bool, ...] = ()
 
     def tuning_key(self) -> str:
         return key_of("Strengths", self.array, self.count, self.is_complex)
@@ -46,13 +49,14 @@ class Reduction(ABC):
     #: Whether it is linear in the strengths. Only then may kernels be complex, or matrices.
     is_linear: ClassVar[bool] = False
     takes_strengths: ClassVar[bool] = False
-    is_differentiable: ClassVar[bool] = False
     #: The type of a result that is the index of a source.
     index_dtype: ClassVar[np.dtype | None] = None
     #: Merges the results for two sets of sources, if the results alone allow that.
     merge: ClassVar[np.ufunc | None] = None
     #: The result in words, for the comment on its code.
     formula: ClassVar[str]
+    #: The names of a kernel's results, without its number.
+    stems: ClassVar[tuple[str, ...]] = ("result",)
 
     def __init__(
         self,
@@ -60,24 +64,26 @@ class Reduction(ABC):
         strengths: Sequence[Strengths],
         n_targets: Expression,
         n_sources: Expression,
+        count: int = 1,
     ) -> None:
-        self.pairs, self.writer = pairs, pairs.writer
+        """`count` is the number of terms that a ranking keeps."""
+        self.pairs, self.writer, self.count = pairs, pairs.writer, count
         self.rows: list[Row] = []
         self._strengths: dict[int, tuple[p.Variable, list[sp.Symbol]]] = {}
         self._places: list[tuple[p.Variable, int, bool]] = []
-        for g, (kernel, given) in enumerate(zip(pairs.interaction.kernels, strengths, strict=True)):
+        for g, (kernel, given) in enumerate(zip(pairs.kernels, strengths, strict=True)):
             weights = self._declare(given, len(kernel[0]) * given.count, n_sources)
             is_complex = given.is_complex or pairs.interaction.is_complex[g]
-            width = len(kernel) * given.count
-            result = self.writer.output(
-                f"result{g}", (n_targets, width), is_complex, self.index_dtype
-            )
-            self._places += [(result, k, is_complex) for k in range(width)]
+            self._declare_results(g, n_targets, len(kernel) * given.count, is_complex)
             self.rows += [
                 list(zip(row, weights[side :: given.count], strict=True))
                 for row in kernel
                 for side in range(given.count)
             ]
+
+    def _declare_results(self, g: int, n_targets: Expression, width: int, is_complex: bool) -> None:
+        result = self.writer.output(f"result{g}", (n_targets, width), is_complex, self.index_dtype)
+        self._places += [(result, k, is_complex) for k in range(width)]
 
     def _declare(self, given: Strengths, width: int, n_sources: Expression) -> list[sp.Expr]:
         if given.array is None:
@@ -116,7 +122,7 @@ class Reduction(ABC):
 
 
 class Sum(Reduction):
-    is_linear = takes_strengths = is_differentiable = True
+    is_linear = takes_strengths = True
     merge, formula = np.add, "the sum over j of {G} * {q}"
 
     def start(self) -> None:

@@ -1,4 +1,4 @@
-"""Reductions other than the sum: min, max, argmin, argmax and logsumexp."""
+"""The least or the greatest term, or its index."""
 
 import math
 from typing import ClassVar
@@ -8,8 +8,7 @@ import pymbolic.primitives as p
 import sympy as sp
 
 from kernelgen.particles.builders.pairs import Row
-from kernelgen.particles.builders.totals import Reduction, Sum
-from kernelgen.symbolic.lowering.lower import lower
+from kernelgen.particles.builders.reductions.totals import Reduction
 from kernelgen.symbolic.lowering.tape import INDEX, Expression, if_
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
@@ -18,7 +17,7 @@ from kernelgen.transforms import roles
 State = list[p.Variable]
 
 #: The index of a dropped pair, which loses every tie.
-_NO_INDEX = 2**31 - 1
+NO_INDEX = 2**31 - 1
 
 
 class Min(Reduction):
@@ -37,11 +36,15 @@ class Min(Reduction):
 
     def add_pair(self, source: Expression, excluded: Expression | None) -> None:
         pairs = self.pairs
-        entries = [pairs.in_squares(self.sign * pairs.conditioned(row[0][0])) for row in self.rows]
-        for state, row, value in zip(self._states, self.rows, pairs.evaluate(entries), strict=True):
+        values = pairs.evaluate([self._key(row[0][0]) for row in self.rows])
+        for state, row, value in zip(self._states, self.rows, values, strict=True):
             terms = self._as_state(row, value, source, excluded)
             fold = roles.Fold(tuple((a.name, b.name) for a, b in zip(state, terms, strict=True)))
             self._merge(state, terms, fold)
+
+    def _key(self, entry: sp.Expr) -> sp.Expr:
+        """What the pairs are ordered by, the least first."""
+        return self.pairs.in_squares(self.sign * self.pairs.conditioned(entry))
 
     def _as_state(
         self, row: Row, value: Value, source: Expression, excluded: Expression | None
@@ -53,9 +56,9 @@ class Min(Reduction):
             keep, (limit, exists) = pairs.is_regular(value), pairs.limit(row[0][0], sp.S(self.sign))
             pairs.repair(terms[0], keep, exists.select("!=", 0, limit, math.inf).re)
             for index in terms[1:]:
-                pairs.repair(index, keep + exists, _NO_INDEX)
+                pairs.repair(index, keep + exists, NO_INDEX)
         if excluded is not None:
-            for variable, dropped in zip(terms, (math.inf, _NO_INDEX), strict=False):
+            for variable, dropped in zip(terms, (math.inf, NO_INDEX), strict=False):
                 writer.assign(variable, if_(excluded, "==", source, dropped, variable))
         return terms
 
@@ -91,63 +94,12 @@ class ArgMin(Min):
     formula = "the first j with the least {G}, or -1"
 
     def _new_state(self) -> State:
-        return [*super()._new_state(), self.writer.variable("winner", _NO_INDEX, INDEX)]
+        return [*super()._new_state(), self.writer.variable("winner", NO_INDEX, INDEX)]
 
     def _result(self, *state: p.Variable) -> Value:
-        index = if_(state[1], "==", _NO_INDEX, -1, state[1])
+        index = if_(state[1], "==", NO_INDEX, -1, state[1])
         return Value(self.writer, self.writer.variable("index", index, INDEX))
 
 
 class ArgMax(ArgMin):
     sign, formula = -1, "the first j with the greatest {G}, or -1"
-
-
-class LogSumExp(Min):
-    """The state stands for scaled_sum * exp(-least), so that no exponent is positive."""
-
-    takes_strengths = is_differentiable = True
-    merge, sign, formula = None, -1, "the log of the sum over j of exp({G}) * {q}"
-
-    def _new_state(self) -> State:
-        return [*super()._new_state(), self.writer.variable("scaled_sum", 0.0)]
-
-    def _as_state(
-        self, row: Row, value: Value, source: Expression, excluded: Expression | None
-    ) -> State:
-        writer, strength = self.writer, row[0][1]
-        (term,) = super()._as_state(row, value, source, excluded)
-        weight = lower(writer, [strength], self.pairs.values)[0]
-        if strength != 1:
-            # With no weight, a large term must not push the others out of range.
-            writer.assign(term, if_(weight.re, "==", 0.0, math.inf, term))
-        return [term, writer.variable("weight", weight.re)]
-
-    def _merge(self, state: State, terms: State, fold: roles.Fold) -> None:
-        writer = self.writer
-        least, total, term, weight = (Value(writer, writer.read(v)) for v in (*state, *terms))
-        ratio = writer.variable(
-            "ratio", ((term - least).call("abs") * -math.log2(math.e)).call("exp2").re
-        )
-        writer.assign(ratio, if_(term.re, "==", least.re, 1.0, ratio), roles.Repair())
-        smaller = Value(writer, writer.read(ratio))
-        larger_part, smaller_part = (
-            term.select("<", least, weight, total),
-            term.select("<", least, total, weight),
-        )
-        writer.assign(state[1], (larger_part + smaller * smaller_part).re, fold)
-        writer.assign(state[0], term.select("<", least, term, least).re, fold)
-
-    def _result(self, *state: p.Variable) -> Value:
-        largest = super()._result(*state)
-        return largest + Value(self.writer, self.writer.read(state[1])).call("log")
-
-
-#: By the names that `reduction=` takes.
-REDUCTIONS: dict[str, type[Reduction]] = {
-    "sum": Sum,
-    "min": Min,
-    "max": Max,
-    "argmin": ArgMin,
-    "argmax": ArgMax,
-    "logsumexp": LogSumExp,
-}

@@ -19,7 +19,7 @@ from kernelgen.errors import InputError
 from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.workspace import fetch_from
 from kernelgen.ir.plan import Source
-from kernelgen.particles.builders.pairs import Interaction
+from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.kernels import symbols
 
 #: Below these, float32 and float64 tell every integer from the next.

@@ -1,0 +1,1 @@
+"""Sums over long vectors: tiled products on a block of pairs, around the usual kernels."""

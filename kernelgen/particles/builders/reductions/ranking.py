@@ -1,0 +1,128 @@
+"""The few least or greatest terms in order, with their indices."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import pymbolic.primitives as p
+import sympy as sp
+
+from kernelgen.particles.builders.pairs import R_SQUARED
+from kernelgen.particles.builders.reductions.extremes import NO_INDEX, ArgMin, State
+from kernelgen.particles.builders.reductions.totals import Reduction
+from kernelgen.symbolic.lowering.tape import INDEX, Expression, if_
+from kernelgen.symbolic.lowering.value import Value
+from kernelgen.transforms import roles
+
+MOST_KEPT = 128
+VALUES, INDICES = "result", "indices"
+#: A longer list would not fit in registers anyway.
+_LONGEST_UNROLLED = 32
+
+
+class Ranking(ArgMin):
+    """A sorted list. Nearly every term is beyond its last entry, and costs one comparison.
+
+    A NaN comes first. It is kept as -inf with a negative index, so that two comparisons order all.
+    """
+
+    def _declare_results(self, g: int, n_targets: Expression, width: int, is_complex: bool) -> None:
+        shape, types = (n_targets, width, self.count), {VALUES: None, INDICES: np.dtype(np.int64)}
+        arrays = {s: self.writer.output(f"{s}{g}", shape, dtype=types[s]) for s in self.stems}
+        self._lists = [*getattr(self, "_lists", []), *((arrays, k) for k in range(width))]
+
+    @contextmanager
+    def _slots(self) -> Iterator[Expression]:
+        if self.count == 1:
+            yield 0
+            return
+        unrolled = [roles.Unrolled()] * (self.count <= _LONGEST_UNROLLED)
+        with self.writer.loop("slot", self.count, *unrolled) as slot:
+            yield slot
+
+    def _new_state(self) -> State:
+        writer = self.writer
+        least, winners = writer.array("least", self.count), writer.array("winners", self.count)
+        writer.temporaries[winners.name] = INDEX, (self.count,)
+        with self._slots() as slot:
+            writer.assign(least[slot], math.inf)
+            writer.assign(winners[slot], NO_INDEX)
+        return [least, winners]
+
+    def _is_distance(self, entry: sp.Expr) -> bool:
+        """Its square has the same order, and spares all but the last few roots."""
+        return bool(self.pairs.in_squares(entry) == sp.sqrt(R_SQUARED))
+
+    def _key(self, entry: sp.Expr) -> sp.Expr:
+        return self.sign * R_SQUARED if self._is_distance(entry) else super()._key(entry)
+
+    def _merge(self, state: State, terms: State, fold: roles.Fold) -> None:
+        writer, (term, index) = self.writer, terms
+        enters = writer.variable("enters", if_(term, ">", state[0][self.count - 1], 0, 1), INDEX)
+        any_enters = writer.variable("any_enters", enters, INDEX, role=roles.Vote())
+        offered, kept = (
+            [writer.variable(f"{stem}_term", 0.0), writer.variable(f"{stem}_index", 0, INDEX)]
+            for stem in ("offered", "kept")
+        )
+        wins = writer.variable("wins", 0, INDEX)
+
+        def assign(place: Expression, value: Expression, *role: roles.Fold) -> None:
+            writer.assign(place, value, *role, when=any_enters)
+
+        assign(offered[0], if_(term, "==", term, term, -math.inf))
+        assign(offered[1], index)
+        assign(offered[1], if_(term, "==", term, offered[1], offered[1] - NO_INDEX))
+        # Each slot keeps the lesser of its own and the offered, and offers the other to the next.
+        with self._slots() as slot:
+            for variable, array in zip(kept, state, strict=True):
+                assign(variable, array[slot])
+            is_earlier = if_(offered[1], "<", kept[1], 1, 0)
+            is_less = if_(offered[0], "<", kept[0], 1, 0)
+            assign(wins, if_(offered[0], "==", kept[0], is_earlier, is_less))
+            for array, new, old in zip(state, offered, kept, strict=True):
+                assign(array[slot], if_(wins, "!=", 0, new, old), fold)
+                assign(new, if_(wins, "!=", 0, old, new))
+
+    def store(self, target: Expression) -> None:
+        writer = self.writer
+        for (least, winners), row, (arrays, k) in zip(
+            self._states, self.rows, self._lists, strict=True
+        ):
+            with self._slots() as slot:
+                value, winner = self.sign * Value(writer, writer.read(least[slot])), winners[slot]
+                if self._is_distance(row[0][0]):
+                    value = value.select("<", 0, value, value.call("sqrt"))
+                found: dict[str, p.Variable] = {
+                    VALUES: writer.variable("value", if_(winner, "<", 0, math.nan, value.re)),
+                    INDICES: writer.variable("index", _decoded(winner), INDEX),
+                }
+                for stem, array in arrays.items():
+                    writer.store(Value(writer, found[stem]), array, target, k, slot)
+
+
+def _decoded(winner: Expression) -> Expression:
+    return if_(winner, "<", 0, winner + NO_INDEX, if_(winner, "==", NO_INDEX, -1, winner))
+
+
+def name_of(reductions: Sequence[str]) -> str:
+    """The ranking that gives the results of these reductions, in their order."""
+    return f"ranked {' and '.join(reductions)}"
+
+
+def _ranking(*reductions: str) -> type[Reduction]:
+    is_greatest = reductions[0].endswith("max")
+    attributes = {
+        "sign": -1 if is_greatest else 1,
+        "stems": tuple(INDICES if name.startswith("arg") else VALUES for name in reductions),
+        "formula": f"the {{count}} {'greatest' if is_greatest else 'least'} over j of {{G}}, in "
+        "order, and indices has their j",
+    }
+    return type("Ranking", (Ranking,), attributes)
+
+
+BY_NAME = {
+    name_of(names): _ranking(*names)
+    for value, index in (("min", "argmin"), ("max", "argmax"))
+    for names in ((value,), (index,), (value, index), (index, value))
+}

@@ -70,6 +70,6 @@ def share_of_peak(race, kind, seconds):
     cost = race.cost()
     if cost is None:
         return None
-    is_single = race.ours.args[0].dtype.char in "fF"
+    is_single = str(race.ours.args[0].dtype).endswith(("float32", "complex64"))
     rates = peak(kind, np.dtype("float32" if is_single else "float64"))
     return rates and max(cost.operations / rates[0], cost.bytes / rates[1]) / seconds

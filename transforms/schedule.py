@@ -20,7 +20,7 @@ from kernelgen.transforms.passes.grid import without_global_sync
 from kernelgen.transforms.passes.lower_indexof import lower_indexof
 from kernelgen.transforms.passes.parallelize import parallelize
 from kernelgen.transforms.passes.prefetch import prefetch_tiles
-from kernelgen.transforms.passes.prefetch_values import prefetch_values
+from kernelgen.transforms.passes.prefetch_values import needs_values, prefetch_values
 from kernelgen.transforms.passes.speculate import speculate, without_shortcuts
 from kernelgen.transforms.passes.split_reduction import (
     concatenate,
@@ -152,11 +152,12 @@ class Schedule:
         hints = dict.fromkeys(nest.loops_with(kernel, roles.Unrolled), "unr_hint")
         for reduction in nest.loops_with(kernel, roles.Reduction)[-1:]:
             kernel = count_from_zero(kernel, reduction)
-            is_ragged, length = nest.is_ragged(kernel, reduction), nest.bounds(kernel, reduction)[1]
+            by_values = parallel and needs_values(kernel, reduction, parallel[bool(part) :])
+            length = nest.bounds(kernel, reduction)[1]
             kernel, blocks, terms = split_into_blocks(kernel, reduction, self.block)
             if self.prefetch and self.threads > 1 and parallel:
                 shared = kernel, terms, parallel[-1], self.threads
-                if is_ragged:
+                if by_values:
                     left = length - self.block * p.Variable(blocks)
                     kernel = prefetch_values(*shared, self.block, left)
                 else:

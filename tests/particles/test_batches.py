@@ -26,6 +26,13 @@ def test_batch_axes_broadcast(place, dim, m, random):
     assert_close(gradient, ((weights / r)[..., None] * (x[..., None, :] - y[:, None])).sum(-2))
 
 
+def test_one_batch_axis(place, random):
+    x, y, q = random.random((3, 200, 2)), random.random((3, 600, 2)), random.random((3, 600))
+    assert_close(
+        kg.P2P(kg.Kernel("r", 2), **place)(x, y, q), (distances(x, y) * q[:, None]).sum(-1)
+    )
+
+
 def test_a_batch_is_one_launch_and_is_cut_like_any_call(random, launches, chunks_of):
     x, q = random.random((5, 40, 2)), random.random((5, 40, 20))
     operator = kg.P2P(kg.Kernel("1 + r", 2), exclude_self=True, device=CPU)

@@ -1,4 +1,6 @@
-"""Stage a block's loads through local memory, where the loop's range is read from memory."""
+"""Stage a block's loads through local memory, value by value."""
+
+from collections.abc import Sequence
 
 import loopy as lp
 import pymbolic.primitives as p
@@ -23,6 +25,13 @@ def shared_loads(kernel: lp.LoopKernel, terms: str, lane_loop: str) -> list[lp.I
             found.append(insn)
             own -= {*insn.assignee_var_names()}
     return found
+
+
+def needs_values(kernel: lp.LoopKernel, terms: str, parallel: Sequence[str]) -> bool:
+    """Whether `add_prefetch` cannot serve, which takes no index from another parallel loop."""
+    outer = {name for loop in parallel[:-1] for name in (loop, *varying_temporaries(kernel, loop))}
+    loads = shared_loads(kernel, terms, parallel[-1])
+    return nest.is_ragged(kernel, terms) or any(outer & i.read_dependency_names() for i in loads)
 
 
 def prefetch_values(

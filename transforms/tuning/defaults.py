@@ -13,7 +13,7 @@ from kernelgen.transforms.analysis.uniformity import varying_temporaries
 from kernelgen.transforms.device import Device
 from kernelgen.transforms.loopy_compat import UncachedWalkMapper
 from kernelgen.transforms.passes.prefetch import shared_arrays
-from kernelgen.transforms.passes.prefetch_values import shared_loads
+from kernelgen.transforms.passes.prefetch_values import needs_values, shared_loads
 from kernelgen.transforms.passes.unroll_and_jam import row_invariants
 from kernelgen.transforms.schedule import Schedule
 from kernelgen.transforms.tuning.adjustments import adjusted
@@ -102,7 +102,7 @@ class Traits:
                 array.dtype.itemsize * int(np.prod([n for n in array.shape if isinstance(n, int)]))
                 for array in arrays
             )
-            if nest.is_ragged(kernel, reductions[-1]):
+            if needs_values(kernel, reductions[-1], parallel):
                 loaded = nest.written(shared_loads(kernel, reductions[-1], parallel[-1]))
                 shared = sum(kernel.temporary_variables[name].dtype.itemsize for name in loaded)
         counter = _OperationCounter()

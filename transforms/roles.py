@@ -78,6 +78,11 @@ class Fold(Tag):
 
 
 @tag_dataclass
+class Tiebreak(Tag):
+    """On an instruction that has no effect as long as a fold meets its terms in their order."""
+
+
+@tag_dataclass
 class Repair(Tag):
     """On an instruction that overwrites a term only where that term is not finite."""
 

@@ -124,12 +124,12 @@ class Schedule:
         if nest.loops_with(kernel, roles.Tiled):
             return tile(kernel, self)
         if self.parts == 1 or not may_split(kernel):
-            return self._apply(kernel)
+            return self._apply(_in_order(kernel))
         partial, merge, part, scratch = split_reduction(kernel, self.parts, self.block)
         merging = Schedule(
             lanes=self.lanes, threads=self.threads, block=_MERGE_BLOCK, unroll=self.unroll
         )
-        return concatenate(self._apply(partial, part), merging._apply(merge), scratch)
+        return concatenate(self._apply(_in_order(partial), part), merging._apply(merge), scratch)
 
     def _apply_to_any(self, program: lp.TranslationUnit) -> lp.TranslationUnit:
         with ignoring_loopy_warnings():
@@ -179,3 +179,9 @@ class Schedule:
     def without_lanes(self) -> Schedule:
         """The nearest schedule for a language with no vector arithmetic, as CUDA is."""
         return replace(self, lanes=1, repeat=min(self.lanes * self.repeat, _LIMITS["repeat"]))
+
+
+def _in_order(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """For a stage in which each thread meets its terms in order, as all but a merging one do."""
+    kept = [insn for insn in kernel.instructions if not nest.has_role(insn, roles.Tiebreak)]
+    return kernel if len(kept) == len(kernel.instructions) else nest.in_order(kernel, kept)

@@ -25,7 +25,7 @@ def test_nearest_neighbours(place, dim, count, random):
 )
 def test_ties_go_to_the_lowest_index_and_a_nan_comes_first(name, random):
     y = random.integers(4, size=(200, 1)).astype(np.float32)
-    y[[150, 7]], y[20] = np.nan, np.inf
+    y[[150, 7]], y[[2, 20]] = np.nan, np.inf
     operator = kg.P2P(
         kg.Kernel(["y0", "-y0"], 1),
         reduction=("argmax", "max"),
@@ -39,6 +39,13 @@ def test_ties_go_to_the_lowest_index_and_a_nan_comes_first(name, random):
         order = np.argsort(keys, kind="stable")[:5]
         assert np.array_equal(indices[:, row], [order] * 3)
         assert np.array_equal(values[0, row], sign * y[order, 0], equal_nan=True)
+
+
+def test_infinite_terms_are_ranked_like_any_other():
+    operator = kg.P2P(kg.Kernel("y0", 1), reduction=("min", "argmin"), count=6, device=CPU)
+    values, indices = operator([0.0], [np.inf, 1, -np.inf, np.nan, np.inf])
+    assert np.array_equal(indices, [[3, 2, 1, 0, 4, -1]])
+    assert np.array_equal(values, [[np.nan, -np.inf, 1, *[np.inf] * 3]], equal_nan=True)
 
 
 def test_too_few_pairs_leave_infinities(device):

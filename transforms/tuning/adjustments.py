@@ -12,20 +12,25 @@ from kernelgen.transforms.schedule import Schedule
 _WARP = 32
 
 
-def adjusted(schedule: Schedule, kernel: lp.LoopKernel, device: Device) -> Schedule:
+def adjusted(
+    schedule: Schedule, kernel: lp.LoopKernel, device: Device, shared_bytes: int, gathers: int
+) -> Schedule:
+    """The last two are as in `Traits`."""
     states = nest.fold_terms(kernel.instructions)
-    if any(kernel.temporary_variables[name].shape for name in states):
-        schedule = _for_list(schedule, device)
+    lengths = [n for name in states for n in kernel.temporary_variables[name].shape]
+    # Whenever one of a thread's lists takes a term, all pay. And each part starts a new list.
+    if lengths and device.kind == "cpu":
+        schedule = replace(schedule, repeat=1, unroll=1, parts=min(schedule.parts, device.cores))
+    elif lengths:
+        # Even so, reading a large term from local memory for one list alone would take longer.
+        shares = schedule.repeat > 1 and shared_bytes >= 32 and sum(lengths) <= 32
+        # Threads that load their own terms must be many, to hide the wait.
+        parts = max(schedule.parts // (4 if gathers else 16 if shares else 32), 1)
+        unroll = 4 if sum(lengths) <= 64 else 1
+        schedule = replace(schedule, repeat=1 + shares, unroll=unroll, parts=parts)
     for loop in nest.loops_with(kernel, roles.Parallel)[-1:]:
         schedule = _within(schedule, most_iterations(kernel, loop))
     return schedule
-
-
-def _for_list(schedule: Schedule, device: Device) -> Schedule:
-    """Whenever one of a thread's lists takes a term, all pay. And each part starts a new list."""
-    if device.kind == "cpu":
-        return replace(schedule, repeat=1, unroll=1, parts=min(schedule.parts, device.cores))
-    return replace(schedule, repeat=1, unroll=4, parts=max(schedule.parts // 16, 1))
 
 
 def _within(schedule: Schedule, length: int) -> Schedule:

@@ -141,7 +141,9 @@ def default_schedule(program: lp.TranslationUnit, device: Device, size: SizeClas
         return tiled_schedule(program.default_entrypoint, device)
     traits = Traits.of(program)
     schedule = (_for_cpu if device.kind == "cpu" else _for_gpu)(traits, device, size)
-    return adjusted(schedule, program.default_entrypoint, device)
+    return adjusted(
+        schedule, program.default_entrypoint, device, traits.shared_bytes, traits.gathers
+    )
 
 
 def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
-import pymbolic.primitives as p
 import sympy as sp
+from pytools.tag import Tag
 
 from kernelgen.particles.builders.pairs import R_SQUARED
 from kernelgen.particles.builders.reductions.extremes import NO_INDEX, ArgMin, State
@@ -24,7 +24,8 @@ _LONGEST_UNROLLED = 32
 class Ranking(ArgMin):
     """A sorted list. Nearly every term is beyond its last entry, and costs one comparison.
 
-    A NaN comes first. It is kept as -inf with a negative index, so that two comparisons order all.
+    So that one comparison orders all, a term that is not finite is kept with a negative index: an
+    infinity as the largest number of its sign, and a NaN, which comes first, as -inf.
     """
 
     def _declare_results(self, g: int, n_targets: Expression, width: int, is_complex: bool) -> None:
@@ -65,21 +66,26 @@ class Ranking(ArgMin):
             [writer.variable(f"{stem}_term", 0.0), writer.variable(f"{stem}_index", 0, INDEX)]
             for stem in ("offered", "kept")
         )
-        wins = writer.variable("wins", 0, INDEX)
+        wins, largest = writer.variable("wins", 0, INDEX), float(np.finfo(writer.real_dtype).max)
 
-        def assign(place: Expression, value: Expression, *role: roles.Fold) -> None:
+        def assign(place: Expression, value: Expression, *role: Tag) -> None:
             writer.assign(place, value, *role, when=any_enters)
 
-        assign(offered[0], if_(term, "==", term, term, -math.inf))
-        assign(offered[1], index)
-        assign(offered[1], if_(term, "==", term, offered[1], offered[1] - NO_INDEX))
-        # Each slot keeps the lesser of its own and the offered, and offers the other to the next.
+        key = kept[0]
+        assign(key, if_(term, ">", -largest, term, if_(term, "==", term, -largest, -math.inf)))
+        assign(key, if_(key, "<", largest, key, largest))
+        assign(key, if_(index, "==", NO_INDEX, term, key))
+        assign(index, if_(key, "==", term, index, index - NO_INDEX))
+        assign(term, key)
+        for variable, value in zip(offered, terms, strict=True):
+            assign(variable, value)
+        # From the term's own slot on, each takes what the one before it had.
         with self._slots() as slot:
             for variable, array in zip(kept, state, strict=True):
                 assign(variable, array[slot])
-            is_earlier = if_(offered[1], "<", kept[1], 1, 0)
-            is_less = if_(offered[0], "<", kept[0], 1, 0)
-            assign(wins, if_(offered[0], "==", kept[0], is_earlier, is_less))
+            assign(wins, if_(term, "<", kept[0], 1, 0))
+            is_earlier = if_(index, "<", kept[1], 1, 0)
+            assign(wins, if_(term, "==", kept[0], is_earlier, wins), roles.Tiebreak())
             for array, new, old in zip(state, offered, kept, strict=True):
                 assign(array[slot], if_(wins, "!=", 0, new, old), fold)
                 assign(new, if_(wins, "!=", 0, old, new))
@@ -90,11 +96,16 @@ class Ranking(ArgMin):
             self._states, self.rows, self._lists, strict=True
         ):
             with self._slots() as slot:
-                value, winner = self.sign * Value(writer, writer.read(least[slot])), winners[slot]
+                key, winner = least[slot], winners[slot]
+                special = if_(
+                    key, ">", 0.0, math.inf, if_(key, ">", -math.inf, -math.inf, math.nan)
+                )
+                term = writer.variable("term", if_(winner, "<", 0, special, key))
+                value = self.sign * Value(writer, writer.read(term))
                 if self._is_distance(row[0][0]):
                     value = value.select("<", 0, value, value.call("sqrt"))
-                found: dict[str, p.Variable] = {
-                    VALUES: writer.variable("value", if_(winner, "<", 0, math.nan, value.re)),
+                found = {
+                    VALUES: value.re,
                     INDICES: writer.variable("index", _decoded(winner), INDEX),
                 }
                 for stem, array in arrays.items():

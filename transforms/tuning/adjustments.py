@@ -20,7 +20,9 @@ def adjusted(
     lengths = [n for name in states for n in kernel.temporary_variables[name].shape]
     # Whenever one of a thread's lists takes a term, all pay. And each part starts a new list.
     if lengths and device.kind == "cpu":
-        schedule = replace(schedule, repeat=1, unroll=1, parts=min(schedule.parts, device.cores))
+        lanes = max(schedule.lanes // (2 if sum(lengths) > 32 else 1), 1)
+        parts = min(schedule.parts, device.cores)
+        schedule = replace(schedule, lanes=lanes, repeat=1, unroll=1, parts=parts)
     elif lengths:
         # Even so, reading a large term from local memory for one list alone would take longer.
         shares = schedule.repeat > 1 and shared_bytes >= 32 and sum(lengths) <= 32

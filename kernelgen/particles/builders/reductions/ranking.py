@@ -62,11 +62,12 @@ class Ranking(ArgMin):
         writer, (term, index) = self.writer, terms
         enters = writer.variable("enters", if_(term, ">", state[0][self.count - 1], 0, 1), INDEX)
         any_enters = writer.variable("any_enters", enters, INDEX, role=roles.Vote())
-        offered, kept = (
+        before, kept = (
             [writer.variable(f"{stem}_term", 0.0), writer.variable(f"{stem}_index", 0, INDEX)]
-            for stem in ("offered", "kept")
+            for stem in ("last", "kept")
         )
-        wins, largest = writer.variable("wins", 0, INDEX), float(np.finfo(writer.real_dtype).max)
+        wins, has_won = (writer.variable(name, 0, INDEX) for name in ("wins", "has_won"))
+        largest = float(np.finfo(writer.real_dtype).max)
 
         def assign(place: Expression, value: Expression, *role: Tag) -> None:
             writer.assign(place, value, *role, when=any_enters)
@@ -77,18 +78,17 @@ class Ranking(ArgMin):
         assign(key, if_(index, "==", NO_INDEX, term, key))
         assign(index, if_(key, "==", term, index, index - NO_INDEX))
         assign(term, key)
-        for variable, value in zip(offered, terms, strict=True):
-            assign(variable, value)
-        # From the term's own slot on, each takes what the one before it had.
+        # After the term's own slot, each takes what the one before it had.
         with self._slots() as slot:
             for variable, array in zip(kept, state, strict=True):
                 assign(variable, array[slot])
             assign(wins, if_(term, "<", kept[0], 1, 0))
             is_earlier = if_(index, "<", kept[1], 1, 0)
             assign(wins, if_(term, "==", kept[0], is_earlier, wins), roles.Tiebreak())
-            for array, new, old in zip(state, offered, kept, strict=True):
-                assign(array[slot], if_(wins, "!=", 0, new, old), fold)
-                assign(new, if_(wins, "!=", 0, old, new))
+            for array, new, old, last in zip(state, terms, kept, before, strict=True):
+                assign(array[slot], if_(has_won, "!=", 0, last, if_(wins, "!=", 0, new, old)), fold)
+                assign(last, old)
+            assign(has_won, wins)
 
     def store(self, target: Expression) -> None:
         writer = self.writer

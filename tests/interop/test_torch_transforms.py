@@ -137,8 +137,7 @@ def test_the_exponential_in_forward_mode_and_in_batches(rand):
 CURVE = kg.Curve.from_function(lambda t: np.exp(2j * np.pi * t), panels=4, order=4)
 #: Each takes a 16 x 2 tensor.
 WITHOUT_DERIVATIVES = {
-    "min": lambda x: kg.P2P(GAUSSIAN, reduction="min")(x, x + 1, a=1),
-    "matrix": lambda x: kg.P2P(GAUSSIAN).matrix(x, x, a=1),
+    "entries": lambda x: kg.P2P(GAUSSIAN).entries(x, x, [0, 1], [2, 3], a=1),
     "near field": lambda x: kg.NearField(GAUSSIAN, 0.5)(x, x, a=1),
     "QBX": lambda x: kg.QBX(kg.laplace(2), 2)(x + 3, x, centers=x + 3.1),
     "layer": lambda x: kg.LayerPotential(kg.laplace(2), CURVE, 2)(x[:, 0]),
@@ -159,13 +158,13 @@ def test_other_operators_refuse_derivatives(name, rand):
         call(forward_ad.make_dual(x, x))
     with pytest.raises(kg.InputError, match="requires a gradient"):
         func.grad(lambda x: call(x).sum())(x)
-    if name in ("matrix", "FFT", "colours"):
+    if name in ("entries", "FFT", "colours"):
         # A tangent of an outer transform is no less one.
         with pytest.raises(kg.InputError, match="tangent"):
             func.jvp(lambda x: func.jvp(lambda t: t * call(x), (x[0, 0],), (x[0, 0],)), (x,), (x,))
 
 
-@pytest.mark.parametrize("name", ["matrix", "gemm", "FFT"])
+@pytest.mark.parametrize("name", ["entries", "gemm", "FFT"])
 def test_other_operators_work_in_batches_and_on_constants(name, rand):
     call, x = WITHOUT_DERIVATIVES[name], rand(2, 16, 2)
     assert_same(func.vmap(call)(x), torch.stack([call(x[0]), call(x[1])]))

@@ -1,11 +1,14 @@
 """Derivatives of batches, reductions, matrices and long vectors, against torch's own."""
 
+from functools import partial
+
 import pytest
 from support import assert_close
 
 import kernelgen as kg
 
 torch = pytest.importorskip("torch")
+slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -46,7 +49,7 @@ def check(ours, theirs, *inputs, forward=False, second=False):
         assert_close(result, expected, 1e-12)
 
 
-@pytest.mark.parametrize("dim", [2, 20])
+@pytest.mark.parametrize("dim", [slow(2), 20])
 def test_a_vector_parameter(draw, dim):
     operator = kg.P2P(kg.Kernel("exp(-k * sqnorm(d / s))", dim, shared_data={"s": dim}))
     check(
@@ -57,7 +60,7 @@ def test_a_vector_parameter(draw, dim):
     )
 
 
-@pytest.mark.parametrize("size", [2, 5])
+@pytest.mark.parametrize("size", [2, slow(5)])
 def test_a_table(draw, size):
     types = {"target_data": {"ti": int}, "source_data": {"tj": int}}
     operator = kg.P2P(kg.Kernel("(r * a[ti, tj])**2", 2, shared_data={"a": (size, size)}, **types))
@@ -70,14 +73,14 @@ def test_a_table(draw, size):
     )
 
 
-@pytest.mark.parametrize(("dim", "sides"), [(2, 3), (64, 32)])
+@pytest.mark.parametrize(("dim", "sides"), [slow(2, 3), (64, 32)])
 def test_attention_over_a_batch(draw, dim, sides):
     operator = kg.P2P(kg.Kernel("dot(x, y) / 8", dim), reduction="softmax")
     inputs = draw(2, 12, dim), draw(9, dim), draw(2, 9, sides)
-    check(operator, lambda x, y, v: (x @ y.mT / 8).softmax(-1) @ v, *inputs, forward=True)
+    check(operator, lambda x, y, v: (x @ y.mT / 8).softmax(-1) @ v, *inputs, forward=dim == 2)
 
 
-@pytest.mark.parametrize("dim", [2, 20])
+@pytest.mark.parametrize("dim", [2, slow(20)])
 def test_the_nearest_few(draw, dim):
     operator = kg.P2P(kg.Kernel("k * r", dim), reduction=("min", "argmin"), count=3)
     check(
@@ -96,7 +99,7 @@ def test_the_greatest_of_a_column_and_a_target_with_no_pair(draw):
     assert (alone == -torch.inf).all() and not torch.autograd.grad(alone.sum(), x)[0].any()
 
 
-@pytest.mark.parametrize("dim", [2, 20])
+@pytest.mark.parametrize("dim", [2, slow(20)])
 def test_a_matrix(draw, dim):
     operator = kg.P2P(
         kg.Kernel([["exp(I*k*r)", "m * x0"]], dim, source_data={"m": 1}), exclude_self=True
@@ -110,7 +113,7 @@ def test_a_matrix(draw, dim):
         lambda x, y, m, k: operator.matrix(x, y, m=m, k=k),
         theirs,
         *(draw(2, 4, dim), draw(5, dim), draw(5), draw()),
-        forward=dim == 2,
+        forward=True,
     )
 
 
@@ -174,15 +177,13 @@ def test_complex_long_vectors(draw):
 
 
 @pytest.mark.slow
-def test_many_components_written_out(draw):
-
-    text = " + ".join(f"a{k} * b{k}" for k in range(64))
-    operator = kg.P2P(
-        kg.Kernel(f"exp(({text}) / 64)", 1, target_data={"a": 64}, source_data={"b": 64})
-    )
-    x, y = draw(4), draw(6)
+def test_a_column_of_many_rows(draw):
+    operator = kg.P2P(kg.Kernel([f"{k} * d0" for k in range(70)], 1))
+    factors = torch.arange(70).to(draw(1))
     check(
-        lambda a, b, q: operator(x, y, q, a=a, b=b),
-        lambda a, b, q: (a @ b.T / 64).exp() @ q,
-        *(draw(4, 64), draw(6, 64), draw(6)),
+        operator,
+        lambda x, y, q: ((x[:, None] - y) @ q)[:, None] * factors,
+        draw(4),
+        draw(6),
+        draw(6),
     )

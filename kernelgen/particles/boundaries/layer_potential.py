@@ -31,7 +31,7 @@ from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.particles.operators.all_pairs import times_columns, transposed_product
 from kernelgen.particles.operators.arguments.examples import example_call
 from kernelgen.particles.operators.arguments.inputs import PairInputs
-from kernelgen.particles.operators.arguments.shapes import read_vectors
+from kernelgen.particles.operators.arguments.vectors import read_vectors
 from kernelgen.particles.operators.qbx import QBX
 from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.selection import Request

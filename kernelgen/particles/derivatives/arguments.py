@@ -12,9 +12,12 @@ from torch import Tensor
 from kernelgen.execution import checks
 from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.interop.torch_calls import map_tensors
+from kernelgen.ir.parameters import code_name
+from kernelgen.ir.plan import Shape
 from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.geometry.ragged import BATCHES
 from kernelgen.particles.operators.arguments.inputs import PairInputs
+from kernelgen.particles.operators.arguments.strengths import read_strengths
 from kernelgen.runtime import arrays
 from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.tensors import NUMPY_TYPES, check_dense, tensors_in, wide_type
@@ -41,7 +44,7 @@ class Arguments(NamedTuple):
 
 
 def side_of(key: Key, interaction: Interaction) -> str | None:
-    """ "targets" or "sources" for a tensor with batch axes and a row for each such point."""
+    """Which of "targets" and "sources" a tensor has a row for, if it has batch axes."""
     if not isinstance(key, tuple):
         return None if key in BATCHES else "targets" if key in ("targets", LISTED) else "sources"
     data = {"targets": interaction.target_data, "sources": interaction.source_data}
@@ -65,62 +68,79 @@ def as_tensors(
 ) -> Arguments:
     arguments = targets, sources, strengths, each, values, parameters
     pairs, ranks, shapes = _checked(operator, *map_tensors(_stand_in, arguments))
-    placed = [tensor.device for tensor in tensors_in(arguments) if tensor.numel() > 1]
-    placed = placed or [tensor.device for tensor in tensors_in(arguments) if tensor.ndim]
-    placed = placed or [tensor.device for tensor in tensors_in(arguments)]
-    device = next((place for place in placed if place.type == "cuda"), placed[0])
-    real_dtype = getattr(torch, pairs.call.result_real_dtype.name)
+    interaction, ranked = pairs.interaction, sorted(tensors_in(arguments), key=_placement)
+    given: dict[Key, Any] = {"targets": targets, "sources": sources}
+    given |= enumerate([strengths] * len(operator._kernels) if each is None else each)
+    for name in INDICES:
+        if name == LISTED or name not in interaction.names:
+            given[name] = values.pop(name, None)
+    for name, value in checks.gather(interaction.names, values, parameters).items():
+        given[name,] = value
 
-    def converted(value: ArrayLike, key: Key) -> Tensor:
-        if isinstance(value, np.ndarray) and value.dtype == object:
-            value = tuple(value)
-        if isinstance(value, list | tuple) and value:
-            is_columns = isinstance(value, tuple) and all(map(arrays.is_array, value))
-            if is_columns or next(tensors_in(value), None) is not None:
-                parts = [converted(part, key).to(device) for part in value]
-                is_columns = is_columns and not isinstance(key, int) and key != LISTED
-                return torch.stack(parts, dim=int(is_columns and bool(side_of(key, interaction))))
-        tensor, dtype = _tensor_of(value), real_dtype
-        if key in INDICES:
-            return tensor.long()
-        if "int" in str(tensor.dtype) and not isinstance(key, int):
-            # Each sum then keeps them exact.
-            dtype = tensor.dtype
-        is_number = isinstance(key, tuple) and key[0] in interaction.numbers
-        return tensor.to(
-            tensor.device if is_number or not tensor.ndim else device,
-            dtype.to_complex() if tensor.is_complex() else dtype,
-        )
-
-    interaction, rank = pairs.interaction, len(pairs.batch)
-    own: dict[Key, Any] = {
-        name: values.pop(name, None)
-        for name in INDICES
-        if name == LISTED or name not in interaction.names
-    }
-    named = checks.gather(interaction.names, values, parameters)
-    each = [strengths] * len(operator._kernels) if each is None else each
-    given: dict[Key, Any] = {"targets": targets, "sources": sources, **dict(enumerate(each)), **own}
-    given |= {(name,): value for name, value in named.items()}
-    tensors = {key: converted(value, key) for key, value in given.items() if value is not None}
-
-    for key, tensor in tensors.items():
-        tail: tuple[int, ...]
+    tensors: Tensors = {}
+    for key in (key for key, value in given.items() if value is not None):
+        tensor = _converted(given[key], key, pairs, ranked[0].device)
         if isinstance(key, int):
-            leading, tail = tensor.shape[: ranks[key]], tensor.shape[ranks[key] :]
-            tail += (1,) * (2 + len(operator._kernels[key].shape[1:]) - len(tail))
-        elif side := side_of(key, interaction):
-            name = key[0] if isinstance(key, tuple) else key
-            leading = pairs.batch_axes_of(name, is_data=isinstance(key, tuple))
-            width = interaction.declared.names[name] if isinstance(key, tuple) else pairs.dim
-            tail = (pairs.n_targets if side == "targets" else pairs.n_sources, width)
-            tail = tail[:1] if key == LISTED else tail
+            axes = ranks[key] + 2 + len(operator._kernels[key].shape[1:])
+            shape = (
+                *[1] * (pairs.rows.rank - ranks[key]),
+                *tensor.shape,
+                *[1] * (axes - tensor.ndim),
+            )
         else:
-            shape = interaction.declared.names.get(key[0], ()) if isinstance(key, tuple) else (-1,)
-            tensors[key] = tensor.reshape(shape)
-            continue
-        tensors[key] = tensor.reshape(*[1] * (rank - len(leading)), *leading, *tail)
+            shape = _shape_of(key, pairs)
+        tensors[key] = tensor.reshape(shape)
     return Arguments(tensors, shapes)
+
+
+def _placement(tensor: Tensor) -> tuple[bool, bool]:
+    """The first in this order says where the tensors go. A parameter has the least say."""
+    return tensor.shape in ((), (1,)), not tensor.is_cuda
+
+
+def _converted(value: ArrayLike, key: Key, pairs: PairInputs, device: torch.device) -> Tensor:
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = tuple(value)
+    if isinstance(value, list | tuple) and value:
+        is_columns = isinstance(value, tuple) and all(map(arrays.is_array, value))
+        if is_columns or next(tensors_in(value), None) is not None:
+            parts = [_converted(part, key, pairs, device).to(device) for part in value]
+            has_columns = (
+                side_of(key, pairs.interaction) and not isinstance(key, int) and key != LISTED
+            )
+            return torch.stack(parts, dim=int(is_columns and bool(has_columns)))
+    tensor, dtype = _tensor_of(value), getattr(torch, pairs.call.result_real_dtype.name)
+    if key in INDICES:
+        return tensor.long()
+    if "int" in str(tensor.dtype) and not isinstance(key, int):
+        # Each sum then keeps them exact.
+        dtype = tensor.dtype
+    # Kernels take these by value.
+    is_number = (
+        isinstance(key, tuple)
+        and not side_of(key, pairs.interaction)
+        and key[0] not in pairs.interaction.tables
+    )
+    return tensor.to(
+        tensor.device if is_number or not tensor.ndim else device,
+        dtype.to_complex() if tensor.is_complex() else dtype,
+    )
+
+
+def _shape_of(key: str | tuple[str], pairs: PairInputs) -> Shape:
+    interaction, rows = pairs.interaction, pairs.rows
+    if (side := side_of(key, interaction)) is None:
+        return interaction.declared.names.get(key[0], ()) if isinstance(key, tuple) else (-1,)
+    side = side.removesuffix("s")
+    if isinstance(key, tuple):
+        data = dict(getattr(interaction, f"{side}_data"))
+        leading, width = (
+            rows.leading[code_name(side, [*data].index(key[0]), key[0])],
+            [data[key[0]]],
+        )
+    else:
+        leading, width = rows.leading[key], [pairs.dim] * (key != LISTED)
+    return *[1] * (rows.rank - len(leading)), *leading, rows.counts[side], *width
 
 
 def _stand_in(tensor: Tensor) -> np.ndarray:
@@ -140,7 +160,7 @@ def _checked(
     """Also returns the number of batch axes of each kernel's strengths, and its sum's shape."""
     call = CallArrays(operator._dtype)
     pairs = operator._pairs(call, targets, sources, *keywords)
-    kinds, _, shapes = pairs.read_strengths(call, operator._kernels, strengths, each)
+    kinds, _, shapes = read_strengths(call, pairs.rows, operator._kernels, strengths, each)
     return pairs, [len(kind.leading) for kind in kinds], shapes
 
 

@@ -16,7 +16,7 @@ from kernelgen.particles.derivatives.extremes import values_at
 from kernelgen.particles.derivatives.matrices import MatrixDerivatives
 from kernelgen.particles.derivatives.sums import Derivatives
 from kernelgen.particles.geometry.ragged import BATCHES
-from kernelgen.particles.operators.arguments.shapes import MOST_BATCH_AXES
+from kernelgen.particles.operators.arguments.vectors import MOST_BATCH_AXES
 from kernelgen.particles.operators.p2p import P2P
 
 

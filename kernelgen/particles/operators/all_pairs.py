@@ -18,7 +18,7 @@ from kernelgen.interop.scipy import Product, linear_operator
 from kernelgen.ir.dtypes import number_type
 from kernelgen.ir.plan import Plan, Shape
 from kernelgen.particles.builders import plans
-from kernelgen.particles.builders.clouds import Clouds
+from kernelgen.particles.builders.clouds import ONE_CLOUD
 from kernelgen.particles.builders.expansion import may_diverge
 from kernelgen.particles.builders.matrices import EntriesSpec, MatrixSpec
 from kernelgen.particles.operators.arguments.inputs import PairInputs
@@ -70,7 +70,7 @@ class AllPairs(PairOperator):
             return self._returned(matrix_with_derivatives(self, progress, *arguments))
         call = CallArrays(self._dtype, out)
         pairs = self._pairs(call, targets, sources, values, parameters)
-        plan = plans.matrix_plan(_matrix_spec(pairs), pairs.layout())
+        plan = plans.matrix_plan(_matrix_spec(pairs), pairs.rows.layout())
         plan.outputs = _outputs(pairs, pairs.matrix_shapes())
         plan = plan.after(self._geometry(pairs, stands_alone=True))
         return self._returned(self._run(call, plan, progress))
@@ -102,7 +102,7 @@ class AllPairs(PairOperator):
             )
         call, progress = CallArrays(self._dtype, out), self._own_progress(progress, values)
         pairs = self._pairs(call, targets, sources, values, parameters)
-        if pairs.interaction.is_long or pairs.clouds().is_batch:
+        if pairs.interaction.is_long or pairs.rows.clouds().is_batch:
             raise InputError("entries takes no batch and no long vectors; use matrix")
         n_rows, n_columns = pairs.matrix_shapes()[0]
         n = pairs.scalars["n_entries"] = pairs.add_indices("rows", rows, 0, n_rows).shape[0]
@@ -136,7 +136,7 @@ class AllPairs(PairOperator):
             raise InputError("as_linear_operator needs one kernel; add the kernels, or take each")
         bound = self.bind(targets, sources, parameters=parameters, **values)
         pairs: PairInputs = bound._binding.details
-        if pairs.batch:
+        if pairs.rows.batch:
             raise InputError("as_linear_operator takes no batch axes; pass a ragged batch")
         swapped = self._swapped(targets, sources, {"parameters": parameters, **values})
         height, width = pairs.matrix_shapes()[0]
@@ -159,9 +159,9 @@ class AllPairs(PairOperator):
 
 
 def _matrix_spec(pairs: PairInputs) -> MatrixSpec:
-    clouds = replace(Clouds() if pairs.is_ragged else pairs.clouds(), by_target=True)
+    clouds = replace(ONE_CLOUD if pairs.rows.is_ragged else pairs.rows.clouds(), by_target=True)
     interaction, real_dtype = pairs.interaction, pairs.call.real_dtype
-    return MatrixSpec(real_dtype, interaction, pairs.exclusion, clouds, pairs.is_ragged)
+    return MatrixSpec(real_dtype, interaction, pairs.exclusion, clouds, pairs.rows.is_ragged)
 
 
 def _outputs(pairs: PairInputs, shapes: Sequence[Shape]) -> dict[str, tuple[Shape, np.dtype]]:
@@ -182,7 +182,7 @@ def transposed_product(pairs: PairInputs, call: CallArrays, vectors: np.ndarray)
     is_complex = vectors.dtype.kind == "c"
     dtype = number_type(call.real_dtype, is_complex or pairs.interaction.is_complex[0])
     return replace(
-        plans.transposed_plan(_matrix_spec(pairs), pairs.layout(), width),
+        plans.transposed_plan(_matrix_spec(pairs), pairs.rows.layout(), width),
         inputs={"vectors": (vectors, number_type(call.real_dtype, is_complex))},
         outputs={"product": ((width, vectors.shape[1]), dtype)},
     )

@@ -24,6 +24,7 @@ from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.particles.kernels.symbols import LONGEST_WRITTEN_OUT
 from kernelgen.particles.operators.arguments.examples import example_call
 from kernelgen.particles.operators.arguments.inputs import PairInputs, interaction_of
+from kernelgen.particles.operators.arguments.strengths import read_strengths
 from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.selection import Request
 
@@ -127,7 +128,9 @@ class PairOperator(Operator):
         strengths_each: Sequence[ArrayLike] | None,
         is_bound: bool = False,
     ) -> Plan:
-        kinds, arrays, shapes = pairs.read_strengths(call, self._kernels, strengths, strengths_each)
+        kinds, arrays, shapes = read_strengths(
+            call, pairs.rows, self._kernels, strengths, strengths_each
+        )
         inputs = {
             n: (a, number_type(call.real_dtype, a.dtype.kind == "c")) for n, a in arrays.items()
         }

@@ -28,7 +28,7 @@ from kernelgen.particles.fmm.layout import Direct
 from kernelgen.particles.fmm.problem import Problem
 from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.particles.operators.arguments.inputs import PairInputs, interaction_of
-from kernelgen.particles.operators.arguments.shapes import read_vectors
+from kernelgen.particles.operators.arguments.vectors import read_vectors
 from kernelgen.particles.operators.p2p import P2P
 from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.selection import Request

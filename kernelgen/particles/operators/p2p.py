@@ -153,10 +153,10 @@ class P2P(AllPairs):
             strengths,
             pairs.exclusion,
             self._spec_name,
-            clouds=pairs.clouds(strengths),
+            clouds=pairs.rows.clouds(strengths),
             count=self._count or 1,
         )
-        return plans.sum_plan(spec, pairs.layout())
+        return plans.sum_plan(spec, pairs.rows.layout())
 
     def _results(self, g: int, shape: Shape, dtype: np.dtype) -> dict[str, tuple[Shape, np.dtype]]:
         shape += () if self._count is None else (self._count,)

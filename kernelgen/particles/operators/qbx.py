@@ -105,8 +105,7 @@ class QBX(AllPairs):
         if centers is None:
             raise InputError("QBX needs centers=, with one expansion centre for each target")
         pairs = super()._pairs(call, targets, sources, values, parameters)
-        pairs.add_points("centers", centers, per_target=True)
-        pairs.check_length(pairs.floats["centers"], "centers", per_target=True)
+        pairs.add_centers(centers)
         return pairs
 
     def _geometry(self, pairs: PairInputs, stands_alone: bool) -> Plan:
@@ -124,7 +123,7 @@ class QBX(AllPairs):
         # A sum that runs once counts them itself, which costs less than another pass.
         counts = not is_bound and may_diverge(self._interaction)
         spec = SumSpec(pairs.call.real_dtype, pairs.interaction, strengths, counts_intruders=counts)
-        return plans.sum_plan(spec, pairs.layout())
+        return plans.sum_plan(spec, pairs.rows.layout())
 
     def _example_of(self, n_targets: int, n_sources: int) -> Arguments:
         (targets, sources), keywords = super()._example_of(n_targets, n_sources)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 from kernelgen.errors import InputError
@@ -14,22 +14,17 @@ from kernelgen.execution.workspace import fetch_from
 from kernelgen.ir import parameters as ir_parameters
 from kernelgen.ir.dtypes import number_type
 from kernelgen.ir.plan import Host, HostStep, Plan, Shape, Source, shape_of
-from kernelgen.particles.builders.chunks import Layout
-from kernelgen.particles.builders.clouds import FEW_TARGETS, RAGGED_TARGETS, Clouds
 from kernelgen.particles.builders.interaction import Interaction
-from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.geometry import ragged
 from kernelgen.particles.geometry.box_lists import BoxLists
 from kernelgen.particles.kernels.kernel import Kernel, merged_declarations
 from kernelgen.particles.kernels.long_vectors import real_form
 from kernelgen.particles.kernels.symbols import MISTAKEN
-from kernelgen.particles.operators.arguments import integers, shapes
+from kernelgen.particles.operators.arguments import integers, vectors
+from kernelgen.particles.operators.arguments.rows import Rows
 from kernelgen.runtime.backend import Array, ArrayLike
 from kernelgen.symbolic.formula import names_in
 from kernelgen.symbolic.lowering.tape import INDEX
-
-#: Clouds whose targets are within the same one of these bounds share their code.
-_SMALL_CLOUDS = FEW_TARGETS, 32, 128, 256, 512
 
 
 def interaction_of(kernels: Sequence[Kernel]) -> Interaction:
@@ -87,9 +82,6 @@ class PairInputs:
         #: The arrays, by their names in the kernel.
         self.floats: dict[str, Source] = {}
         self.indices: dict[str, Source] = {}
-        #: The names of those with a row for each target, and for each source.
-        self.per_target: list[str] = []
-        self.per_source: list[str] = []
         #: A tree code's lists, where the call has them.
         self.boxes: BoxLists | None = None
         #: Whether a fast sum is to grow a tree even for few points.
@@ -97,13 +89,9 @@ class PairInputs:
         self.are_same = targets is sources
         self._checks: list[HostStep] = []
         self.exclusion = "none"
-        self.is_ragged = False
-        #: The batch axes of each array that has rows, by the kernel's name and the caller's.
-        self._leading: dict[tuple[str, str], Shape] = {}
-        self._rank = shapes.MOST_BATCH_AXES * takes_batches
-        self.n_targets = self.add_points("targets", targets, per_target=True)
-        self.n_sources = self.add_points("sources", sources, per_target=False)
-        self._rank = max(map(len, self._leading.values()))
+        rank = vectors.MOST_BATCH_AXES * takes_batches
+        self.rows = Rows(self._read("targets", targets, rank), self._read("sources", sources, rank))
+        self.n_targets, self.n_sources = self.rows.counts.values()
 
         values = checks.gather(interaction.names, keywords, parameters, MISTAKEN)
         numbers = {name: checks.as_number(values[name], name) for name in interaction.numbers}
@@ -131,7 +119,9 @@ class PairInputs:
     ) -> set[str]:
         """Returns the names of the complex ones, as the next method does."""
         for name, width in interaction.source_data + interaction.target_data:
-            values[name] = shapes.read_vectors(self.call, values[name], name, width, self._rank)
+            values[name] = vectors.read_vectors(
+                self.call, values[name], name, width, self.rows.rank
+            )
         for name in interaction.integers:
             (array,) = values[name] if isinstance(values[name], tuple) else (values[name],)
             if array.size and array.dtype.kind not in "iu":
@@ -142,7 +132,7 @@ class PairInputs:
             for k, (name, width) in enumerate(getattr(interaction, f"{side}_data")):
                 key = ir_parameters.code_name(side, k, name)
                 self.floats[key] = values[name]
-                self._add_rows(key, name, shape_of(values[name]), width, side == "target")
+                self.rows.add(side, key, name, shape_of(values[name]), width > 1 or None)
                 if name in interaction.integers & interaction.index_ranges.keys():
                     self._check_range(key, name, values[name], 0, interaction.index_ranges[name])
         data = interaction.source_data + interaction.target_data
@@ -158,7 +148,7 @@ class PairInputs:
                 raise InputError(f"{name} has shape {array.shape}, and is declared with {shape}")
             if name in interaction.tables:
                 self.floats[key := interaction.tables[name][0]] = array
-                self._leading[key, name] = ()
+                self.rows.leading[key] = ()
         owners = [
             (n, *interaction.declared.owners[n]) for n in interaction.parameters if n not in numbers
         ]
@@ -184,26 +174,20 @@ class PairInputs:
                 else:
                     values[name] = small
 
-    def add_points(self, name: str, value: ArrayLike, per_target: bool) -> int:
-        points = self.floats[name] = shapes.read_vectors(
-            self.call, value, name, self.dim, self._rank
-        )
+    def _read(self, name: str, value: ArrayLike, rank: int) -> Shape:
+        """Take points, and return their shape without the axis of coordinates."""
+        points = self.floats[name] = vectors.read_vectors(self.call, value, name, self.dim, rank)
         if _is_complex(points):
             raise InputError(f"{name} are complex; pass real coordinates, of shape (n, {self.dim})")
         if (shape := shape_of(points))[1:] and shape[-1] != self.dim:
-            raise shapes.wrong_width(name, shape, self.dim, self._rank)
+            raise vectors.wrong_width(name, shape, self.dim, rank)
         integers.keep_points_exact(self.call, points, name)
-        (self.per_target if per_target else self.per_source).append(name)
-        self._leading[name, name] = shape[:-2]
-        return shape[-2] if shape[1:] else shape[0]
+        return shape[:-1] or shape
 
-    def _add_rows(self, key: str, name: str, shape: Shape, width: int, per_target: bool) -> None:
-        count = self.n_targets if per_target else self.n_sources
-        axis = shapes.rows_axis(shape, width, count, self._rank)
-        if shape[axis] != count:
-            raise self._wrong_length(name, shape, per_target)
-        self._leading[key, name] = shape[:axis]
-        (self.per_target if per_target else self.per_source).append(key)
+    def add_centers(self, centers: ArrayLike) -> None:
+        self._read("centers", centers, 0)
+        shape = shape_of(self.floats["centers"])
+        self.rows.add("target", "centers", "centers", shape, has_width=len(shape) > 1)
 
     def add_indices(
         self, name: str, value: ArrayLike, lowest: int, count: int, rank: int = 0
@@ -220,125 +204,34 @@ class PairInputs:
     def exclude_self(self, target_to_source: ArrayLike) -> None:
         self.exclusion, name = "same", "target_to_source"
         if target_to_source is not None:
-            listed = self.add_indices(name, target_to_source, -1, self.n_sources, self._rank)
-            self._add_rows(name, name, (*listed.shape, 1), 1, per_target=True)
+            listed = self.add_indices(name, target_to_source, -1, self.n_sources, self.rows.rank)
+            self.rows.add("target", name, name, listed.shape, has_width=False)
             self.exclusion = "listed"
 
     def add_ragged(self, *batches: ArrayLike) -> None:
         """Take the number of each target's cloud, and of each source's."""
         if any(each is None for each in batches):
             raise InputError("a ragged batch needs both target_batch and source_batch")
-        if self._rank:
+        if self.rows.rank:
             raise InputError("the points of a ragged batch have no batch axes")
-        for name, value, per_target in zip(ragged.BATCHES, batches, (True, False), strict=True):
+        for name, value, side in zip(ragged.BATCHES, batches, self.rows.counts, strict=True):
             numbers = self.add_indices(name, value, 0, 2**31)
-            self._add_rows(name, name, numbers.shape, 1, per_target)
+            self.rows.add(side, name, name, numbers.shape, has_width=False)
         self._checks.append(ragged.listing())
         self.scalars |= {"n_clouds": 1, "most_sources": self.n_sources}
-        self.is_ragged = True
-
-    @cached_property
-    def batch(self) -> Shape:
-        """The batch axes of the results. Ask after the last array of the geometry."""
-        if not self._rank:
-            return ()
-        return shapes.broadcast({name: shape for (_, name), shape in self._leading.items()})
-
-    def batch_axes_of(self, name: str, is_data: bool) -> Shape:
-        return next(
-            s for (key, own), s in self._leading.items() if own == name and (key != own) == is_data
-        )
-
-    def layout(self) -> Layout:
-        rows = tuple(self.per_target), tuple(self.per_source)
-        return Layout(*rows, self.batch, self.n_targets, self.n_sources)
-
-    def clouds(self, strengths: Sequence[Strengths] = ()) -> Clouds:
-        if self.is_ragged:
-            return Clouds(most_targets=RAGGED_TARGETS, is_ragged=True)
-        if not self._rank:
-            return Clouds()
-        leading = {
-            key: shapes.varies(shape, self.batch) for (key, _), shape in self._leading.items()
-        }
-        leading |= {f"strengths{s.array}": s.leading for s in strengths if s.array is not None}
-        most = next((bound for bound in _SMALL_CLOUDS if self.n_targets <= bound), None)
-        return Clouds(self._rank, tuple(leading.items()), most)
-
-    def check_length(self, array: Source, name: str, per_target: bool) -> None:
-        if shape_of(array)[:1] != (self.n_targets if per_target else self.n_sources,):
-            raise self._wrong_length(name, shape_of(array), per_target)
-
-    def _wrong_length(self, name: str, shape: Shape, per_target: bool) -> InputError:
-        count, side = (self.n_targets, "targets") if per_target else (self.n_sources, "sources")
-        return InputError(
-            f"{name} has shape {shape}, and needs one row for each of the {count} {side}"
-        )
-
-    def read_strengths(
-        self,
-        call: CallArrays,
-        kernels: Sequence[Kernel],
-        shared: ArrayLike,
-        each: Sequence[ArrayLike] | None,
-    ) -> tuple[tuple[Strengths, ...], dict[str, Array], list[Shape]]:
-        """Return each kernel's strengths, their arrays by name, and the shape of each result."""
-        if each is not None and shared is not None:
-            raise InputError("pass strengths or strengths_each, not both")
-        if each is not None and (not isinstance(each, list | tuple) or len(each) != len(kernels)):
-            raise InputError(
-                f"strengths_each must be a list of {len(kernels)}, one for each kernel"
-            )
-        given = [shared] if each is None else each
-        found = [
-            (k, None if v is None else call.array(v, "strengths")) for k, v in enumerate(given)
-        ]
-        strengths, result_shapes = [], []
-        for kernel, (k, array) in zip(kernels, found * len(kernels), strict=False):
-            sides: Shape = ()
-            kind = Strengths(None, 1, False)
-            if array is not None:
-                leading, sides = self._split_strengths(array.shape, kernel.shape[1:])
-                varies = shapes.varies(leading, self.batch)
-                kind = Strengths(k, sides[0] if sides else 1, _is_complex(array), varies)
-            strengths.append(kind)
-            result_shapes.append((*self.batch, self.n_targets, *kernel.shape[:1], *sides))
-        named = {f"strengths{k}": array for k, array in found if array is not None}
-        return tuple(strengths), named, result_shapes
-
-    def _split_strengths(self, shape: Shape, columns: Shape) -> tuple[Shape, Shape]:
-        """The batch axes and the axis of right-hand sides. One set may serve a whole batch."""
-        rank = 0 if len(shape) == 1 + len(columns) else self._rank
-        leading, rows, trailing = shape[:rank], shape[rank : rank + 1], shape[rank + 1 :]
-        if rows != (self.n_sources,) and not self._rank:
-            raise self._wrong_length("strengths", shape, per_target=False)
-        fits = rows == (self.n_sources,) and all(map(_fits, leading, self.batch))
-        if not fits or trailing[: len(columns)] != columns or trailing[len(columns) + 1 :]:
-            lengths = *self.batch, self.n_sources, *columns
-            expected = ", ".join(map(str, lengths))
-            raise InputError(
-                f"strengths has shape {shape}, and must have shape "
-                f"({expected}{',' * (not lengths[1:])}), or ({expected}, k) for k right-hand sides"
-            )
-        return leading, trailing[len(columns) :]
+        self.rows.is_ragged = True
 
     def matrix_shapes(self) -> list[Shape]:
         m, n = self.n_targets, self.n_sources
-        return [(*self.batch, m * len(k), n * len(k[0])) for k in self.interaction.kernels]
+        return [(*self.rows.batch, m * len(k), n * len(k[0])) for k in self.interaction.kernels]
 
     def geometry(self) -> Plan:
         """The arrays at the call's precision, which is known once all of them are read."""
         real_dtype = self.call.real_dtype
         inputs = {n: (a, number_type(real_dtype, _is_complex(a))) for n, a in self.floats.items()}
         inputs |= {name: (indices, INDEX) for name, indices in self.indices.items()}
-        scalars = self.scalars | {f"n_batch{a}": length for a, length in enumerate(self.batch)}
-        return Plan(
-            scalars=scalars if self.batch else self.scalars, inputs=inputs, setup=self._checks
-        )
-
-
-def _fits(length: int, in_batch: int) -> bool:
-    return length in (1, in_batch)
+        self.scalars |= {f"n_batch{a}": length for a, length in enumerate(self.rows.batch)}
+        return Plan(scalars=self.scalars, inputs=inputs, setup=self._checks)
 
 
 def _check_range(key: str, name: str, lowest: int, count: int, host: Host) -> None:

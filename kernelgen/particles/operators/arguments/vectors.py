@@ -1,6 +1,4 @@
-"""The shapes of arrays that have a row for each point, after any batch axes."""
-
-from collections.abc import Mapping
+"""Read an array with a vector for each point, after any batch axes."""
 
 import numpy as np
 
@@ -49,25 +47,3 @@ def wrong_width(name: str, shape: Shape, width: int, rank: int) -> InputError:
     else:
         hint = ""
     return InputError(f"{name} has shape {shape}, and must have shape (n, {width}){hint}")
-
-
-def rows_axis(shape: Shape, width: int, count: int, rank: int) -> int:
-    """The axis that runs over `count` points. A width of 1 may have an axis of its own or not."""
-    if width > 1:
-        return len(shape) - 2
-    has_own = len(shape) > 1 and shape[-1] == 1 and (count != 1 or len(shape) == rank + 2)
-    return len(shape) - 1 - has_own
-
-
-def broadcast(leading: Mapping[str, Shape]) -> Shape:
-    """The batch of arrays with these batch axes."""
-    try:
-        return np.broadcast_shapes(*leading.values())
-    except ValueError:
-        listed = ", ".join(f"{shape} of {name}" for name, shape in leading.items() if shape)
-        raise InputError(f"the batch axes do not broadcast: {listed}") from None
-
-
-def varies(leading: Shape, batch: Shape) -> tuple[bool, ...]:
-    """Along which of its batch axes an array is not broadcast."""
-    return tuple(map(int.__eq__, leading, batch[len(batch) - len(leading) :]))

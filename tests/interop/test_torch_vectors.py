@@ -187,3 +187,15 @@ def test_a_column_of_many_rows(draw):
         draw(6),
         draw(6),
     )
+
+
+@pytest.mark.slow
+def test_a_long_dot_product_that_is_spelled_out(draw):
+    text = " + ".join(f"a{k} * b{k}" for k in range(64))
+    declared = {"target_data": {"a": 64}, "source_data": {"b": 64}}
+    operator = kg.P2P(kg.Kernel(f"exp(({text}) / 64) * a3 * r", 1, **declared))
+    check(
+        lambda x, y, a, b: operator(x, y, a=a, b=b),
+        lambda x, y, a, b: ((a @ b.T / 64).exp() * distances(x, y)).sum(1) * a[:, 3],
+        *(draw(4, 1), draw(6, 1), draw(4, 64), draw(6, 64)),
+    )

@@ -20,6 +20,7 @@ from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.builders.long.limits import has_no_limit
 from kernelgen.particles.kernels import calculus
 from kernelgen.particles.kernels.declarations import Declarations
+from kernelgen.particles.kernels.from_sympy import contracted
 from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.particles.kernels.long_vectors import at, component_sum, real_form
 from kernelgen.particles.kernels.symbols import (
@@ -114,7 +115,7 @@ class Term:
         for a, row in enumerate(rows):
             for b, whole in enumerate(row):
                 entry = whole.args[0] if isinstance(whole, LongColumn) else whole
-                entry, drops = self.real(entry), has_no_limit(entry, dim)
+                entry, drops = self.real(self._rolled_up(entry)), has_no_limit(entry, dim)
                 for k in range(1 if self.is_long else sides):
                     q, i = named(names.strengths, b * sides + k), a * sides + k
                     if self.reduction == "sum":
@@ -125,6 +126,14 @@ class Term:
                         weight = sp.exp(entry - named(names.normalisers, a))
                         parts[drops][i] += weight * (q - named(names.results, i))
         return parts
+
+    def _rolled_up(self, entry: sp.Expr) -> sp.Expr:
+        """A long dot product that is spelled out would have a formula for each component."""
+        declared = self.interaction.declared
+        has_long_data = max(declared.vectors.values()) > LONGEST_WRITTEN_OUT
+        return (
+            contracted(entry, declared) if has_long_data and not self.interaction.is_long else entry
+        )
 
     def real(self, formula: sp.Expr, also_complex: Iterable[str] = ()) -> sp.Expr:
         """Without the care for complex values, where the call has none."""

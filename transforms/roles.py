@@ -119,7 +119,7 @@ class Comment(Tag):
     text: str
 
 
-# The transforms write the three below, for later steps to read.
+# The transforms write the four below, for later steps to read.
 
 
 @tag_dataclass
@@ -130,6 +130,11 @@ class Jammed(Tag):
 @tag_dataclass
 class Quick(Tag):
     """On a call: it may give NaN for rare arguments, since the result is checked."""
+
+
+@tag_dataclass
+class Approximate(Tag):
+    """On an instruction: its roots and reciprocals may be a unit or two off in the last place."""
 
 
 @tag_dataclass

@@ -19,6 +19,7 @@ from pymbolic.typing import Expression
 Real: TypeAlias = float | p.Variable | p.Product
 
 INDEX = np.dtype(np.int32)
+_CALL_DELAY = 5
 
 _dependencies = DependencyMapper(
     include_subscripts=False, include_lookups=False, include_calls="descend_args"
@@ -85,6 +86,8 @@ class Tape:
         self._open = [self.root]
         self._places: dict[str, tuple[int, int]] = {}
         self._recorded: dict[Expression, p.Variable] = {}
+        self._definitions: dict[p.Variable, Expression] = {}
+        self._delays: dict[str, int] = {}
         self._suffixes: dict[str, int] = {}
 
     # Structure
@@ -150,6 +153,29 @@ class Tape:
         """The number of loops around the place where an operand becomes known."""
         return self._place(operand)[0]
 
+    def delay(self, operand: Expression) -> int:
+        """Roughly the longest chain of instructions that an operand waits for in its own loop."""
+        depth = self.depth(operand)
+        names = (name for name in names_read(operand) if self._places[name][0] == depth)
+        return max((self._delays.get(name, 0) for name in names), default=0)
+
+    def is_nan_with(self, value: Real, operand: Real) -> bool:
+        """Whether the value is sure to be NaN wherever the operand is."""
+        if isinstance(operand, float):
+            return not math.isnan(operand)
+        match self._definitions.get(operand, operand):
+            case (
+                p.Product(children=(float() | int() as number, other))
+                | p.Quotient(numerator=other, denominator=float() as number)
+            ) if 1e-30 < abs(number) < 1e30 and self.is_nan_with(value, other):
+                return True
+        seen, waiting = set(), [value]
+        while waiting and operand not in seen:
+            if (node := waiting.pop()) not in seen:
+                seen.add(node)
+                waiting += _nan_passers(self._definitions.get(node, node))
+        return operand in seen
+
     def comment(self, text: str) -> None:
         """Say in the code what the innermost open loop is for."""
         self._open[-1].comment = text
@@ -212,6 +238,7 @@ class Tape:
             results = tuple(self._temporary(None, depth, None) for _ in keys)
             self._open[depth].body.append(Statement(results, call))
             self._recorded.update(zip(keys, results, strict=True))
+            self._delays |= {result.name: self.delay(call) + _CALL_DELAY for result in results}
         return tuple(self._recorded[key] for key in keys)
 
     def select(self, a: Real, comparison: str, b: Real, then: Real, otherwise: Real) -> Real:
@@ -234,6 +261,9 @@ class Tape:
         if key not in self._recorded:
             depth = self.depth(expression)
             self._recorded[key] = variable = self._temporary(name, depth, dtype)
+            self._definitions[variable] = expression
+            is_slow = isinstance(expression, p.Call)
+            self._delays[variable.name] = self.delay(expression) + (_CALL_DELAY if is_slow else 1)
             self._open[depth].body.append(Statement((variable,), expression, movable=movable))
         return self._recorded[key]
 
@@ -264,3 +294,15 @@ class Tape:
 
 def _is_negated(a: Real) -> bool:
     return math.copysign(1, a) < 0 if isinstance(a, float) else isinstance(a, p.Product)
+
+
+def _nan_passers(expression: Expression) -> tuple[Expression, ...]:
+    """The operands that pass a NaN on, whatever the others are. That is not so in pow(1, x)."""
+    match expression:
+        case p.Sum() | p.Product():
+            return expression.children
+        case p.Quotient():
+            return expression.numerator, expression.denominator
+        case p.Call(parameters=(argument,)) if expression.function.name != "finite":
+            return (argument,)
+    return ()

@@ -35,6 +35,10 @@ class Value:
         return self.tape.depth((self.re, self.im))
 
     @property
+    def delay(self) -> int:
+        return self.tape.delay((self.re, self.im))
+
+    @property
     def real(self) -> Value:
         return Value(self.tape, self.re)
 

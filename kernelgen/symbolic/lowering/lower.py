@@ -5,7 +5,7 @@ A NaN in an operand reaches the result, through comparisons too. The schedules r
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import reduce
 
 import sympy as sp
@@ -20,6 +20,7 @@ from kernelgen.symbolic.lowering.value import Value
 
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 LARGEST_PRODUCT_POWER = 64
+_ODD_POWERS = {sp.Rational(-n, 2) for n in range(3, LARGEST_PRODUCT_POWER, 2)}
 
 
 def lower(
@@ -46,7 +47,6 @@ class Lowering:
         self.exact = self if exact else Lowering(tape, (), bindings, exact=True)
 
         nodes = {node for expression in expressions for node in sp.preorder_traversal(expression)}
-        self.popularity = Counter(f for node in nodes if node.is_Mul for f in node.args)
         self.inverse_roots = {
             node.base
             for node in nodes
@@ -56,6 +56,7 @@ class Lowering:
             and node.exp < 0
             and node.base.is_nonnegative
         }
+        self.popularity = Counter(f for n in nodes if n.is_Mul for f in self._pieces(n.args))
 
     def value(self, node: sp.Basic) -> Value:
         if node not in self.values:
@@ -136,20 +137,30 @@ class Lowering:
         return self._ordered(factors)
 
     def _ordered(self, factors: Sequence[sp.Expr]) -> Value:
-        """Multiply what can be hoisted first, then what other products share."""
+        """Multiply what can be hoisted first, then what others share, then what is ready."""
 
-        def order(factor: sp.Expr) -> tuple[int, int, bool]:
+        def order(factor: sp.Expr) -> tuple[int, int, bool, int]:
             value = self.value(factor)
-            return value.depth, -self.popularity[factor], not value.is_real
+            return value.depth, -self.popularity[factor], not value.is_real, value.delay
 
-        return reduce(Value.__mul__, map(self.value, sorted(factors, key=order)))
+        return reduce(Value.__mul__, map(self.value, sorted(self._pieces(factors), key=order)))
+
+    def _pieces(self, factors: Iterable[sp.Expr]) -> Iterator[sp.Expr]:
+        """So that q / r^3 can be (q / r) / r^2, a shorter chain that a potential shares."""
+        for f in factors:
+            if f.is_Pow and f.exp in _ODD_POWERS and not f.is_number:
+                root = sp.Pow(f.base, -sp.S.Half, evaluate=False)
+                yield from (root, sp.Pow(root, -f.exp.p - 1, evaluate=False))
+            else:
+                yield f
 
     def _exp(self, argument: sp.Expr) -> Value:
         value = self.value(argument)
         factors = sp.Mul.make_args(argument)
         hoisted = [factor for factor in factors if self.value(factor).depth < value.depth]
-        if value.is_real and any(f not in (1, -1) for f in hoisted):
-            # The change of base joins a factor that is applied anyway.
+        is_rounded = any(f not in (1, -1) for f in hoisted) or len(factors) > len(hoisted) + 1
+        if value.is_real and is_rounded:
+            # The change of base joins a product that is rounded anyway.
             return self._product([*factors, 1 / sp.log(2)]).call("exp2")
         return elementary.exp(value)
 
@@ -198,6 +209,14 @@ class Lowering:
             equal, unequal = (then, otherwise) if comparison == "==" else (otherwise, then)
             return gap.select("==", 0, equal, gap.select(">", 0, unequal, unknown))
         a, b = (self.real(side, "a comparison") for side in condition.args)
+        # A case that is NaN with both sides can take the NaN, which saves a comparison.
+        for test, first, last in (
+            (comparison, then, otherwise),
+            (_OPPOSITE[comparison], otherwise, then),
+        ):
+            parts = last.parts(not (first.is_real and last.is_real))
+            if all(self.tape.is_nan_with(part, side.re) for part in parts for side in (a, b)):
+                return a.select(test, b, first, last)
         return a.select(comparison, b, then, a.select(_OPPOSITE[comparison], b, otherwise, unknown))
 
     def _truth(self, condition: sp.Basic) -> Value:

@@ -33,7 +33,7 @@ def lower_in_range(
     for limit in (limit for hazard in hazards for limit in growth.limits(hazard, square)):
         key = limit.base, limit.sign
         shares[key] = min(shares.get(key, 1), limit.share)
-    sizes = [base if base.is_nonnegative else sp.Abs(base, evaluate=False) for base, _ in shares]
+    sizes = [_size(base, bindings) for base, _ in shares]
     # With the formulas, so that what they share with a size is written alike, and so only once.
     values = lower(tape, [*expressions, *sizes], bindings)[len(expressions) :]
     for ((_, sign), share), size in zip(shares.items(), values, strict=True):
@@ -53,3 +53,12 @@ def lower_in_range(
         Value(tape, replaced(a.re, b.re), replaced(a.im, b.im))
         for a, b in zip(usual, scaled, strict=True)
     ]
+
+
+def _size(base: sp.Expr, bindings: Mapping[sp.Symbol, Value]) -> sp.Expr:
+    """The absolute value. sympy does not know which symbols are real, as in r^2 + eps^2."""
+    squares = {symbol**2 for symbol, value in bindings.items() if value.is_real}
+    is_own_size = base.is_nonnegative or all(
+        term in squares or term.is_nonnegative for term in sp.Add.make_args(base)
+    )
+    return base if is_own_size else sp.Abs(base, evaluate=False)

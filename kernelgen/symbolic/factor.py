@@ -15,6 +15,11 @@ def factor_sums(expression: sp.Expr) -> sp.Expr:
 
     The result is unevaluated, and only fit for lowering.
     """
+    if isinstance(expression, sp.log):
+        base, exponent = expression.args[0].as_base_exp()
+        if exponent == sp.S.Half and base.is_nonnegative:
+            # So that the half can join a scale.
+            return _product([exponent, sp.log(base, evaluate=False)])
     if expression.is_Mul:
         return _product([factor_sums(factor) for factor in expression.args])
     if expression.is_Add:

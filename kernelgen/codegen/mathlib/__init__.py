@@ -5,6 +5,7 @@ from kernelgen.codegen.mathlib import (  # noqa: F401
     error_function,
     exponential,
     hyperbolic,
+    nvidia,
     polar,
     primitives,
     roots,
@@ -12,6 +13,7 @@ from kernelgen.codegen.mathlib import (  # noqa: F401
     trigonometric,
 )
 from kernelgen.codegen.mathlib.dialect import (
+    APPROXIMATE,
     CUDA_CONSTANTS,
     QUICK,
     ROUGH,
@@ -20,4 +22,4 @@ from kernelgen.codegen.mathlib.dialect import (
     guarded,
 )
 
-__all__ = ["CUDA_CONSTANTS", "QUICK", "ROUGH", "Dialect", "Library", "guarded"]
+__all__ = ["APPROXIMATE", "CUDA_CONSTANTS", "QUICK", "ROUGH", "Dialect", "Library", "guarded"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelgen.codegen.mathlib.dialect import Dialect, Library, fallback
+from kernelgen.codegen.mathlib.dialect import Dialect, Library, fallback, first_of
 
 _SAME_NAME = {
     "x": "sqrt exp exp2 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "
@@ -50,14 +50,22 @@ def _finite(c: Dialect, library: Library) -> str:
 # Unlike fmin and fmax, these pass a NaN on.
 
 
+def _extreme(c: Dialect, name: str, comparison: str) -> str:
+    portable = f"return (x {comparison} y || x != x) ? x : y;"
+    if c.plain or c.double or c.language != "cuda":
+        return portable
+    ptx = f'asm("{name}.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));\nreturn x;'
+    return first_of({"__CUDA_ARCH__ >= 800": ptx}, portable)
+
+
 @fallback("min", "x y")
 def _min(c: Dialect, library: Library) -> str:
-    return "return (x < y || x != x) ? x : y;"
+    return _extreme(c, "min", "<")
 
 
 @fallback("max", "x y")
 def _max(c: Dialect, library: Library) -> str:
-    return "return (x > y || x != x) ? x : y;"
+    return _extreme(c, "max", ">")
 
 
 @fallback("rsqrt")

@@ -15,6 +15,8 @@ import numpy as np
 QUICK = "quick_"
 #: Before that prefix: a quick function that need have only float32's digits.
 ROUGH = "rough_"
+#: Before either: a root or a reciprocal that need not be rounded correctly.
+APPROXIMATE = "approximate_"
 
 #: NVRTC has no math.h.
 CUDA_CONSTANTS = {
@@ -49,6 +51,11 @@ class Dialect:
     def infinity(self) -> str:
         """INFINITY is a float, and a vector of doubles cannot choose between two floats."""
         return "(double) INFINITY" if self.double else "INFINITY"
+
+    @property
+    def divides_slowly(self) -> bool:
+        """CUDA rounds a float's quotient correctly, by a long routine. OpenCL need not."""
+        return self.language == "cuda" and not self.double
 
     def on_nvidia(self, body: str, otherwise: str = "") -> str:
         """`body` where inline PTX works."""
@@ -192,7 +199,7 @@ class Library:
         forms = (kind[name] for kind in (_OWN, _FALLBACKS) if name in kind)
         written = ((form, body) for form in forms if (body := form.write(dialect, self)))
         if (found := next(written, None)) is None:
-            assert name.startswith((ROUGH, QUICK)), f"the math library has no {name}"
+            assert name.startswith((APPROXIMATE, ROUGH, QUICK)), f"the math library has no {name}"
             return self.use(name.partition("_")[2], dialect)
         form, body = found
         parameters = ", ".join(

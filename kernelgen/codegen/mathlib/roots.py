@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernelgen.codegen.mathlib.dialect import Dialect, Library, first_of, function
+from kernelgen.codegen.mathlib.nvidia import instruction
 from kernelgen.codegen.mathlib.primitives import by_intrinsic
 
 
@@ -123,3 +124,26 @@ def _quick_sqrt(c: Dialect, library: Library) -> str:
     return f"""
         {c.type} unused;
         return {library.use("quick_sqrt_rsqrt", c)}(x, &unused);"""
+
+
+@function("approximate_quick_sqrt_rsqrt", also_returns="inverse")
+def _approximate_sqrt_rsqrt(c: Dialect, library: Library) -> str:
+    estimate = f"*inverse = {library.use('quick_rsqrt', c)}(x);\nreturn x * *inverse;"
+    usual = f"return {library.use('sqrt_rsqrt', c)}(x, inverse);"
+    if c.width == 1:
+        return c.on_nvidia(estimate, usual)
+    return first_of({"defined(__AVX512F__)": estimate}, usual)
+
+
+@function("approximate_quick_sqrt")
+def _approximate_sqrt(c: Dialect, library: Library) -> str | None:
+    if c.width == 1 and not c.double:
+        usual = f"return {library.use('sqrt', c)}(x);"
+        return c.on_nvidia(f"{instruction(c, 'sqrt.approx', 'root', 'x')}\nreturn root;", usual)
+    if c.width * c.real_dtype.itemsize != 64:
+        return None
+    # Without AVX-512, half the lanes take the estimate, which works beside the divider.
+    quick, exact = (library.use(name, c.half()) for name in ("quick_rsqrt", "sqrt"))
+    halves = f"return ({c.type}) (x.lo * {quick}(x.lo), {exact}(x.hi));"
+    rounded = f"return {library.use('quick_sqrt', c)}(x);"
+    return first_of({"defined(__AVX__) && !defined(__AVX512F__)": halves}, rounded)

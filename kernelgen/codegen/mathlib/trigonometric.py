@@ -37,6 +37,17 @@ def _quick_sincos(c: Dialect, library: Library) -> str:
         return {c.from_bits(f"{c.to_bits('sine')} ^ ((quadrant & 2) << {to_sign})")};"""
 
 
+@function("quick_sin")
+def _quick_sin(c: Dialect, library: Library) -> str:
+    """Without its cosine, one polynomial serves for half a turn."""
+    sign = f"({c.to_bits('t')} << {8 * c.real_dtype.itemsize - 1})"
+    return f"""{_reduction(c, library, 2, 3)}
+        // An odd multiple of pi changes the sign.
+        r = {c.from_bits(f"{c.to_bits('r')} + {sign}")};
+        {c.type} r2 = r * r;
+        return r + r * r2 * {c.horner(c.table("half_turn_sin")[1:], "r2")};"""
+
+
 @function("sincos", also_returns="cosine")
 def _sincos(c: Dialect, library: Library) -> str | None:
     if c.plain:
@@ -81,7 +92,8 @@ def _register_halves(prefix: str) -> None:
         both = None if c.plain else library.use(prefix + "sincos", c)
         return both and f"{c.type} cosine, sine = {both}(x, &cosine);\nreturn {which};"
 
-    function(prefix + "sin")(lambda c, library: half(c, library, "sine"))
+    if prefix != QUICK:
+        function("sin")(lambda c, library: half(c, library, "sine"))
     function(prefix + "cos")(lambda c, library: half(c, library, "cosine"))
     function(prefix + "tan")(lambda c, library: half(c, library, "sine / cosine"))
 

@@ -6,6 +6,7 @@ import pymbolic.primitives as p
 
 from kernelgen.transforms import nest, roles
 from kernelgen.transforms.loopy_compat import with_ids
+from kernelgen.transforms.passes.approximate import approximated
 
 _CHECK = roles.Comment("The quick pass above leaves a NaN or an infinity where it met a rare case.")
 _AGAIN = roles.Comment(
@@ -13,9 +14,14 @@ _AGAIN = roles.Comment(
 )
 
 
+#: Functions whose usual form has no rare case to leave out.
+_NEVER_QUICK = ("abs", "min", "max", "floor", "exp2")
+
+
 def _may_be_quick(insn: lp.InstructionBase, divider: bool) -> bool:
-    return isinstance(insn, lp.CallInstruction) and not (
-        divider and insn.expression.function.name == "rsqrt"
+    return isinstance(insn, lp.CallInstruction) and insn.expression.function.name not in (
+        *_NEVER_QUICK,
+        *["rsqrt"] * divider,
     )
 
 
@@ -48,8 +54,19 @@ def speculate(
             [*partials, *map(str, limits)],
         )
     ]
-    if quick == careful:
-        return kernel
+    has_rare_cases = quick != careful
+    quick = approximated(quick, divider)
+    if not has_rare_cases:
+        return nest.in_order(kernel, [*before, *quick, *after])
+    # A limit on a parameter needs one look for the whole block.
+    fixed = [
+        insn.copy(within_inames=insn.within_inames - {terms})
+        for insn in quick
+        if insn.assignees[0] in limits
+        and insn.read_dependency_names().isdisjoint([terms, *nest.written(quick)])
+    ]
+    quick = [insn for insn in quick if insn.id not in {each.id for each in fixed}]
+    before += fixed
     careful = nest.without_role(careful, roles.Shortcut)
 
     fresh = kernel.get_var_name_generator()
@@ -77,11 +94,13 @@ def speculate(
         ),
     ]
     for variable, highest in limits.items():
-        # One addition for each term is the cheapest bound on their largest.
-        reach = p.Variable(fresh("reach"))
-        kernel = nest.declared(kernel, reach.name, real_dtype)
-        before.append(nest.assignment(reach, zero, per_block))
-        quick.append(nest.assignment(reach, reach + variable, inside))
+        reach = variable
+        if variable.name not in nest.written(fixed):
+            # One addition for each term is the cheapest bound on their largest.
+            reach = p.Variable(fresh("reach"))
+            kernel = nest.declared(kernel, reach.name, real_dtype)
+            before.append(nest.assignment(reach, zero, per_block))
+            quick.append(nest.assignment(reach, reach + variable, inside))
         is_within = p.Comparison(reach, "<=", real_dtype.type(highest))
         check.append(nest.assignment(suspect, p.If(is_within, suspect, one), per_block))
     check.append(nest.assignment(redo, suspect, per_block, roles.Vote()))

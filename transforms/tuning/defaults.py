@@ -28,6 +28,7 @@ _HEAVIEST_SPECULATION = 400
 _HEAVIEST_STAGING = 100
 #: Up to this many, a term is little more than one function.
 _LIGHTEST = 45
+_SHORT_CALLS = {"sqrt", "abs", "min", "max"}
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,8 @@ class Traits:
     is_table: bool
     #: Whether the reduction loop has no loop inside it.
     is_flat: bool
-    #: Whether a term calls more than 1 / sqrt, which is a short chain of instructions.
-    has_long_calls: bool
+    #: The functions that a term calls, apart from its rare cases.
+    calls: frozenset[str]
     is_rough: bool
 
     @staticmethod
@@ -119,9 +120,10 @@ class Traits:
             is_lone_loop=len(kernel.inames) == 1,
             is_table=bool(row_invariants(kernel)),
             is_flat=len({insn.within_inames for insn in body}) == 1,
-            has_long_calls=any(
-                isinstance(insn, lp.CallInstruction) and insn.expression.function.name != "rsqrt"
+            calls=frozenset(
+                insn.expression.function.name
                 for insn in nest.without_role(body, roles.Repair)
+                if isinstance(insn, lp.CallInstruction)
             ),
             is_rough=bool(kernel.tags_of_type(roles.Rough)),
             ragged=not kernel.all_params().isdisjoint(kernel.temporary_variables),
@@ -152,13 +154,25 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
     per_register = max(device.vector_bytes // traits.real_bytes, 1)
     # Many sums are chains enough, and would not fit in the 16 registers that come before AVX-512.
     has_many_sums = traits.registers > 5 and traits.is_flat
-    may_spill = has_many_sums and device.vector_bytes < 64
+    is_narrow = device.vector_bytes < 64
+    is_light = traits.is_flat and traits.weight <= _HEAVIEST_STAGING
+    # A few sums of floats wait longer on the chain through 1 / sqrt than on what they spill.
+    has_few_sums = has_many_sums and traits.registers <= 7 and traits.real_bytes == 4
+    is_simple = is_light and traits.calls == {"rsqrt"} and not traits.ragged
+    overlaps = is_narrow and has_few_sums and is_simple
+    may_spill = has_many_sums and is_narrow and not overlaps
     width = (4 if traits.exits else 1 if may_spill else 2) * per_register
     if traits.gathers and 3 * traits.gathers >= traits.weight:
         # Each lane loads on its own, so more lanes would only lengthen the build.
         width = min(width, 4)
-    is_light = traits.is_flat and traits.weight <= _HEAVIEST_STAGING
-    waits = traits.has_long_calls or not has_many_sums
+    # Without AVX-512 an estimate takes multiplications, which several float64 sums cannot spare,
+    # and nor can a root's other functions. It also fails at zero, which most short lists have.
+    has_root = is_narrow and "sqrt" in traits.calls
+    has_slow_root = has_root and (len(traits.calls) > 1 or traits.ragged)
+    divider = has_slow_root or (traits.real_bytes == 8 and may_spill)
+    # The divider would stand idle in a first stage.
+    is_divider_bound = has_slow_root and traits.real_bytes == 8 and traits.calls <= _SHORT_CALLS
+    waits = bool(traits.calls - {"rsqrt"}) or not has_many_sums or overlaps
     lanes = min(width, 16)
     return Schedule(
         lanes=lanes,
@@ -170,11 +184,10 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
         parts=size.parts,
         # Points lie one after another, so putting them in lanes takes longer than most formulas.
         rows=8 if traits.is_table else 1,
-        unroll=2 if traits.reduces and traits.weight <= _LIGHTEST else 1,
+        unroll=2 if overlaps or (traits.reduces and traits.weight <= _LIGHTEST) else 1,
         speculate=traits.reduces and traits.weight <= _HEAVIEST_SPECULATION,
-        staged=traits.reduces and is_light and waits and not may_spill,
-        # Without AVX-512 a float64 estimate takes many multiplications, which several sums lack.
-        divider=traits.real_bytes == 8 and may_spill and not traits.is_rough,
+        staged=traits.reduces and is_light and waits and not (may_spill or is_divider_bound),
+        divider=divider and not traits.is_rough,
     )
 
 

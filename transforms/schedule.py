@@ -57,7 +57,7 @@ class Schedule:
             points that coincide, and runs again only if its sum is not finite.
         staged: Whether a speculating block first computes the argument of its first function
             for all of its terms, so that a CPU can overlap them.
-        divider: Whether a speculating block computes 1 / sqrt by a root and a division, and not
+        divider: Whether a speculating block computes roots and 1 / sqrt with the divider, and not
             from the hardware's estimate.
         rows: Rows of a table or a matrix product that each thread carries, so that they share
             loads. Up to 16.

@@ -36,7 +36,7 @@ _RESERVED = re.compile(
     | INFINITY | NAN | (a?(sin|cos|tan)h? | atan2 | copysign | erfc? | exp2? | f?abs | floor | fma
     | abs_diff | all | any | ceil | clamp | cross | distance | dot | length | mad | mix | normalize
     | rotate | round | select | shuffle | sign | smoothstep | step | trunc | upsample
-    | f?max | f?min | hypot | log(1p)? | pow | r?sqrt)f?""",
+    | cbrt | expm1 | f?max | f?min | hypot | log(1p)? | pow | r?sqrt)f?""",
     re.VERBOSE,
 )
 

@@ -10,6 +10,7 @@ from kernelgen.codegen.mathlib import (  # noqa: F401
     primitives,
     roots,
     scaling,
+    special,
     trigonometric,
 )
 from kernelgen.codegen.mathlib.dialect import (

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, reduce
 
 import sympy as sp
+from sympy.codegen.cfunctions import expm1
 
 from kernelgen.symbolic import vocabulary
 from kernelgen.symbolic.growth import Growth
@@ -155,6 +156,11 @@ class _ScaledLowering(Lowering):
                 near = z.real.select(">", _FAR, _FAR, z.real.select("<", -_FAR, -_FAR, z.real))
                 rest = self._exponential((z.real - near).call("abs"))
                 return self._split(elementary.apply(type(node).__name__, near + 1j * z.imag)) * rest
+            case expm1():
+                z = self.value(node.args[0])
+                near = z.real.select(">", 2 * _FAR, 2 * _FAR, z.real)
+                rest = self._exponential(z.real.select(">", 2 * _FAR, z.real - near, 0))
+                return self._split(elementary.apply("expm1", near + 1j * z.imag)) * rest
             case sp.Piecewise():
                 cases = [(self._scaled(piece), condition) for piece, condition in node.args]
                 mantissa, exponent = Value(self.tape, math.nan), Value(self.tape, 0.0)

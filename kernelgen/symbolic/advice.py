@@ -9,24 +9,17 @@ import sympy as sp
 from kernelgen.symbolic import vocabulary
 
 _EQUIVALENTS = {
-    "log1p": "log(1 + x)",
-    "expm1": "exp(x) - 1",
     "exp2": "2**x",
-    "cbrt": "x**(1/3)",
     "square": "x**2",
-    "hypot": "sqrt(x**2 + y**2)",
     "fabs": "Abs(x)",
     "angle": "arg(x)",
     "heaviside": "Heaviside(x)",
     "maximum": "Max(x, y)",
     "minimum": "Min(x, y)",
-    "relu": "Max(x, 0)",
-    "clip": "Min(Max(x, low), high)",
-    "where": "Piecewise((a, condition), (b, True))",
-    "round": "floor(x + 1/2)",
+    "factorial": "gamma(x + 1)",
+    "softplus": "log1p(exp(x))",
+    "fmod": "sign(x) * Mod(Abs(x), Abs(y))",
     **dict.fromkeys(("pow", "power"), "x**y"),
-    **dict.fromkeys(("mod", "Mod"), "x - y*floor(x/y)"),
-    **dict.fromkeys(("sigmoid", "expit"), "1/(1 + exp(-x))"),
     **dict.fromkeys(("norm", "dot", "sum"), "out the components, as in d0*d0 + d1*d1, or use r"),
     **{
         f"{spelling}{order}": f"bessel{kind}({order.replace('v', 'n')}, x)"
@@ -40,7 +33,7 @@ _EQUIVALENTS = {
 def advice_on(name: str) -> str:
     if name in _EQUIVALENTS:
         return f"write {_EQUIVALENTS[name]}"
-    by_lowercase = {known.lower(): known for known in vocabulary.BY_NAME}
+    by_lowercase = {known.lower(): known for known in vocabulary.NAMES}
     if name.lower() not in by_lowercase and _is_a_function_elsewhere(name):
         return f"kernelgen does not have it. A formula may use {known_functions()}"
     close = difflib.get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0.7)
@@ -50,7 +43,7 @@ def advice_on(name: str) -> str:
 
 
 def known_functions() -> str:
-    return ", ".join(sorted(function.__name__ for function in vocabulary.FUNCTIONS))
+    return ", ".join(sorted({f.__name__ for f in vocabulary.FUNCTIONS} | {*vocabulary.SHORTHANDS}))
 
 
 def _is_a_function_elsewhere(name: str) -> bool:

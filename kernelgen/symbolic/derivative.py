@@ -4,7 +4,7 @@ sympy's own need assumptions on the symbols to see through Abs, re or floor, and
 that `r` moves with `x0`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 
 import sympy as sp
@@ -12,6 +12,19 @@ import sympy as sp
 from kernelgen.symbolic import vocabulary
 from kernelgen.symbolic.formula import with_fractions
 from kernelgen.symbolic.parse import apply
+from kernelgen.symbolic.special import functions as special
+from kernelgen.symbolic.special.orders import has_real_order
+
+#: By way of 1 / x or exp(-x), their derivatives would be NaN at zero or far from it.
+_NOT_AS_REWRITTEN = (sp.acot, sp.acoth, special.sigmoid)
+
+#: By the last argument, where sympy's own formulas cancel or divide by zero.
+_SLOPES: dict[type, Callable[..., sp.Expr]] = {
+    sp.jn: lambda n, z: (n * sp.jn(abs(n - 1), z) - (n + 1) * sp.jn(n + 1, z)) / (2 * n + 1),
+    sp.yn: lambda n, z: sp.yn(n - 1, z) - (n + 1) * sp.yn(n, z) / z if n else -sp.yn(1, z),
+    sp.elliptic_k: lambda m: special.elliptic_k_derivative(1, m),
+    sp.elliptic_e: lambda m: (1 - m) * special.elliptic_k_derivative(1, m) - sp.elliptic_k(m) / 2,
+}
 
 
 def derivative(expression: sp.Expr, rates: Mapping[sp.Symbol, sp.Expr]) -> sp.Expr:
@@ -28,6 +41,8 @@ def derivative(expression: sp.Expr, rates: Mapping[sp.Symbol, sp.Expr]) -> sp.Ex
             return sp.S(rates[node])
         if node.is_Add:
             return sp.Add(*map(rate, node.args))
+        if node.is_Mul and any(map(has_real_order, node.args)):
+            return _with_besselk(node, rate)
         if node.is_Mul:
             return sp.Add(
                 *(
@@ -53,9 +68,12 @@ def derivative(expression: sp.Expr, rates: Mapping[sp.Symbol, sp.Expr]) -> sp.Ex
             return rate(_smooth_sinc(*node.args))
         if isinstance(node, sp.coth):
             return -rate(*node.args) / sp.sinh(*node.args) ** 2
-        # By way of 1 / x, the derivatives of these two would be NaN at zero.
-        if type(node) in vocabulary.REWRITTEN and not isinstance(node, sp.acot | sp.acoth):
+        if type(node) in vocabulary.REWRITTEN and not isinstance(node, _NOT_AS_REWRITTEN):
             return rate(vocabulary.REWRITTEN[type(node)](*node.args))
+        if has_real_order(node):
+            return _with_besselk(node, rate)
+        if type(node) in _SLOPES:
+            return _SLOPES[type(node)](*node.args) * rate(node.args[-1])
         if isinstance(node, vocabulary.BESSEL):
             return _bessel_slope(node.func, node.order, node.argument) * rate(node.argument)
         return function_rate(node, node.args[0])
@@ -93,6 +111,39 @@ def derivative(expression: sp.Expr, rates: Mapping[sp.Symbol, sp.Expr]) -> sp.Ex
         )
 
     return rate(with_fractions(expression))
+
+
+def _with_besselk(product: sp.Expr, rate: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+    """The rate of a product with a K of real order.
+
+    By the product rule, that of z^nu K(nu, z) would have two large terms that cancel. So the terms
+    that are multiples of the product itself are added up as symbols.
+    """
+    others = list(sp.Mul.make_args(product))
+    bessel = next(filter(has_real_order, others))
+    others.remove(bessel)
+    nu, z = bessel.args
+    powers = [
+        each
+        for each in others
+        if each.is_Pow
+        and not (each.exp.is_Integer and each.exp > 0)
+        and each.base.free_symbols <= z.free_symbols
+    ]
+    multiples: dict[sp.Expr, sp.Expr] = {}
+    for base, exponent in [(z, -nu), *(power.args for power in powers)]:
+        number, ratio = sp.factor_terms(rate(base) / base).as_coeff_Mul()
+        multiples[ratio] = multiples.get(ratio, 0) + number * exponent
+    multiple = sp.Add(
+        *(ratio * factor for ratio, factor in multiples.items()),
+        *(sp.log(power.base) * rate(power.exp) for power in powers if rate(power.exp) != 0),
+    )
+    by_order = special.besselk_by_order(1, nu, z) * rate(nu)
+    return (
+        product * multiple
+        + sp.Mul(*others) * (by_order - apply(sp.besselk, nu - 1, z) * rate(z))
+        + sp.Mul(bessel, *powers) * rate(sp.Mul(*(each for each in others if each not in powers)))
+    )
 
 
 def _smooth_sinc(x: sp.Expr) -> sp.Expr:

@@ -20,6 +20,7 @@ _LARGEST_CASES = 1000
 
 #: To tell whether one is real, sympy expands the real and imaginary part of its argument.
 _HYPERBOLIC = (sp.sinh, sp.cosh, sp.tanh, sp.sech, sp.csch)
+_SLOW_TO_EVALUATE = (*vocabulary.BESSEL, *vocabulary.SPHERICAL_BESSEL, *vocabulary.DERIVED)
 #: The factor by which a function enlarges that expansion, where it is not 4.
 _GROWTH = {
     sp.Pow: 6,
@@ -55,7 +56,7 @@ def check_effort(node: sp.Basic, is_inspected: bool = True) -> None:
 @lru_cache(maxsize=4096)
 def _function_depth(node: sp.Basic) -> int:
     """sympy evaluates a function's argument several times, in rising precision."""
-    own = 2 if isinstance(node, vocabulary.BESSEL) else int(node.is_Function)
+    own = 2 if isinstance(node, _SLOW_TO_EVALUATE) else int(node.is_Function)
     return own + max(map(_function_depth, node.args), default=0)
 
 

@@ -6,16 +6,24 @@ This is what kernels are checked against, so it uses nothing of what generates t
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import mpmath
 import sympy as sp
 
+from kernelgen.symbolic.special import functions as special
+from kernelgen.symbolic.special.orders import has_real_order
+
 #: A real or a complex number of mpmath's. One stays complex when its imaginary part is zero.
 Number: TypeAlias = "mpmath.mpf | mpmath.mpc"
 
 _BESSEL = (sp.besselj, sp.bessely, sp.besseli, sp.besselk, sp.hankel1, sp.hankel2)
-_ROUNDED_ONCE = (sp.re, sp.im, sp.conjugate, sp.floor, sp.ceiling, sp.Min, sp.Max, sp.Heaviside)
+_SPHERICAL = (sp.jn, sp.yn)
+_STEPS = (sp.floor, sp.ceiling, special.rint, special.Mod)
+_ROUNDED_ONCE = (sp.re, sp.im, sp.conjugate, sp.Min, sp.Max, sp.Heaviside, *_STEPS)
+_OF_REAL_ORDER = (special.matern, special.besselk_by_order)
+_SPECIAL = (sp.gamma, sp.loggamma, sp.polygamma, sp.expint, sp.Ei, sp.elliptic_k, sp.elliptic_e)
 #: mpmath would take hours over exp(exp(1e30)).
 _LARGEST_ARGUMENT = 1e308
 
@@ -61,7 +69,30 @@ class Evaluation:
             "ceiling": mp.ceil,
             "conjugate": mp.conj,
             "Heaviside": lambda x, middle: mp.mpf(x > 0) if x else middle,
+            "Ei": mp.ei,
+            "elliptic_k": mp.ellipk,
+            "elliptic_e": mp.ellipe,
+            "loggamma": lambda x: mp.loggamma(x) if mp.im(x) or mp.re(x) > 0 else mp.nan,
+            "polygamma": self._polygamma,
+            "jn": lambda n, z: self._spherical(mp.besselj, n, z, n),
+            "yn": lambda n, z: self._spherical(mp.bessely, n, z, n + 1),
         }
+
+    def _polygamma(self, n: Number, x: Number) -> Number:
+        if n and self.mp.re(x) < -1000:
+            # mpmath would step from there to the right, one by one.
+            raise OverflowError
+        return self.mp.polygamma(int(n), x)
+
+    def _spherical(
+        self, cylindrical: Callable[..., Number], n: Number, z: Number, parity: Number
+    ) -> Number:
+        mp = self.mp
+        if mp.re(z) < 0:
+            return (-1) ** int(parity) * self._spherical(cylindrical, n, -z, parity)
+        if not z and n == parity:
+            return mp.mpf(n == 0)
+        return mp.sqrt(mp.pi / 2 / z) * cylindrical(n + 0.5, z)
 
     def __call__(self, node: sp.Basic) -> Estimate:
         if node not in self._known:
@@ -118,7 +149,10 @@ class Evaluation:
         """Its error is found by moving each argument as far as that may be off."""
         mp, name, values = self.mp, type(node).__name__, [operand.value for operand in operands]
         is_real = not any(isinstance(value, mp.mpc) for value in values)
-        function = mp.power if node.is_Pow else self._functions.get(name) or getattr(mp, name)
+        if isinstance(node, special.Special):
+            function: Callable[..., Number] = partial(node.exact, mp)
+        else:
+            function = mp.power if node.is_Pow else self._functions.get(name) or getattr(mp, name)
 
         def at(arguments: list[Number]) -> Number:
             if abs(arguments[-1]) > _LARGEST_ARGUMENT:
@@ -135,7 +169,7 @@ class Evaluation:
         value, error = at(values), mp.zero
         for k, operand in enumerate(operands if self._arithmetic.eps else ()):
             is_exact = node.args[k].is_Integer or (
-                node.args[k].is_Symbol and name in ("floor", "ceiling")
+                node.args[k].is_Symbol and isinstance(node, _STEPS)
             )
             step = 0 if is_exact else operand.error + self._arithmetic.eps * abs(operand.value)
             turns = (1, -1, 1j, -1j) if isinstance(operand.value, mp.mpc) else (1, -1)
@@ -153,7 +187,24 @@ class Evaluation:
             error += max((abs(other - value) for other in moved), default=0)
         if mp.isnan(value):
             return UNKNOWN if isinstance(value, mp.mpc) else Estimate(value)
+        error += self._arithmetic.eps * self._cancelled(node, values)
         return self._rounded(value, error, _roundings(node, is_real))
+
+    def _cancelled(self, node: sp.Basic, values: list[Number]) -> Number:
+        """The error, in units of eps, of a function that is a difference near its zeros."""
+        mp, x = self.mp, values[-1]
+        if isinstance(node, sp.gamma | sp.loggamma) and isinstance(x, mp.mpc):
+            size = 40 + 4 * abs(mp.loggamma(x))
+            return size * abs(mp.gamma(x)) if isinstance(node, sp.gamma) else size
+        if isinstance(node, sp.polygamma) and (not values[0] or mp.re(x) < 0):
+            return 8 * mp.factorial(values[0]) * mp.pi ** values[0]
+        if isinstance(node, special.gammaln) and x < 0:
+            return 8 * (1 + abs(mp.loggamma(1 - x)))
+        if isinstance(node, special.besselk_by_order):
+            return 20 * abs(mp.besselk(*values[1:]))
+        if isinstance(node, special.matern_moment) and values[0]:
+            return 20 * abs(node.exact(mp, 0, *values[1:]))
+        return 0
 
     def _case(self, node: sp.Piecewise) -> Estimate:
         pieces = [self(piece) for piece, _ in node.args]
@@ -182,15 +233,23 @@ class Evaluation:
 
 
 _WAVES = {
-    f.__name__ for f in (sp.exp, sp.sin, sp.cos, sp.tan, sp.cot, sp.sec, sp.csc, sp.sinc, *_BESSEL)
+    *(f.__name__ for f in (sp.exp, sp.sin, sp.cos, sp.tan, sp.cot, sp.sec, sp.csc, sp.sinc)),
+    *(f.__name__ for f in (*_BESSEL, *_SPHERICAL, special.Mod, special.gammaln)),
+    *("expm1", "gamma", "polygamma", "erfcx"),
 }
 
 
 def _roundings(node: sp.Basic, is_real: bool) -> float:
     """A function's own error, in units of the last place. doc/formulas.md states them."""
-    if isinstance(node, _BESSEL):
+    if has_real_order(node) or isinstance(node, _OF_REAL_ORDER):
+        return 40
+    if isinstance(node, special.elliptic_k_derivative):
+        return 10 * 3 ** int(node.args[0])
+    if isinstance(node, (*_SPECIAL, special.gammaln, special.erfcx_derivative)):
+        return 20
+    if isinstance(node, (*_BESSEL, *_SPHERICAL)):
         is_direct = is_real and not isinstance(node, sp.besseli)
         return 20 * (1 + abs(int(node.order))) if is_direct else 450 * (1 + int(node.order) ** 2)
-    if isinstance(node, sp.erf | sp.erfc) and not is_real:
+    if isinstance(node, sp.erf | sp.erfc | special.erfcx) and not is_real:
         return 50
     return 1 if isinstance(node, _ROUNDED_ONCE) else 4 if is_real else 8

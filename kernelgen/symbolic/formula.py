@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 
 import numpy as np
 import sympy as sp
+from sympy.codegen.cfunctions import Cbrt
+from sympy.core.function import AppliedUndef
 from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.logic.boolalg import BooleanAtom
 
@@ -16,10 +18,11 @@ from kernelgen.symbolic.parse import (
     MAX_EXPONENT,
     MAX_NESTING,
     apply,
+    apply_named,
     check_constant,
-    check_order,
     parse,
 )
+from kernelgen.symbolic.special.orders import check_orders
 
 MAX_OPERATIONS = 20_000
 MAX_TOGETHER = 100_000
@@ -32,6 +35,13 @@ _LONGEST_FRACTION = 2**4096
 Formula = str | sp.Expr | complex
 ChainRule = Callable[[sp.Derivative], sp.Expr]
 
+_APPLIED_AGAIN: tuple[type, ...] = (
+    sp.Mod,
+    Cbrt,
+    *vocabulary.SPHERICAL_BESSEL,
+    sp.besselk,
+    sp.expint,
+)
 _ALLOWED: tuple[type, ...] = (
     sp.Symbol,
     sp.Number,
@@ -45,6 +55,7 @@ _ALLOWED: tuple[type, ...] = (
     sp.ITE,
     notation.Resolved,
     *vocabulary.FUNCTIONS,
+    *vocabulary.DERIVED,
     *vocabulary.COMPARISONS,
     *vocabulary.CONNECTIVES,
 )
@@ -67,6 +78,8 @@ def as_formula(value: object, chain_rule: ChainRule | None = None) -> sp.Expr:
             f"a formula is text, a number or a sympy expression, not {type(value).__name__}"
         )
     _check_size(expression)
+    if not isinstance(value, str):
+        expression = _with_own_functions(expression)
     if expression.has(sp.Derivative):
         _check_constants(expression)
         _check_derivatives(expression)
@@ -80,6 +93,26 @@ def as_formula(value: object, chain_rule: ChainRule | None = None) -> sp.Expr:
     long = {n: sp.Float(n, 20) for n in expression.atoms(sp.Rational) if n.q > _LONGEST_FRACTION}
     _check_constants(expression)
     return substitute(expression, plain | long)
+
+
+def _with_own_functions(expression: sp.Expr) -> sp.Expr:
+    """Apply functions as text does. An undefined one is matched by name, as a symbol is."""
+    if not expression.has(AppliedUndef, *_APPLIED_AGAIN):
+        return expression
+    _check_constants(expression)
+
+    def rebuilt(node: sp.Basic) -> sp.Basic:
+        node = substitute(node, {each: rebuilt(each) for each in node.args})
+        if isinstance(node, AppliedUndef) and node.name in vocabulary.NAMES:
+            return apply_named(node.name, *node.args)
+        return apply(node.func, *node.args) if type(node) in _APPLIED_AGAIN else node
+
+    try:
+        return rebuilt(expression)
+    except FormulaError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise FormulaError(f"the formula has no value: {error}") from None
 
 
 def as_formulas(values: Sequence[object], chain_rule: ChainRule | None = None) -> list[sp.Expr]:
@@ -186,11 +219,10 @@ def _check_node(node: sp.Basic) -> None:
         raise FormulaError("the formula divides by zero or is undefined everywhere")
     if isinstance(node, notation.Written):
         raise FormulaError(f"{node} is vector notation, which only a particle kernel can have")
+    check_orders(type(node), node.args)
     if not isinstance(node, _ALLOWED):
         name = type(node).__name__
         raise FormulaError(f"unknown function {name}; a formula may use {known_functions()}")
-    if isinstance(node, vocabulary.BESSEL):
-        check_order(type(node), node.order)
     if isinstance(node, sp.Pow) and node.exp.is_Number and abs(node.exp) > MAX_EXPONENT:
         raise FormulaError(f"an exponent is {node.exp}, and the limit is {MAX_EXPONENT}")
 

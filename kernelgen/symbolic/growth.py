@@ -10,20 +10,22 @@ from functools import cache
 
 import numpy as np
 import sympy as sp
+from sympy.codegen.cfunctions import expm1, hypot, log1p
 
 from kernelgen.symbolic import vocabulary
+from kernelgen.symbolic.special import functions as special
 
 _SAFE_DEGREE = 2
 _KEEP_SIZE = (sp.Abs, sp.re, sp.im, sp.conjugate)
-_EXPONENTIAL = (sp.exp, sp.sinh, sp.cosh, sp.sech, sp.csch)
+_EXPONENTIAL = (sp.exp, expm1, sp.sinh, sp.cosh, sp.sech, sp.csch)
 _OF_RECIPROCAL = (sp.acot, sp.acsc, sp.acoth, sp.acsch)
-_DECAYING = (sp.erfc, sp.besselk)
+_DECAYING = (sp.erfc, sp.besselk, sp.expint, special.sigmoid, special.matern)
 #: Functions with a zero or a pole at zero. A Bessel function's is of its own order.
 _ORDER_AT_ZERO = {
     **dict.fromkeys((sp.sin, sp.tan, sp.sinh, sp.tanh, sp.erf, sp.besselj, sp.besseli), 1),
-    **dict.fromkeys((sp.asin, sp.atan, sp.asinh, sp.atanh), 1),
+    **dict.fromkeys((sp.asin, sp.atan, sp.asinh, sp.atanh, expm1, log1p, sp.jn), 1),
     **dict.fromkeys((sp.cot, sp.csc, sp.coth, sp.csch), -1),
-    **dict.fromkeys((sp.bessely, sp.besselk, sp.hankel1, sp.hankel2), -1),
+    **dict.fromkeys((sp.bessely, sp.besselk, sp.hankel1, sp.hankel2, sp.yn), -1),
 }
 
 
@@ -59,7 +61,9 @@ class Growth:
             return np.sum([self.rates(factor) for factor in node.args], axis=0)
         if node.is_Pow:
             return float(node.exp.as_coeff_Add()[0]) * self.rates(node.base)
-        if node.is_Add or isinstance(node, _KEEP_SIZE):
+        if isinstance(node, special.cbrt):
+            return self.rates(node.args[0]) / 3
+        if node.is_Add or isinstance(node, (*_KEEP_SIZE, hypot)):
             return np.max([self.rates(term) for term in node.args], axis=0)
         if isinstance(node, sp.Piecewise | sp.Min | sp.Max):
             cases = np.array([self.rates(getattr(case, "expr", case)) for case in node.args])
@@ -69,7 +73,8 @@ class Growth:
         if isinstance(node, _OF_RECIPROCAL):
             return self.rates(vocabulary.REWRITTEN[type(node)](*node.args))
         if type(node) in _ORDER_AT_ZERO:
-            order = abs(int(node.order)) if isinstance(node, vocabulary.BESSEL) else 1
+            order = abs(complex(node.args[0].as_coeff_Add()[0])) if node.args[1:] else 1
+            order += isinstance(node, sp.yn)
             return _ORDER_AT_ZERO[type(node)] * order * np.minimum(self.rates(node.args[-1]), 0)
         return np.zeros(4)
 

@@ -1,6 +1,7 @@
 """Text to sympy, by walking Python's syntax tree. The text is never evaluated."""
 
 import ast
+import inspect
 import keyword
 import operator
 import re
@@ -14,7 +15,7 @@ from kernelgen.errors import FormulaError
 from kernelgen.symbolic import notation, vocabulary
 from kernelgen.symbolic.advice import advice_on
 from kernelgen.symbolic.effort import check_effort
-from kernelgen.symbolic.lowering.bessel import MAX_ORDER
+from kernelgen.symbolic.special.orders import check_orders, takes_order
 
 MAX_LENGTH = 20_000
 MAX_NESTING = 50
@@ -23,6 +24,9 @@ MAX_EXPONENT = 1024
 # sympy does exact arithmetic on larger rationals, at a cost that has no bound.
 _LARGEST_EXACT = 2**20
 _LARGEST_NUMBER = sp.Float(sys.float_info.max)
+
+#: At a larger or longer fraction, sympy's exact values of the gamma functions take too long.
+_LARGEST_EXACT_ARGUMENT = 64
 
 _CONSTANTS = {"I": sp.I, "pi": sp.pi, "oo": sp.oo}
 _ARITHMETIC: dict[type, Callable[..., sp.Expr]] = {
@@ -119,6 +123,8 @@ def _convert(node: ast.expr, depth: int) -> sp.Basic:
             return _long_sum(node, depth)
         case ast.BinOp(left=left, op=ast.Pow(), right=right):
             return _power(_number(left, depth, type(left) is not ast.Call), _number(right, depth))
+        case ast.BinOp(left=left, op=ast.Mod(), right=right):
+            return apply(sp.Mod, _number(left, depth), _number(right, depth))
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
             is_divided_by_sum = type(op) is not ast.Mult and type(right) is not ast.Call
             operands = _number(left, depth, False), _number(right, depth, is_divided_by_sum)
@@ -152,11 +158,11 @@ def _convert(node: ast.expr, depth: int) -> sp.Basic:
             indices = index.elts if isinstance(index, ast.Tuple) else [index]
             array = sp.Symbol(name.removesuffix(_ESCAPE))
             return notation.Subscript(array, *(_number(each, depth) for each in indices))
-        case ast.Call(func=ast.Attribute(attr=name)) if name in vocabulary.BY_NAME:
+        case ast.Call(func=ast.Attribute(attr=name)) if name in vocabulary.NAMES:
             raise FormulaError(f"write {name}(...) with no module in front")
     raise FormulaError(
         f"{type(node).__name__} syntax is not part of a formula, which has numbers, names, "
-        "+ - * / **, comparisons and function calls"
+        "+ - * / % **, comparisons and function calls"
     )
 
 
@@ -181,6 +187,10 @@ def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
 
 
 def _call(name: str, arguments: list[ast.expr], depth: int) -> sp.Basic:
+    if name in vocabulary.SHORTHANDS:
+        first = _condition if name == "where" else _number
+        values = [(_number if k else first)(each, depth) for k, each in enumerate(arguments)]
+        return apply_named(name, *values)
     function = vocabulary.BY_NAME.get(name) or notation.BY_NAME.get(name)
     if function is None:
         raise FormulaError(f"unknown function {name}; {advice_on(name)}")
@@ -191,15 +201,29 @@ def _call(name: str, arguments: list[ast.expr], depth: int) -> sp.Basic:
     values = [_number(argument, depth) for argument in arguments]
     if not values or (function is sp.sqrt and len(values) > 1):
         raise FormulaError(f"{name} cannot take {len(values)} arguments")
-    if function in vocabulary.BESSEL and not abs(values[0]).is_Integer:
-        raise FormulaError(f"{name} takes an integer order first, as in {name}(0, k*r)")
+    if takes_order(function) and not values[0].is_Integer:
+        raise FormulaError(f"{name} takes an integer order first, as in {name}(1, k*r)")
     return apply(function, *values)
+
+
+def apply_named(name: str, *arguments: sp.Basic) -> sp.Expr:
+    """The function that text knows by this name, of these arguments."""
+    if name not in vocabulary.SHORTHANDS:
+        return apply(vocabulary.BY_NAME[name], *arguments)
+    shorthand = vocabulary.SHORTHANDS[name]
+    try:
+        inspect.signature(shorthand).bind(apply, *arguments)
+    except TypeError:
+        raise FormulaError(f"{name} cannot take {len(arguments)} arguments") from None
+    return shorthand(apply, *arguments)
 
 
 def apply(function: Callable[..., sp.Expr], *arguments: sp.Basic) -> sp.Expr:
     """`function(*arguments)`, without the evaluations that could take sympy minutes."""
-    if function in vocabulary.BESSEL:
-        check_order(function, arguments[0])
+    function = vocabulary.REPLACED.get(function, function)
+    check_orders(function, arguments)
+    if (value := _special_value(function, *arguments)) is not None:
+        return value
     if function is sp.Pow:
         return sp.Pow(arguments[0], _rounded_exponent(arguments[1]))
     if function is sp.exp and len(arguments) == 1 and arguments[0].has(sp.log):
@@ -215,17 +239,28 @@ def apply(function: Callable[..., sp.Expr], *arguments: sp.Basic) -> sp.Expr:
     return function(*arguments)
 
 
+def _special_value(function: Callable[..., sp.Expr], *arguments: sp.Basic) -> sp.Expr | None:
+    """Where sympy's own value is wrong, is left open or takes too long."""
+    match arguments:
+        case order, z if function is sp.besselk:
+            if order.is_Float and float(order).is_integer():
+                return function(int(order), z)
+            return sp.zoo if z.is_zero and order.free_symbols else None
+        case order, z if function in vocabulary.SPHERICAL_BESSEL and z.is_number:
+            if sp.re(z).is_negative:
+                return (-1) ** (order + int(function is sp.yn)) * function(order, -z)
+            return -sp.oo if z.is_zero and function is sp.yn else None
+        case order, z if function is sp.expint and z.is_zero:
+            return 1 / (order - 1) if order > 1 else sp.oo
+        case *orders, z if function in vocabulary.GAMMA and z.is_Rational:
+            is_long = max(abs(z), z.q) > _LARGEST_EXACT_ARGUMENT
+            return function(*orders, sp.Float(z, 40)) if is_long else None
+    return None
+
+
 def _rounded_exponent(exponent: sp.Expr) -> sp.Expr:
     is_long = exponent.is_Rational and max(abs(exponent.p), exponent.q) > MAX_EXPONENT
     return sp.Float(exponent, 20) if is_long else exponent
-
-
-def check_order(function: Callable[..., sp.Expr], order: sp.Expr) -> None:
-    if not (order.is_Integer and abs(order) <= MAX_ORDER):
-        raise FormulaError(
-            f"the order of {function.__name__} must be an integer from {-MAX_ORDER} to "
-            f"{MAX_ORDER}, not {order}"
-        )
 
 
 def check_constant(node: sp.Basic) -> None:

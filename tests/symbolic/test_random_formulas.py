@@ -6,6 +6,7 @@ KERNELGEN_SEEDS, as in 1000:1200, for a run over other seeds.
 
 import math
 import os
+import re
 from random import Random
 
 import mpmath
@@ -26,9 +27,17 @@ MARGIN = 8
 BESSEL = [function.__name__ for function in vocabulary.BESSEL]
 REAL_ONLY = ["atan2({}, {})", "Min({}, {})", "Max({}, {})", "Heaviside({})"]
 REAL_ONLY += ["Piecewise((r, {} < {}), (x0, True))"]
+# These are drawn by seeds of their own, so that the other seeds keep the rare cases that they meet.
+SPECIAL = ["expm1{}", "log1p{}", "sigmoid{}", "erfcx{}", "rint{}", "gamma{}", "loggamma{}"]
+SPECIAL += ["polygamma(0, {})", "polygamma(1, {})", "jn(0, {})", "jn(2, {})", "yn(1, {})"]
+SPECIAL += ["besselk(3/2, {})", "(exp{} - 1)", "(1 - exp(-{}))", "log(1 + {})"]
+SPECIAL_OF_REALS = ["cbrt({})", "hypot(d0, {})", "Mod({}, a)", "gammaln({})", "Ei({})"]
+SPECIAL_OF_REALS += ["expint(1, {})", "expint(3, {})", "elliptic_k({})", "elliptic_e({})"]
+SPECIAL_OF_REALS += ["besselk(a, {})", "besselk(1.25, {})", "matern(a, {})", "matern(2.25, {})"]
 UNARY = sorted(
     {function.__name__ for function in vocabulary.FUNCTIONS}
     - {*BESSEL, "atan2", "Min", "Max", "Heaviside", "Piecewise"}
+    - {re.match(r"\w*", text)[0] for text in SPECIAL[:-1] + SPECIAL_OF_REALS}
     | {"sqrt", "log2", "log10"}
 )
 LEAVES = ["r"] * 6 + ["a*r", "r**2", "d0", "d1", "x0", "y1", "a", "m", "2", "0.3"]
@@ -37,35 +46,41 @@ DERIVATIVES = [(), (), ("x0",), ("x0",), ("y1",), ("a",), ("x0", "x0"), ("x0", "
 VALUES = {"a": 0.75, "m": 1.25, "k": 0.5 + 0.25j}
 
 
-def draw_text(draw, depth, with_complex):
+def draw_text(draw, depth, with_complex, special=False):
     if not depth:
         return draw.choice(LEAVES + ["k*r", "I*r", "k"] * with_complex)
 
     def inner():
-        return f"({draw_text(draw, draw.randrange(depth), with_complex)})"
+        return f"({draw_text(draw, draw.randrange(depth), with_complex, special)})"
 
     def real():
         return "re" * with_complex + inner()
 
+    def call():
+        if not special or draw.random() < 0.2:
+            return draw.choice(UNARY) + inner()
+        text = draw.choice(SPECIAL + SPECIAL_OF_REALS)
+        return text.format(inner() if text in SPECIAL else real())
+
     match draw.choices(range(6), [8, 1, 2, 8, 1, 0.5])[0]:
         case 0:
-            return draw.choice(UNARY) + inner()
+            return call()
         case 1:
             return f"{draw.choice(BESSEL)}({draw.randint(0, 3)}, {inner()})"
         case 2:
             return f"{inner()}**({draw.choice(POWERS)})"
         case 3:
-            return f"{draw.choice(UNARY)}{inner()} {draw.choice('+-**//')} {inner()}"
+            return f"{call()} {draw.choice('+-**//')} {inner()}"
         case 4:
             return draw.choice(REAL_ONLY).format(real(), real())
     return f"Piecewise(({inner()}, r < 0.6), ({inner()}, True))"
 
 
-def draw_kernels(draw, names, count):
+def draw_kernels(draw, names, count, special=False):
     """Formulas with their derivatives, each with a value at an ordinary pair."""
     with_complex, pair = draw.random() < 0.25, exact_pair([0.4, 0.3], [0.1, 0.2], Arithmetic())
     while count:
-        text = draw_text(draw, draw.randint(1, 3), with_complex)
+        text = draw_text(draw, draw.randint(1, 3), with_complex, special)
         try:
             plain = kg.Kernel(text, 2, source_data={"m": 1})
             derived = plain.diff(*names) if names else plain
@@ -147,10 +162,10 @@ def neighbourhoods(targets):
     yield numbers, points
 
 
-def check_seed(seed, **options):
+def check_seed(seed, special=False, **options):
     draw = Random(seed)
     dtype, names = np.dtype(["float32", "float64"][seed % 2]), draw.choice(DERIVATIVES)
-    formulas = list(draw_kernels(draw, names, 3))
+    formulas = list(draw_kernels(draw, names, 3, special))
     source = np.array(draw.choice([[0, 0], [0.375, -0.625]]), dtype)
     targets = draw_targets(draw, source, dtype)
 
@@ -188,6 +203,17 @@ def test_on_the_cpu(seed):
 @pytest.mark.parametrize("seed", [171, 183, 221, 239, 303, 306, 331, 360, 401, 415, 438])
 def test_seeds_that_meet_rare_cases(seed):
     check_seed(seed, device="cpu")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS[: max(len(SEEDS) // 2, 1)])
+def test_special_functions(seed):
+    check_seed(seed, special=True, device="cpu", schedule=[None, "gpu"][seed // 2 % 2])
+
+
+@pytest.mark.parametrize("seed", SEEDS[:8])
+def test_special_functions_on_a_gpu(seed, gpu_device):
+    check_seed(seed, special=True, device=gpu_device)
 
 
 @pytest.mark.parametrize("seed", SEEDS[:16])

@@ -6,10 +6,14 @@ from collections.abc import Set
 from functools import lru_cache, partial
 
 import sympy as sp
+from sympy.codegen.cfunctions import expm1, hypot, log1p
 
 from kernelgen.particles.kernels.symbols import R, axes, geometry
 from kernelgen.symbolic.formula import is_complex, substitute, with_fractions
 from kernelgen.symbolic.limit import limit_at_zero
+from kernelgen.symbolic.special import closed_forms, small_argument
+from kernelgen.symbolic.special import functions as special
+from kernelgen.symbolic.special.orders import has_real_order
 
 _ALWAYS_FINITE = (
     sp.exp,
@@ -30,10 +34,23 @@ _ALWAYS_FINITE = (
     sp.im,
     sp.conjugate,
     sp.Piecewise,
+    expm1,
+    hypot,
+    special.cbrt,
+    special.rint,
+    special.sigmoid,
 )
-_SINGULAR_AT_ZERO = (sp.log, sp.bessely, sp.besselk, sp.hankel1, sp.hankel2, sp.atan2)
+_SINGULAR_AT_ZERO = (
+    *(sp.log, sp.atan2, sp.bessely, sp.besselk, sp.hankel1, sp.hankel2, sp.yn, sp.expint, sp.Ei),
+    *(sp.gamma, sp.loggamma, special.gammaln, sp.polygamma),
+    *(special.cbrt, special.matern, special.besselk_by_order),
+)
+_SINGULAR_AT_ONE = (sp.elliptic_k, sp.elliptic_e, special.elliptic_k_derivative)
 #: Finite for an infinite argument, and different for its two signs.
-_STEPS_AT_INFINITY = (sp.atan, sp.tanh, sp.coth, sp.erf, sp.erfc, sp.exp, sp.sign, sp.Heaviside)
+_STEPS_AT_INFINITY = (
+    *(sp.atan, sp.tanh, sp.coth, sp.erf, sp.erfc, sp.exp, sp.sign, sp.Heaviside),
+    *(expm1, special.sigmoid, special.erfcx, sp.Ei),
+)
 _UNDEFINED = (sp.nan, sp.zoo, sp.oo, -sp.oo, sp.AccumBounds)
 _FAILURES = (
     ArithmeticError,
@@ -51,6 +68,8 @@ _DECADES = (12, 18, 24)
 _NOISE = 1e-40
 _LARGEST = sp.Float("1e1000")
 _MAX_CASES = 4
+#: The terms of a series that stand in for a function whose series sympy does not have.
+_SERIES_TERMS = 12
 
 
 def may_be_singular(expression: sp.Expr, dim: int) -> bool:
@@ -63,13 +82,38 @@ def may_be_singular(expression: sp.Expr, dim: int) -> bool:
 
 def is_rough(expression: sp.Expr, dim: int) -> bool:
     """Whether a root, pole or logarithm has its singular point where the points meet."""
-    for node in substitute(expression, {R: sp.sqrt(_T)}).atoms(sp.Pow, *_SINGULAR_AT_ZERO):
+    expression = substitute(_defined(expression, log1p, hypot), {R: sp.sqrt(_T)})
+    for node in expression.atoms(sp.Pow, *_SINGULAR_AT_ZERO, *_SINGULAR_AT_ONE):
         is_smooth = node.is_Pow and node.exp.is_Integer and node.exp > 0
         inner = node.base if node.is_Pow else node.args[-1]
+        inner = 1 - inner if isinstance(node, _SINGULAR_AT_ONE) else inner
         at_zero = substitute(_approach(inner, [sp.S.Zero] * dim, sp.S.Zero), {_T: sp.S.Zero})
         if not is_smooth and at_zero == 0:
             return True
     return False
+
+
+def _defined(expression: sp.Expr, *functions: type) -> sp.Expr:
+    """With these functions in terms of simpler ones."""
+    return expression.replace(
+        lambda node: type(node) in functions,
+        lambda node: closed_forms.DEFINITIONS[type(node)](*node.args),
+    )
+
+
+def _in_classical_terms(path: sp.Expr) -> sp.Expr:
+    """With functions whose limits sympy knows."""
+
+    def classical(node: sp.Expr) -> sp.Expr:
+        if has_real_order(node) and closed_forms.is_half_odd(node.order):
+            return closed_forms.half_order_besselk(*node.args)
+        z, coefficient = node.args[-1], closed_forms.maclaurin(node)
+        if coefficient and substitute(z, {_T: sp.S.Zero}) == 0:
+            first = int(node.order) if isinstance(node, sp.jn) else 0
+            return sp.Add(*(coefficient(n) * z**n for n in range(first, first + _SERIES_TERMS)))
+        return closed_forms.DEFINITIONS.get(type(node), lambda *_: node)(*node.args)
+
+    return path.replace(lambda node: isinstance(node, sp.Function) and node.has(_T), classical)
 
 
 def leaves_domain(node: sp.Basic, dim: int, complex_names: Set[str]) -> bool:
@@ -113,7 +157,7 @@ def value_at_zero(expression: sp.Expr, dim: int) -> sp.Expr | None:
     if not direct.has(*_UNDEFINED):
         return direct
     try:
-        expression = with_fractions(expression).replace(
+        expression = with_fractions(_defined(expression, special.Mod)).replace(
             lambda node: isinstance(node, sp.Min | sp.Max), _as_cases
         )
         return _limit_by_cases(expression, dim, _MAX_CASES)
@@ -160,7 +204,7 @@ def _limit_by_cases(expression: sp.Expr, dim: int, cases: int) -> sp.Expr | None
 
     steps = {
         step: (sp.Dummy(), there)
-        for step in sp.ordered(expression.atoms(sp.floor, sp.ceiling, sp.Heaviside))
+        for step in sp.ordered(expression.atoms(sp.floor, sp.ceiling, special.rint, sp.Heaviside))
         if (there := _open_at_zero(step, dim)) is not None
     }
     limit = _limit(substitute(expression, {step: name for step, (name, _) in steps.items()}), dim)
@@ -171,7 +215,7 @@ def _limit(expression: sp.Expr, dim: int) -> sp.Expr | None:
     draw = random.Random(0)
     slanted = _unit_vector([sp.Rational(k + 3, 4 * k + 7) for k in range(dim - 1)])
     directions = slanted, [-u for u in slanted], slanted[::-1], [-slanted[0], *slanted[1:]]
-    path, *others = (_approach(expression, direction, _T) for direction in directions)
+    path, *others = (_in_classical_terms(_approach(expression, each, _T)) for each in directions)
     shift = _decades_of_scale(expression)
     digits = _DIGITS + 8 * shift
     typical = {
@@ -179,6 +223,9 @@ def _limit(expression: sp.Expr, dim: int) -> sp.Expr | None:
         for symbol in sp.ordered(path.free_symbols.union(*(o.free_symbols for o in others)) - {_T})
     }
     points = [{**typical, _T: sp.Float(f"1e-{n + shift}", digits)} for n in _DECADES]
+    if small_argument.branch_points(path, _T):
+        paths = [_near_zero(each, points[-1]) for each in (path, *others)]
+        return small_argument.limit_by_powers(paths, _T, typical)
     try:
         far, near, estimate = (_evaluate(path, point, digits) for point in points)
         noise = _NOISE * abs(estimate)

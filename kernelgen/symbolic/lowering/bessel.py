@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from kernelgen.errors import FormulaError
-from kernelgen.symbolic.lowering.elementary import polynomial
+from kernelgen.symbolic.lowering.elementary import apply, polynomial
 from kernelgen.symbolic.lowering.value import Value
 
-MAX_ORDER = 32
 #: Off the real axis, J's continued fraction must reach out to the square of the order.
 MAX_COMPLEX_ORDER = 10
 
@@ -41,10 +40,34 @@ def bessel(name: str, order: int, z: Value) -> Value:
     return {"hankel1": first, "hankel2": second}.get(name, (first - second) * -0.5j)
 
 
-def _upward(start: Pair, order: int, z: Value, sign: int = -1) -> Value:
+def spherical_bessel(name: str, order: int, z: Value) -> Value:
+    """`name` is sympy's: jn or yn."""
+    if order > MAX_COMPLEX_ORDER and not z.is_real:
+        raise FormulaError(
+            f"{name} of order {order}: for a complex argument the limit is {MAX_COMPLEX_ORDER}"
+        )
+    angle = z.call("abs").select("==", math.inf, 0, z) if z.is_real else z
+    sine, cosine = apply("sin", angle), apply("cos", angle)
+    if name == "yn":
+        zero = -cosine / z
+        result = _upward((zero, (zero - sine) / z), order, z, shift=1)
+        if order < 2 or not z.is_real:
+            return result
+        # Near the pole, the recurrence subtracts one infinity from another.
+        pole = z.select("<", 0, (-1) ** order * math.inf, -math.inf)
+        return z.call("abs").select("<", order, result.select("==", result, result, pole), result)
+    # Near zero, the two terms of j1 cancel.
+    terms = [(-1) ** k * (2 * k + 2) / math.factorial(2 * k + 3) for k in range(10)]
+    zero = (z if z.is_real else z.norm_squared()).select("==", 0, 1, sine / z)
+    one = z.norm_squared().select("<", 1, z * polynomial(terms, z * z), (zero - cosine) / z)
+    return _first_kind((zero, one), order, z, shift=1)
+
+
+def _upward(start: Pair, order: int, z: Value, sign: int = -1, shift: int = 0) -> Value:
+    """`shift` is 1 for the spherical functions, whose orders lie one half higher."""
     previous, present = start
     for n in range(1, order):
-        previous, present = present, (1 / z) * (2 * n) * present + sign * previous
+        previous, present = present, (1 / z) * (2 * n + shift) * present + sign * previous
     return present if order else previous
 
 
@@ -88,7 +111,10 @@ def _continued(z: Value, upper_edge: bool) -> Pair:
 
 
 def _j(order: int, z: Value) -> Value:
-    start = _low_j(z)
+    return _first_kind(_low_j(z), order, z)
+
+
+def _first_kind(start: Pair, order: int, z: Value, shift: int = 0) -> Value:
     if order < 2:
         return start[order]
     # Upward recurrence loses J once the order passes |z|. The ratios J[n] / J[n - 1] then come
@@ -96,7 +122,7 @@ def _j(order: int, z: Value) -> Value:
     reach = order if z.is_real else max(order, order**2 // 3)
     ratio, product = Value(z.tape, 0.0), Value(z.tape, 1.0)
     for n in range(reach + 8 + 4 * math.isqrt(reach + 2), 0, -1):
-        below = 2 * n - z * ratio
+        below = 2 * n + shift - z * ratio
         if n <= reach:
             # Right at a zero of J[n - 1], two ratios would be infinity and zero.
             below = below.norm_squared().select(
@@ -108,7 +134,8 @@ def _j(order: int, z: Value) -> Value:
     anchor = (
         start[0].norm_squared().select(">", start[1].norm_squared(), start[0] * ratio, start[1])
     )
-    return z.norm_squared().select("<=", reach**2, anchor * product, _upward(start, order, z))
+    far = _upward(start, order, z, shift=shift)
+    return z.norm_squared().select("<=", reach**2, anchor * product, far)
 
 
 def _low_j(z: Value) -> Pair:

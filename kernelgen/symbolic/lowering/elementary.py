@@ -45,6 +45,21 @@ def log(z: Value) -> Value:
     return magnitude(z).call("log") + 1j * phase(z)
 
 
+def log1p(z: Value) -> Value:
+    """The principal logarithm of 1 + z."""
+    x, y, far = z.real, z.imag, log(1 + z)
+    near = 0.5 * (x * (2 + x) + y * y).call("log1p")
+    return z.norm_squared().select("<", 0.25, near, far.real) + 1j * far.imag
+
+
+def _expm1(z: Value) -> Value:
+    turn, versine = cis(z.imag), 2 * (0.5 * z.imag).call("sin") ** 2
+    if z.re == 0:
+        return 1j * z.imag.call("sin") - versine
+    real = z.real.call("expm1") * turn.real - versine
+    return real + 1j * (z.real.call("exp") * z.imag.call("sin"))
+
+
 def sqrt(z: Value) -> Value:
     """The principal root, also of a negative real value."""
     larger = ((magnitude(z) + z.real.call("abs")) * 0.5).call("sqrt")
@@ -117,8 +132,8 @@ def polynomial(coefficients: Sequence[complex], z: Value) -> Value:
     return total
 
 
-def _erfc_right(z: Value) -> Value:
-    """erfc for Re z >= 0, by Weideman's rational series for the Faddeeva function."""
+def _scaled_erfc_right(z: Value, scale: Value | float) -> Value:
+    """scale * erfcx(z) for Re z >= 0, by Weideman's rational series for the Faddeeva function."""
     terms = 40 if z.tape.real_dtype == np.float64 else 18
     length = math.sqrt(terms / math.sqrt(2))
     angles = np.arange(-2 * terms + 1, 2 * terms) * np.pi / (2 * terms)
@@ -127,11 +142,19 @@ def _erfc_right(z: Value) -> Value:
     coefficients = [float(samples @ np.cos(n * angles)) for n in range(1, terms + 1)]
     inverse = 1 / (length + z)
     series = polynomial(coefficients, (length - z) * inverse)
-    return exp(-(z * z)) * inverse * (2 * series * inverse + 1 / math.sqrt(math.pi))
+    return scale * inverse * (2 * series * inverse + 1 / math.sqrt(math.pi))
+
+
+def erfcx(z: Value) -> Value:
+    if z.is_real:
+        return z.call("erfcx0")
+    right = _scaled_erfc_right(z.real.select("<", 0, -z, z), 1)
+    return z.real.select("<", 0, 2 * exp(z * z) - right, right)
 
 
 def _erfc(z: Value) -> Value:
-    right = _erfc_right(z.real.select("<", 0, -z, z))
+    w = z.real.select("<", 0, -z, z)
+    right = _scaled_erfc_right(w, exp(-(w * w)))
     return z.real.select("<", 0, 2 - right, right)
 
 
@@ -145,6 +168,7 @@ def _erf(z: Value) -> Value:
 
 _COMPLEX: dict[str, Callable[[Value], Value]] = {
     "exp": exp,
+    "expm1": _expm1,
     "log": log,
     "sqrt": sqrt,
     "sinh": _sinh,

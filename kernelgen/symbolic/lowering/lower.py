@@ -9,16 +9,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import reduce
 
 import sympy as sp
+from sympy.codegen.cfunctions import log1p
 
 from kernelgen.errors import FormulaError
 from kernelgen.symbolic import vocabulary
 from kernelgen.symbolic.formula import is_complex, names_in
-from kernelgen.symbolic.lowering import elementary
-from kernelgen.symbolic.lowering.bessel import bessel
+from kernelgen.symbolic.lowering import complex_gamma, elementary, real_order, special
+from kernelgen.symbolic.lowering.bessel import bessel, spherical_bessel
 from kernelgen.symbolic.lowering.tape import Tape
 from kernelgen.symbolic.lowering.value import Value
+from kernelgen.symbolic.special import functions, near_one
+from kernelgen.symbolic.special.closed_forms import is_half_odd
+from kernelgen.symbolic.special.orders import check_orders, has_real_order, takes_order
 
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+_SPECIAL = (*vocabulary.GAMMA, *vocabulary.OF_REALS, *vocabulary.DERIVED)
 LARGEST_PRODUCT_POWER = 64
 _ODD_POWERS = {sp.Rational(-n, 2) for n in range(3, LARGEST_PRODUCT_POWER, 2)}
 
@@ -72,6 +77,8 @@ class Lowering:
     def _lower(self, node: sp.Basic) -> Value:
         if node.is_number:
             return Value.of(self.tape, math.nan if node is sp.nan else complex(node))
+        if (exact_form := near_one.with_expm1(node)) is not node:
+            return self.value(exact_form)
         if node.is_Add:
             return reduce(Value.__add__, sorted(map(self.value, node.args), key=lambda v: v.depth))
         if node.is_Mul:
@@ -95,6 +102,10 @@ class Lowering:
             name = type(node).__name__
             operands = [self.real(argument, name) for argument in node.args]
             return reduce(lambda a, b: a.call(name.lower(), b), operands)
+        if isinstance(node, _SPECIAL) or has_real_order(node):
+            return self._special(node)
+        if isinstance(node, vocabulary.SPHERICAL_BESSEL):
+            return spherical_bessel(type(node).__name__, int(node.order), self.value(node.argument))
         if isinstance(node, vocabulary.BESSEL):
             return bessel(type(node).__name__, int(node.order), self.value(node.argument))
         return self._function(node, *node.args)
@@ -105,6 +116,17 @@ class Lowering:
                 return self._exp(argument)
             case sp.log() if argument.is_Pow and argument.exp == sp.S.Half:
                 return 0.5 * self.value(sp.log(argument.base, evaluate=False))
+            case sp.log() if (excess := near_one.excess_over_one(argument)) is not None:
+                exact_sum = near_one.with_expm1(argument)
+                return self.value(
+                    near_one.log_of_sum(excess, None if exact_sum is argument else exact_sum)
+                )
+            case log1p() if self._is_complex(argument):
+                return elementary.log1p(self.value(argument))
+            case functions.erfcx():
+                return elementary.erfcx(self.value(argument))
+            case functions.rint():
+                return self.exact.value(argument).map(lambda part: self.tape.call("round", part))
             case sp.log() if self._is_complex(argument):
                 return elementary.log(self.value(argument))
             case sp.re():
@@ -123,6 +145,31 @@ class Lowering:
             case sp.floor():
                 return self.exact.value(argument).map(lambda part: self.tape.call("floor", part))
         return elementary.apply(type(node).__name__, self.value(argument))
+
+    def _special(self, node: sp.Expr) -> Value:
+        check_orders(type(node), node.args)
+        name = "besselk of this order" if has_real_order(node) else type(node).__name__
+        if has_real_order(node) and is_half_odd(node.order):
+            return real_order.half_order_besselk(node.order, self.value(node.argument))
+        if isinstance(node, vocabulary.GAMMA) and self._is_complex(node.args[-1]):
+            function = getattr(complex_gamma, name)
+            return function(*map(int, node.args[:-1]), self.value(node.args[-1]))
+        lowering = self.exact if isinstance(node, functions.Mod) else self
+        values = [lowering.real(argument, name) for argument in node.args]
+        order = int(node.args[0]) if takes_order(type(node)) else 0
+        match node:
+            case functions.Mod():
+                return values[0].call("mod", values[1])
+            case sp.besselk() | functions.besselk_by_order():
+                return real_order.besselk(order, *values[-2:])
+            case functions.matern():
+                return real_order.matern(node.indices[0], node.indices[1], *values[-2:])
+            case sp.elliptic_e():
+                return special.elliptic_e(self.value(1 - node.args[-1]))
+            case sp.elliptic_k() | functions.elliptic_k_derivative():
+                return special.elliptic_k(order, values[-1], self.value(1 - node.args[-1]))
+        arguments = (order, values[1]) if takes_order(type(node)) else values
+        return special.OF_REALS[type(node)](*arguments)
 
     def _is_complex(self, node: sp.Expr) -> bool:
         return is_complex(node, self.complex_names)

@@ -16,6 +16,7 @@ _RESULTS = {
     "hankel0": ("j0", "y0"),
     "hankel1": ("j1", "y1"),
     "besselk_complex": ("k0_re", "k0_im", "k1_re", "k1_im"),
+    "elliptic": ("elliptic_b", "elliptic_d"),
     "complex_pow": ("pow_re", "pow_im"),
     "exponent": ("exponent", "shrink"),
     "scaled_exp": ("mantissa", "exponent"),

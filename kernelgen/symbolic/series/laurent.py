@@ -12,15 +12,19 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from operator import mul
 from typing import TypeAlias
 
 import mpmath
 import sympy as sp
+from sympy.codegen.cfunctions import expm1, hypot, log1p
 
 from kernelgen.symbolic import vocabulary
 from kernelgen.symbolic.formula import is_complex
+from kernelgen.symbolic.special import closed_forms
+from kernelgen.symbolic.special.functions import gammaln
+from kernelgen.symbolic.special.orders import has_real_order
 
 mp = mpmath.mp.clone()
 mp.dps = 40
@@ -58,6 +62,11 @@ def as_expression(monomial: Monomial) -> sp.Expr:
 
 def as_number(fraction: Fraction) -> Number:
     return mp.mpf(fraction.numerator) / fraction.denominator
+
+
+def _evaluated(constant: sp.Expr) -> Number:
+    real, imaginary = (mp.mpf(str(part)) for part in constant.evalf(mp.dps).as_real_imag())
+    return mp.mpc(real, imaginary) if imaginary else real
 
 
 @dataclass(frozen=True)
@@ -171,8 +180,7 @@ class Expansion:
 
     def _expand(self, node: sp.Expr) -> Laurent | None:
         if node.is_number:
-            real, imaginary = (mp.mpf(str(part)) for part in node.evalf(mp.dps).as_real_imag())
-            return Laurent.term(mp.mpc(real, imaginary) if imaginary else real)
+            return Laurent.term(_evaluated(node))
         if node.is_Mul:
             return reduce(self._multiply, map(self.series, node.args))
         if node.is_Pow and node.exp.is_Rational:
@@ -192,9 +200,79 @@ class Expansion:
             return self._part(node.func, self.series(node.args[0]))
         if type(node) in _CYCLES or type(node) in _MACLAURIN:
             return self._function(type(node), self.series(node.args[0]))
+        if has_real_order(node):
+            return self._half_order(*node.args) if closed_forms.is_half_odd(node.order) else None
         if isinstance(node, vocabulary.BESSEL) and node.order >= 0:
             return self._bessel(type(node), int(node.order), node.argument)
+        return self._special(node) if node.args else None
+
+    def _special(self, node: sp.Expr) -> Laurent | None:
+        z = node.args[-1]
+        if coefficient := closed_forms.maclaurin(node):
+            return self._composed(cache(lambda n: _evaluated(coefficient(n))), self.series(z))
+        match node:
+            case expm1() if self.series(z).order > 0:
+                return self._composed(lambda n: n and 1 / mp.factorial(n), self.series(z))
+            case expm1():
+                whole = self._function(sp.exp, self.series(z))
+                return whole and total([whole, Laurent.term(-mp.one)])
+            case log1p():
+                return self._log(1 + z)
+            case hypot():
+                return self._power(node.args[0] ** 2 + z**2, Fraction(1, 2))
+            case sp.yn():
+                order = int(node.order)
+                front, series = (
+                    self._power(z, Fraction(-order - 1)),
+                    self._composed(
+                        lambda n: _evaluated(closed_forms.spherical_y_coefficient(order, n)),
+                        self.series(z),
+                    ),
+                )
+                return front and series and self._multiply(front, series)
+            case sp.expint():
+                return self._expint(int(node.args[0]), z)
+            case sp.gamma() | sp.loggamma() | gammaln() | sp.polygamma():
+                return self._gamma(node, z)
         return None
+
+    def _half_order(self, order: sp.Expr, z: sp.Expr) -> Laurent | None:
+        is_small = self.series(z).order > 0
+        return self.series(closed_forms.half_order_besselk(order, z)) if is_small else None
+
+    def _expint(self, order: int, z: sp.Expr) -> Laurent | None:
+        """DLMF 8.19.8."""
+
+        def regular(n: int) -> Number:
+            factor = mp.digamma(order) if n == order - 1 else mp.one / (order - 1 - n)
+            return (-1) ** n * factor / mp.factorial(n)
+
+        series = self._composed(regular, self.series(z))
+        front = self.series(-((-z) ** (order - 1)) / sp.factorial(order - 1))
+        return series and total([series, self._multiply(front, Laurent.atom(sp.log(z)))])
+
+    def _gamma(self, node: sp.Expr, z: sp.Expr) -> Laurent | None:
+        """About a positive number, or about the pole at zero."""
+        start = self.series(z).terms.get((_ZERO, _NO_ATOMS), mp.zero)
+        order = int(node.args[0]) if isinstance(node, sp.polygamma) else -1
+        if self.series(z).order > 0 and isinstance(node, sp.gamma):
+            return self.series(sp.gamma(z + 1) / z)
+        if self.series(z).order > 0 and order >= 0:
+            pole = sp.factorial(order) / (-z) ** (order + 1)
+            return self.series(sp.polygamma(order, z + 1) + pole)
+        if start.imag or not start > 0:
+            return None
+
+        @cache
+        def coefficient(n: int) -> Number:
+            if n + order < 0:
+                return 0 if isinstance(node, sp.gamma) else mp.loggamma(start)
+            return mp.polygamma(n + order, start) / mp.factorial(n)
+
+        series = self._composed(coefficient, total([self.series(z), Laurent.term(-start)]))
+        if series and isinstance(node, sp.gamma):
+            return self._composed(lambda n: mp.gamma(start) / mp.factorial(n), series)
+        return series
 
     def _multiply(self, a: Laurent, b: Laurent, end: Fraction | float = math.inf) -> Laurent:
         end = min(end, a.end + b.order, b.end + a.order)

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import sympy as sp
@@ -32,6 +32,7 @@ from kernelgen.symbolic.series.laurent import (
     mp,
     times,
 )
+from kernelgen.symbolic.special import near_one
 
 _T = sp.Symbol("small quantity")
 _MAY_CANCEL = (sp.Add, sp.log, sp.re, sp.im)
@@ -102,7 +103,26 @@ def with_series(
     complex_names: frozenset[str],
 ) -> sp.Expr:
     """The same function, in a form that keeps its digits. `distance` is the norm of `gaps`."""
-    result = expression
+
+    def conditioned(node: sp.Expr) -> sp.Expr:
+        return with_series(node, real_dtype, distance, gaps, complex_names)
+
+    @cache
+    def with_exact_forms(node: sp.Basic) -> sp.Basic:
+        """expm1 and log1p need no series, and are cheaper than one."""
+        if not node.has(sp.exp, sp.log) or isinstance(node, sp.Rel):
+            return node
+        excess = near_one.excess_over_one(node.args[0]) if isinstance(node, sp.log) else None
+        if excess is None:
+            parts = {each: with_exact_forms(each) for each in node.args}
+            return near_one.with_expm1(substitute(node, parts))
+        # The sum itself may cancel, as in log(1 - cos(r)).
+        whole = conditioned(node.args[0])
+        if near_one.excess_over_one(whole) is None:
+            return near_one.log_of_sum(conditioned(excess), whole)
+        return near_one.log_of_sum(with_exact_forms(excess), None)
+
+    result = with_exact_forms(expression)
     for place in itertools.islice(_places(expression, distance, gaps), _MOST_PLACES):
         names = complex_names | ({_T.name} if is_complex(place.small, complex_names) else set())
         result = _Rewriter(place, float(np.finfo(real_dtype).eps), names).rewritten(result)

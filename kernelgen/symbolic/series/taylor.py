@@ -12,14 +12,26 @@ from dataclasses import dataclass
 from functools import reduce
 
 import sympy as sp
+from sympy.codegen.cfunctions import hypot
 
+from kernelgen.errors import FormulaError
 from kernelgen.symbolic import vocabulary
 from kernelgen.symbolic.derivative import derivative
 from kernelgen.symbolic.lowering.lower import lower
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.symbolic.series.algebra import Equation, Series, SeriesAlgebra
+from kernelgen.symbolic.special import functions as special
+from kernelgen.symbolic.special.orders import has_real_order
 
 _MOST_TERMS = 16
+#: Each derivative of these is a function of its own, so no finite system of equations gives them.
+_WITHOUT_EQUATION = (
+    sp.polygamma,
+    special.erfcx,
+    special.HigherDerivative,
+    special.matern,
+    special.besselk_by_order,
+)
 _ONE = sp.S.One
 
 #: Each base with the polynomial that multiplies it.
@@ -34,14 +46,17 @@ class _Pair:
     g: sp.Expr
     b: int
     d: int
-    a: int = 0
-    c: int = 0
+    a: sp.Expr = sp.S.Zero
+    c: sp.Expr = sp.S.Zero
 
 
 def _pair(node: sp.Expr, as_first: bool) -> _Pair | None:
     """A pair that has this function in it, in the wanted place if there is a choice."""
+    if isinstance(node, vocabulary.SPHERICAL_BESSEL):
+        n, kind, z = node.order or _ONE, node.func, node.argument
+        return _Pair(kind(n - 1, z), kind(n, z), -1, 1, n - 1, -n - 1)
     if isinstance(node, vocabulary.BESSEL):
-        n, kind, z = int(node.order) or 1, node.func, node.argument
+        n, kind, z = node.order or _ONE, node.func, node.argument
         b, d = {sp.besselk: (-1, -1), sp.besseli: (1, 1)}.get(kind, (-1, 1))
         return _Pair(kind(n - 1, z), kind(n, z), b, d, n - 1, -n)
     partners = {
@@ -136,6 +151,11 @@ class Taylor:
             return Series.polynomial(self._first(node))
         if node.is_Add:
             return algebra.add(*map(self.series, node.args))
+        has_order = has_real_order(node) or isinstance(
+            node, special.matern | special.besselk_by_order
+        )
+        if has_order and not self._is_fixed(node.args[-2]):
+            raise FormulaError(f"an expansion needs an order that does not move, unlike {node}")
         radial = self._radial_series(node)
         if radial:
             return radial
@@ -155,7 +175,8 @@ class Taylor:
         if len(others) != 1 or not (2 * power).is_Integer:
             return None
         function = others[0]
-        pair = _pair(function, as_first=not power.is_Integer)
+        is_other = has_real_order(function) or isinstance(function, vocabulary.SPHERICAL_BESSEL)
+        pair = None if is_other else _pair(function, as_first=not power.is_Integer)
         if pair is None or not self._is_fixed(rate := function.args[-1] / sp.sqrt(s)):
             shifts = power.is_Integer and power < 0
             return algebra.divide(self.series(node * s), self.series(s)) if shifts else None
@@ -180,7 +201,7 @@ class Taylor:
             to_f, to_g = (
                 algebra.multiply(self.series(n * rate / 2), slope) for n in (pair.b, pair.d)
             )
-            power = float(lowest) + pair.a / 2
+            power = float(lowest + pair.a / 2)
             self._radial[pair] = algebra.solve(
                 Equation(self._first(s**lowest * pair.f), self.series(s), power, [(to_f, 1)]),
                 Equation(self._first(s ** (lowest + sp.S.Half) * pair.g), couplings=[(to_g, 0)]),
@@ -210,8 +231,8 @@ class Taylor:
         slope = algebra.multiply(slope, inner) if lead else slope
         to_f, to_g = (algebra.multiply(self.series(sp.S(n)), slope) for n in (pair.b, pair.d))
         self._series[pair.f], self._series[pair.g] = algebra.solve(
-            Equation(self._first(pair.f), lead, pair.a, [(to_f, 1)]),
-            Equation(self._first(pair.g), lead, pair.c, [(to_g, 0)]),
+            Equation(self._first(pair.f), lead, self._first(pair.a), [(to_f, 1)]),
+            Equation(self._first(pair.g), lead, self._first(pair.c), [(to_g, 0)]),
         )
         return self._series[node]
 
@@ -253,7 +274,40 @@ class Taylor:
                 return self.series(node.rewrite(sp.Piecewise, deep=False))
             case sp.Piecewise():
                 return self._branch(node)
+            case special.rint():
+                return Series.polynomial(self._first(node))
+            case special.cbrt():
+                return algebra.solve(Equation(self._first(node), self.series(u), 1 / 3))[0]
+            case hypot():
+                squares = self.series(u**2 + node.args[1] ** 2)
+                return algebra.solve(Equation(self._first(node), squares, 0.5))[0]
+            case sp.gamma():
+                digamma = self.series(sp.polygamma(0, u))
+                slope = algebra.multiply(algebra.derivative(self.series(u)), digamma)
+                return algebra.solve(Equation(self._first(node), couplings=[(slope, 0)]))[0]
+        if isinstance(node, _WITHOUT_EQUATION):
+            return self._composition(node)
         return self._integral(node)
+
+    def _composition(self, node: sp.Expr) -> Series:
+        """The function's own Taylor polynomial, of how far its last argument moves."""
+        algebra, inner = self.algebra, self.series(node.args[-1])
+        z = sp.Dummy()
+        derivatives = [node.func(*node.args[:-1], z)]
+        for n in range(1, algebra.order + 1):
+            derivatives.append(derivative(derivatives[-1], {z: _ONE}) / n)
+        try:
+            values = lower(algebra.tape, derivatives, {**self.values, z: inner.first})
+        except FormulaError as error:
+            raise FormulaError(
+                f"an expansion of order {algebra.order} needs too high a derivative of "
+                f"{type(node).__name__}; lower the order: {error}"
+            ) from None
+        step = algebra.add(inner, Series.polynomial(-inner.first))
+        total = Series.polynomial(values[-1])
+        for value in reversed(values[:-1]):
+            total = algebra.add(algebra.multiply(total, step), Series.polynomial(value))
+        return total
 
     def _branch(self, node: sp.Piecewise) -> Series:
         """The branch that holds at t = 0."""

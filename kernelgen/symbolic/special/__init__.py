@@ -1,0 +1,1 @@
+"""Special functions: their sympy classes, their closed forms and their limits."""

@@ -110,7 +110,7 @@ def test_a_kernel_that_does_not_exist_is_refused():
     for attempt in (
         lambda: kg.stokeslet(4),
         lambda: kg.stresslet_pressure("3"),
-        lambda: kg.matern(2, 1),
+        lambda: kg.matern(2, 0),
     ):
         with pytest.raises(kg.InputError):
             attempt()

@@ -1,5 +1,6 @@
 """Ready-made kernels. Signs follow -Laplacian G = delta and its analogues."""
 
+import math
 import numbers
 from collections.abc import Callable
 
@@ -8,7 +9,8 @@ import sympy as sp
 from kernelgen.errors import InputError
 from kernelgen.interop.eager import eager
 from kernelgen.particles.kernels.kernel import Kernel
-from kernelgen.particles.kernels.symbols import SOURCE_NORMALS, R, axes
+from kernelgen.particles.kernels.symbols import SOURCE_NORMALS, R, axes, is_geometric
+from kernelgen.symbolic.special import functions as special
 
 __all__ = [
     "biharmonic",
@@ -214,24 +216,40 @@ def gaussian(dim: int) -> Kernel:
 
 
 @eager
-def matern(dim: int, smoothness: float) -> Kernel:
+def matern(dim: int, smoothness: float | str) -> Kernel:
     """The Matern covariance, which is 1 at r = 0.
 
+    It is 2 (s / 2)^nu K_nu(s) / gamma(nu), with s = sqrt(2 nu) r / length, for the smoothness nu.
     It has shape (). Its parameter is the correlation length `length`.
 
     Args:
         dim: The number of coordinates of a point.
-        smoothness: 0.5, 1.5 or 2.5.
+        smoothness: A positive number, of which 0.5, 1.5 and 2.5 are the quickest, and infinity
+            gives the Gaussian. Or the name of a second parameter, which a call then gives.
 
     Raises:
-        InputError: The smoothness is another, or `dim` is not a whole number within its limits.
+        InputError: The smoothness is neither positive nor a free name, or `dim` is not a whole
+            number within its limits.
     """
     try:
-        degree = [0.5, 1.5, 2.5].index(float(smoothness))
-    except (TypeError, ValueError):
-        raise InputError(f"smoothness must be 0.5, 1.5 or 2.5, not {smoothness!r}") from None
-    s = sp.sqrt(2 * degree + 1) * R / _LENGTH
-    return Kernel(sp.Add(*[1, s, s**2 / 3][: degree + 1]) * sp.exp(-s), dim)
+        value = float(smoothness)
+    except (TypeError, ValueError, OverflowError):
+        value = math.nan
+    if value == math.inf:
+        return Kernel(sp.exp(-(R**2) / (2 * _LENGTH**2)), dim)
+    if value in (0.5, 1.5, 2.5):
+        degree = int(value)
+        s = sp.sqrt(2 * degree + 1) * R / _LENGTH
+        return Kernel(sp.Add(*[1, s, s**2 / 3][: degree + 1]) * sp.exp(-s), dim)
+    name = str(smoothness) if isinstance(smoothness, str | sp.Symbol) else ""
+    if value > 0:
+        nu, scale = sp.Float(value), sp.Float(math.sqrt(2) * math.sqrt(value))
+    elif name.isidentifier() and not is_geometric(name) and name not in ("length", "I", "pi"):
+        nu = sp.Symbol(name)
+        scale = sp.sqrt(2 * nu)
+    else:
+        raise InputError(f"smoothness must be a positive number or a name, not {smoothness!r}")
+    return Kernel(special.matern(nu, scale * R / _LENGTH), dim)
 
 
 @eager

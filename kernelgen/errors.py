@@ -40,9 +40,9 @@ class InputError(KernelgenError, ValueError):
     """An array, parameter, option or file is not what the call needs.
 
     >>> import kernelgen as kg
-    >>> kg.matern(3, smoothness=2)
+    >>> kg.matern(3, smoothness=0)
     Traceback (most recent call last):
-    kernelgen.errors.InputError: smoothness must be 0.5, 1.5 or 2.5, not 2
+    kernelgen.errors.InputError: smoothness must be a positive number or a name, not 0
     """
 
 

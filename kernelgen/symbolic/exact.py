@@ -26,6 +26,8 @@ _OF_REAL_ORDER = (special.matern, special.besselk_by_order)
 _SPECIAL = (sp.gamma, sp.loggamma, sp.polygamma, sp.expint, sp.Ei, sp.elliptic_k, sp.elliptic_e)
 #: mpmath would take hours over exp(exp(1e30)).
 _LARGEST_ARGUMENT = 1e308
+#: Its series hold an argument in fixed point, and exp(-1e30) would fill the memory.
+_LEAST_EXPONENT = -100_000
 
 
 @dataclass(frozen=True)
@@ -154,8 +156,12 @@ class Evaluation:
         else:
             function = mp.power if node.is_Pow else self._functions.get(name) or getattr(mp, name)
 
+        is_series = isinstance(node, (*_SPECIAL, *_SPHERICAL, *_OF_REAL_ORDER, sp.besselk))
+
         def at(arguments: list[Number]) -> Number:
             if abs(arguments[-1]) > _LARGEST_ARGUMENT:
+                raise OverflowError
+            if is_series and arguments[-1] and mp.mag(arguments[-1]) < _LEAST_EXPONENT:
                 raise OverflowError
             # mpmath's inverse functions lose the digits of a complex argument far from 1.
             is_far = not is_real and name.startswith("a") and arguments[-1]

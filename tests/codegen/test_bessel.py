@@ -104,7 +104,7 @@ def test_cuda_text_compiles(dtype, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "formula", ["besselj(1/2, r)", "besselk(n, r)", "hankel1(33, r)", "bessely(r)"]
+    "formula", ["besselj(1/2, r)", "besselj(n, r)", "hankel1(33, r)", "bessely(r)"]
 )
 def test_an_order_out_of_reach_is_refused(formula):
     with pytest.raises(kg.FormulaError, match="order"):

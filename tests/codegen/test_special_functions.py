@@ -206,6 +206,7 @@ AT_EDGES = {
 }
 
 
+@pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.slow), "float64"])
 def test_poles_limits_and_nan_are_as_in_scipy(device, dtype):
     edges = [0, 1, -1, 2, -2, 0.5, -0.5, 1.5, -2.5, 1e-30, 150.5, -150.5, 1e3, -1e3, 1e30, -1e30]
     x = np.array([*edges, np.inf, -np.inf, np.nan], dtype)

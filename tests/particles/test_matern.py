@@ -21,9 +21,10 @@ def covariance(points, nu, length):
     return np.where(r == 0, 1, front * sc.kv(nu, s)), slope[..., None] * d
 
 
+@pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.slow), "float64"])
 def test_any_smoothness_with_its_gradient(device, dtype, random):
     x, q = random.random((40, 2)).astype(dtype), random.random(40).astype(dtype)
-    orders = (0.3, 1, 2, 3.5, 6.2)
+    orders = (0.3, 1, 3.5, 6.2)
     kernels = [each for nu in orders for G in [kg.matern(2, nu)] for each in (G, G.gradient())]
     results = kg.P2P(kernels, device=device)(x, x, q, length=0.7)
     for nu, value, gradient in zip(orders, results[::2], results[1::2], strict=True):

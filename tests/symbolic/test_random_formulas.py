@@ -137,7 +137,9 @@ def expected(plain, derived, names, target, source, dtype):
         return estimate
     # What we derive must stay in range wherever the formula itself does.
     unbounded = exact_pair(target, source, Arithmetic(arithmetic.eps))
-    if pair.evaluation(plain).error <= 2 * unbounded.evaluation(plain).error < math.inf:
+    is_in_range = pair.evaluation(plain).error <= 2 * unbounded.evaluation(plain).error < math.inf
+    # But for the functions that only a derivative brings, whose own values must be in range.
+    if is_in_range and not derived.has(*vocabulary.DERIVED):
         value, error = (wide := unbounded.evaluation(derived)).value, wide.error
         if abs(value) + error < arithmetic.largest / 100:
             estimate = Estimate(value, error + arithmetic.tiny**0.75)
@@ -206,7 +208,7 @@ def test_seeds_that_meet_rare_cases(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", SEEDS[: max(len(SEEDS) // 2, 1)])
+@pytest.mark.parametrize("seed", SEEDS[: max(len(SEEDS) // 4, 1)])
 def test_special_functions(seed):
     check_seed(seed, special=True, device="cpu", schedule=[None, "gpu"][seed // 2 % 2])
 

@@ -203,6 +203,7 @@ EXACT_FORMS = {
 }
 
 
+@pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.slow), "float64"])
 def test_sums_near_one_keep_their_digits(dtype):
     x = np.array([1e-9, 1e-3, 0.5, 0.75, 3, 30, 60], dtype)
     op = kg.P2P(kg.Kernel(list(EXACT_FORMS), 1))
@@ -262,3 +263,31 @@ def test_a_fast_sum_takes_them(random, deep_trees):
     fast = kg.FMM(kg.Kernel("besselk(0.3, r) + erfcx(r) + expint(1, r)", 2), tolerance=1e-6)
     expected = sc.kv(0.3, distance) + sc.erfcx(distance) + sc.exp1(distance)
     assert_close(fast(x, y, q), expected @ q, 1e-6)
+
+
+@pytest.mark.slow
+def test_a_fractal_takes_them():
+    view = kg.View(center=0.3, width=3, shape=(12, 16))
+    counts = kg.EscapeTime("gamma(z + 2)/4 + exp(z) - 1 + c", radius=4)(view, max_iter=5)
+    c = 0.3 + 3 / 16 * (np.arange(16) - 7.5 + 1j * (np.arange(12)[:, None] - 5.5))
+    z, expected, inside = 0 * c, np.zeros(c.shape, int), np.ones(c.shape, bool)
+    for _ in range(5):
+        inside &= abs(z) <= 4
+        expected += inside
+        z = np.where(inside, sc.gamma(z + 2) / 4 + np.expm1(z) + c, z)
+    assert len(np.unique(expected)) > 2
+    np.testing.assert_array_equal(counts, expected)
+
+
+@pytest.mark.slow
+def test_a_convolution_takes_them(random):
+    row, x = random.random(16), np.fft.rfftfreq(16)
+    result = kg.Convolution("erfcx(9*x) + jn(1, 9*x) + log(1 + x)")(row[None])
+    transfer = sc.erfcx(9 * x) + sc.spherical_jn(1, 9 * x) + np.log1p(x)
+    assert_close(result, np.fft.irfft(np.fft.rfft(row) * transfer))
+
+
+@pytest.mark.slow
+def test_verify_knows_each_function():
+    texts = [*list(DIFFERENTIATED)[:13], "matern(nu, r)"]
+    assert kg.P2P(kg.Kernel(texts, 2)).verify() is None

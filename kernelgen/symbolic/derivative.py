@@ -135,7 +135,8 @@ def _with_besselk(product: sp.Expr, rate: Callable[[sp.Expr], sp.Expr]) -> sp.Ex
         number, ratio = sp.factor_terms(rate(base) / base).as_coeff_Mul()
         multiples[ratio] = multiples.get(ratio, 0) + number * exponent
     multiple = sp.Add(
-        *(ratio * factor for ratio, factor in multiples.items()),
+        # A long fraction in an exponent is stored as a decimal, and leaves a trace.
+        *(ratio * n for ratio, n in multiples.items() if not (n.is_Float and abs(n) < 1e-17)),
         *(sp.log(power.base) * rate(power.exp) for power in powers if rate(power.exp) != 0),
     )
     by_order = special.besselk_by_order(1, nu, z) * rate(nu)

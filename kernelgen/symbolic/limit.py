@@ -30,7 +30,9 @@ def limit_at_zero(expression: sp.Expr, t: sp.Symbol) -> sp.Expr:
         return known[node]
 
     def find(node: sp.Expr) -> sp.Expr:
-        if sum(function.has(t) for function in node.atoms(sp.Function)) <= _FEW_FUNCTIONS:
+        is_short = sum(function.has(t) for function in node.atoms(sp.Function)) <= _FEW_FUNCTIONS
+        # sympy has no series for polygamma at its pole.
+        if is_short and not node.has(sp.polygamma):
             return sp.limit(node, t, 0, "+")
         if (term := _constant_term(node, t)) is not None:
             return term

@@ -215,6 +215,8 @@ def apply_named(name: str, *arguments: sp.Basic) -> sp.Expr:
         inspect.signature(shorthand).bind(apply, *arguments)
     except TypeError:
         raise FormulaError(f"{name} cannot take {len(arguments)} arguments") from None
+    if name == "where" and isinstance(arguments[0], sp.Expr):
+        raise FormulaError(f"{arguments[0]} stands where a condition such as r < 1 is expected")
     return shorthand(apply, *arguments)
 
 
@@ -246,6 +248,10 @@ def _special_value(function: Callable[..., sp.Expr], *arguments: sp.Basic) -> sp
             if order.is_Float and float(order).is_integer():
                 return function(int(order), z)
             return sp.zoo if z.is_zero and order.free_symbols else None
+        case order, z if function in vocabulary.SPHERICAL_BESSEL and order < 0:
+            # sympy's own derivatives have these.
+            other, sign = (sp.yn, 1) if function is sp.jn else (sp.jn, -1)
+            return sign * (-1) ** order * apply(other, -order - 1, z)
         case order, z if function in vocabulary.SPHERICAL_BESSEL and z.is_number:
             if sp.re(z).is_negative:
                 return (-1) ** (order + int(function is sp.yn)) * function(order, -z)

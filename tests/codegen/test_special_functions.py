@@ -162,6 +162,7 @@ def check_accuracy(cases, dtype, count, **options):
     assert not {formula: error for formula, error, most in found if not error <= most}
 
 
+@pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.slow), "float64"])
 def test_each_function_is_within_its_ulps(device, dtype):
     check_accuracy(range(len(COMMON)), dtype, 48, device=device)
 
@@ -206,7 +207,7 @@ AT_EDGES = {
 }
 
 
-@pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.slow), "float64"])
+@pytest.mark.slow
 def test_poles_limits_and_nan_are_as_in_scipy(device, dtype):
     edges = [0, 1, -1, 2, -2, 0.5, -0.5, 1.5, -2.5, 1e-30, 150.5, -150.5, 1e3, -1e3, 1e30, -1e30]
     x = np.array([*edges, np.inf, -np.inf, np.nan], dtype)

@@ -33,7 +33,8 @@ def test_any_smoothness_with_its_gradient(device, dtype, random):
         assert_close(gradient, np.einsum("ijk,j->ik", slopes, q))
 
 
-@pytest.mark.parametrize("by_hand", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("by_hand", [False, True])
 def test_the_smoothness_may_be_a_parameter(by_hand):
     G = kg.Kernel(BY_HAND, 2) if by_hand else kg.matern(2, "nu")
     names = [("x0",), ("nu",), ("length",), ("x0", "x0"), ("x0", "x1")]

@@ -26,6 +26,7 @@ r, nu = sp.symbols("r nu")
         ("E1(r) + expi(r) + psi(r)", sp.E1(r) + sp.Ei(r) + sp.digamma(r)),
         ("ellipk(r) + ellipe(r)", sp.elliptic_k(r) + sp.elliptic_e(r)),
         ("spherical_jn(1, r) + kv(nu, r)", sp.jn(1, r) + sp.besselk(nu, r)),
+        ("-yn(0, r) - 2*jn(1, r)", sp.jn(-1, r) + 2 * sp.yn(-2, r)),
         ("besselk(1.0, r)", sp.besselk(1, r)),
         ("erfcx(r) * relu(1 - r)", sp.Function("erfcx")(r) * sp.Function("relu")(1 - r)),
         ("where(r < 1, r, 0)", sp.Piecewise((r, r < 1), (0, True))),
@@ -77,6 +78,7 @@ def test_a_constant_has_the_value_that_a_variable_would_give(text, value):
         ("matern(-1, r)", "undefined"),
         (sp.elliptic_e(r, nu), "complete"),
         (sp.polygamma(nu, r), "integer"),
+        (sp.Function("where")(r, 1, 2), "condition"),
         (sp.Function("erfcx")(r, r), "no value"),
     ],
 )
@@ -118,6 +120,9 @@ DIFFERENTIATED = {
     "gamma(r) - 1/r": lambda x: mp.gamma(x) - 1 / x,
     "expint(1, r) + log(r)": lambda x: mp.e1(x) + mp.log(x),
     "(elliptic_k(-r) - elliptic_e(-r))/r": lambda x: (mp.ellipk(-x) - mp.ellipe(-x)) / x,
+    "r**2.73123 * besselk(2.73123, r)": lambda x: (
+        x ** mp.mpf("2.73123") * mp.besselk(mp.mpf("2.73123"), x)
+    ),
     "r**(3/2) * besselk(3/2, r)": lambda x: x**1.5 * mp.besselk(1.5, x),
 }
 
@@ -167,6 +172,10 @@ def test_derivatives_by_the_order():
         ("hypot(d0, d1)/r", 1),
         ("(r % 1)/r", 1),
         ("r**0.3 * besselk(0.3, r)", 2**-0.7 * sc.gamma(0.3)),
+        ("r**0.73123 * besselk(0.73123, r)", 2 ** (0.73123 - 1) * sc.gamma(0.73123)),
+        ("r**40 * besselk(40, r)", 2**39 * sc.gamma(40)),
+        ("r**2 * besselk(2.0000001, r)", None),
+        ("digamma(r) + 1/r", -np.euler_gamma),
         ("r**(5/2) * besselk(5/2, r)", 2**1.5 * sc.gamma(2.5)),
         ("(r/2)**nu * besselk(nu, r) * Max(1 - r, 0)", sc.gamma(1.75) / 2),
         ("(1 - matern(nu, r))/r**2", 1 / 3),

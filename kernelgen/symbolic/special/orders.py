@@ -11,12 +11,10 @@ MAX_ORDER = 32
 #: The math library has a function for each order up to these.
 _TABULATED, _POLYGAMMA = 8, 16
 
-_BESSEL = (sp.besselj, sp.bessely, sp.besseli, sp.hankel1, sp.hankel2)
+_BESSEL = (sp.besselj, sp.bessely, sp.besseli, sp.hankel1, sp.hankel2, sp.jn, sp.yn)
 #: The lowest and highest value of each leading argument.
 _ORDERS: dict[Callable[..., sp.Expr], list[tuple[int, int]]] = {
     **{function: [(-MAX_ORDER, MAX_ORDER)] for function in _BESSEL},
-    sp.jn: [(0, MAX_ORDER)],
-    sp.yn: [(0, MAX_ORDER)],
     sp.expint: [(0, _TABULATED)],
     sp.polygamma: [(0, _POLYGAMMA)],
     special.erfcx_derivative: [(1, _TABULATED)],

@@ -81,6 +81,8 @@ def _terms(path: sp.Expr, t: sp.Symbol) -> Terms:
         if isinstance(node, sp.log):
             return sp.log(factor) + degree * _LOG
         number, rest = sp.expand(degree * node.exp).as_coeff_Add()
+        # A long fraction in an exponent is stored as a decimal, and two such must still cancel.
+        number = sp.Rational(f"{float(number):.13f}") if number.is_Float else number
         parts = (term.as_coeff_Mul() for term in sp.Add.make_args(rest) if term != 0)
         powers = (roots.setdefault(name, sp.Dummy(positive=True)) ** n for n, name in parts)
         return factor**node.exp * t**number * sp.Mul(*powers)
@@ -125,12 +127,14 @@ def _near_zero(node: sp.Expr) -> sp.Expr:
         regular = sp.Add(*(w * m for w, m in zip(weights, moments, strict=True) if m != sp.oo))
         return regular + sp.Dummy() * z ** (2 * (nu - k))
     mu, n = sp.Dummy(), int(node.args[0]) if isinstance(node, besselk_by_order) else 0
-    if nu.is_Integer:
+    if nu.is_Integer and abs(nu) < _TERMS:
         raise NoSeries
+    # For a high integer order, the other series is infinite term by term, and comes too late.
+    signs = (sp.sign(nu),) if nu.is_Integer else (1, -1)
     total = sp.Add(
         *(
             weight * sp.gamma(order - j) * 2 ** (order - 1) * z**-order
-            for order in (mu, -mu)
+            for order in (sign * mu for sign in signs)
             for j, weight in enumerate(weights)
         )
     )

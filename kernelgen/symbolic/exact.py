@@ -20,8 +20,8 @@ Number: TypeAlias = "mpmath.mpf | mpmath.mpc"
 
 _BESSEL = (sp.besselj, sp.bessely, sp.besseli, sp.besselk, sp.hankel1, sp.hankel2)
 _SPHERICAL = (sp.jn, sp.yn)
-_STEPS = (sp.floor, sp.ceiling, special.rint, special.Mod)
-_ROUNDED_ONCE = (sp.re, sp.im, sp.conjugate, sp.Min, sp.Max, sp.Heaviside, *_STEPS)
+_STEPS = (sp.floor, sp.ceiling, special.rint)
+_ROUNDED_ONCE = (sp.re, sp.im, sp.conjugate, sp.Min, sp.Max, sp.Heaviside, special.Mod, *_STEPS)
 _OF_REAL_ORDER = (special.matern, special.besselk_by_order)
 _SPECIAL = (sp.gamma, sp.loggamma, sp.polygamma, sp.expint, sp.Ei, sp.elliptic_k, sp.elliptic_e)
 #: mpmath would take hours over exp(exp(1e30)).

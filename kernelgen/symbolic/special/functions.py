@@ -192,7 +192,7 @@ class besselk_by_order(Special):
     @staticmethod
     def exact(mp: Context, *arguments: Any) -> Any:
         n, nu, x = arguments
-        return mp.diff(lambda order: mp.besselk(order, x), nu, int(n))
+        return mp.diff(lambda order: mp.besselk(order, x), nu, int(n)) if x else mp.inf
 
     def fdiff(self, argindex: int = 3) -> sp.Expr:
         n, nu, x = self.args

@@ -242,7 +242,7 @@ COMPLEX = {
     "digamma(x)": mp.digamma,
     "polygamma(2, x)": lambda z: mp.polygamma(2, z),
     "jn(3, x)": lambda z: z**3 / 105 * mp.hyp0f1(4.5, -z * z / 4),
-    "yn(2, x)": lambda z: -3 / z**3 * mp.hyp0f1(-1.5, -z * z / 4),
+    "yn(9, x)": lambda z: -mp.fac2(17) / z**10 * mp.hyp0f1(-8.5, -z * z / 4),
     "besselk(3/2, x)": lambda z: mp.besselk(1.5, z),
 }
 

@@ -46,12 +46,18 @@ def spherical_bessel(name: str, order: int, z: Value) -> Value:
         raise FormulaError(
             f"{name} of order {order}: for a complex argument the limit is {MAX_COMPLEX_ORDER}"
         )
+    if name == "yn" and not z.is_real:
+        # Off the real axis, the recurrence is stable only for the Hankel function that decays.
+        turn = 1j * z.imag.select("<", 0, -1, 1)
+        zero = -turn * apply("exp", turn * z) / z
+        hankel = _upward((zero, zero * (1 / z - turn)), order, z, shift=1)
+        return turn * (spherical_bessel("jn", order, z) - hankel)
     angle = z.call("abs").select("==", math.inf, 0, z) if z.is_real else z
     sine, cosine = apply("sin", angle), apply("cos", angle)
     if name == "yn":
         zero = -cosine / z
         result = _upward((zero, (zero - sine) / z), order, z, shift=1)
-        if order < 2 or not z.is_real:
+        if order < 2:
             return result
         # Near the pole, the recurrence subtracts one infinity from another.
         pole = z.select("<", 0, (-1) ** order * math.inf, -math.inf)

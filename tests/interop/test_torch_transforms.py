@@ -294,7 +294,7 @@ def test_empty_broadcast_and_strided_tensors(ours, inputs):
     assert_same(kg.Contraction("i,i->")(q, q), q @ q)
 
 
-@pytest.mark.parametrize("name", ["matrix", "FFT"])
+@pytest.mark.parametrize("name", ["entries", "FFT"])
 def test_results_and_inputs_can_grow(name, rand):
     x = rand(16, 2)
     result = WITHOUT_DERIVATIVES[name](x)

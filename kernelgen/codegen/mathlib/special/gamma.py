@@ -65,7 +65,13 @@ def _polygamma(order: int, c: Dialect, library: Library) -> str:
     cot = np.polynomial.Polynomial([0, 1])
     for _ in range(order):
         cot = cot.deriv() * np.polynomial.Polynomial([1, 0, 1])
-    scale = math.pi ** (order + 1) / math.factorial(order)
+    scale, factorial = math.pi ** (order + 1), n(math.factorial(order))
+
+    def times_power(exponent: int) -> str:
+        """With the factorial in the middle, since a whole power underflows before the result."""
+        halves = (power("v", k) for k in (exponent // 2, exponent - exponent // 2) if k)
+        return f"({factorial} * {') * ('.join(halves)})"
+
     in_squares = [scale * float(each) for each in cot.coef[1 - order % 2 :: 2]]
     turn = f"""
         {c.type} r = x - {library.use("round", c)}(x), size = {library.use("abs", c)}(r);
@@ -77,14 +83,14 @@ def _polygamma(order: int, c: Dialect, library: Library) -> str:
         {c.type} a = x < {n(0)} ? {n(1)} - x : x, y = a + {n(found["start"])};
         {c.type} v = {n(1)} / y, u = v * v;
         {c.type} result = {lead} v * ({n(0.5)} + v * {c.horner(found["series"], "u")});
-        {f"result *= {power('v', order)};" if order else ""}
+        {f"result *= {times_power(order)};" if order else ""}
         for (int k = {found["start"] - 1}; k >= 0; --k)
         {{
           v = {n(1)} / (a + ({"double" if c.double else "float"}) k);
-          result += {power("v", order + 1)};
+          result += {times_power(order + 1)};
         }}
         {where(c, "is_left", f"x < {n(0)}", turn, f"poles {'-' if order % 2 else '+'} result")}
-        return {n((-1) ** (order + 1) * math.factorial(order))} * result;"""
+        return {"" if order % 2 else "-"}result;"""
 
 
 for _order in range(HIGHEST_POLYGAMMA + 1):

@@ -17,6 +17,7 @@ from kernelgen.transforms.passes.count_from_zero import count_from_zero
 from kernelgen.transforms.passes.early_exit import exit_early
 from kernelgen.transforms.passes.fission import fission_at_call
 from kernelgen.transforms.passes.grid import without_global_sync
+from kernelgen.transforms.passes.guard_repeats import guard_repeats
 from kernelgen.transforms.passes.lower_indexof import lower_indexof
 from kernelgen.transforms.passes.parallelize import parallelize
 from kernelgen.transforms.passes.prefetch import prefetch_tiles
@@ -172,6 +173,8 @@ class Schedule:
             if self.unroll > 1:
                 hints[terms] = f"unr_hint.{self.unroll}"
         kernel = exit_early(without_shortcuts(kernel))
+        if self.lanes == 1 and self.repeat > 1:
+            kernel = guard_repeats(kernel)
         if parallel:
             kernel = vectorize(kernel, parallel, self.threads, self.repeat, self.lanes)
         return lp.tag_inames(kernel, hints)

@@ -21,7 +21,8 @@ def test_nearest_neighbours(place, dim, count, random):
 
 
 @pytest.mark.parametrize(
-    "name", ["plain", "narrow lanes", "lanes in parts", "short, transposed tiles in parts"]
+    "name",
+    ["plain", "narrow lanes", "lanes in parts", "long tiles", "short, transposed tiles in parts"],
 )
 def test_ties_go_to_the_lowest_index_and_a_nan_comes_first(name, random):
     y = random.integers(4, size=(200, 1)).astype(np.float32)

@@ -204,12 +204,20 @@ class _Vectorizer:
         bounds = [i for i in kernel.instructions if kernel.all_params() & {*i.assignee_var_names()}]
         priorities = set(kernel.loop_priority)
         buffers: dict[str, lp.TemporaryVariable] = {}
+        #: For each guard that differs among the repeats, its loop over them and the loops outside.
+        guarded: dict[frozenset[Expression], tuple[str, frozenset[str]]] = {}
         for run in self.runs:
             body = list(islice(remaining, len(run.instructions)))
             if run.kind == "uniform" or not self.in_thread:
                 instructions += body
+                guarded = {}
                 continue
             sequential = body[0].within_inames - {*self.grid, *self.lengths}
+            if (guard := run.instructions[0].predicates) in guarded:
+                shared, outside = guarded[guard]
+                priorities |= {(shared, name) for name in sequential - outside}
+                instructions += (_moved(insn, self.inames["repeat"], shared) for insn in body)
+                continue
             vectors = sorted(self.vectors & {n for insn in body for n in insn.dependency_names()})
             # Only if they are written out does the compiler join neighbouring loads and stores.
             is_buffered = (run.kind == "scalar" and run.is_padded) and all(
@@ -230,16 +238,18 @@ class _Vectorizer:
                 body = kernel.instructions[: len(body)]
             inner = tuple(new.get(name, name) for name in self.in_thread)
             priorities |= {(name, *inner) for name in sequential} | {inner}
+            if self.lanes == 1 and self.varying & nest.get_dependencies(tuple(guard)):
+                guarded = {guard: (inner[0], sequential)}
+            else:
+                guarded = {}
             if is_buffered:
                 for name in sorted({*vectors} - {*buffers}):
                     vector = kernel.temporary_variables[name]
                     buffers[name] = lane_buffer(vector, self.fresh(f"{name}_lanes"))
                 outputs = self.carried & {*nest.written(body)}
-                outside = run.instructions[0].copy(
-                    within_inames=body[0].within_inames - {inner[-1]}
-                )
+                around = run.instructions[0].copy(within_inames=body[0].within_inames - {inner[-1]})
                 own = {name: buffers[name] for name in vectors}
-                body = through_buffers(body, own, run.inputs, outputs, outside)
+                body = through_buffers(body, own, run.inputs, outputs, around)
             instructions += body
         temporaries = {**kernel.temporary_variables, **{b.name: b for b in buffers.values()}}
         return nest.in_order(
@@ -280,6 +290,12 @@ class _Vectorizer:
             within_inames=insn.within_inames,
             predicates=insn.predicates,
         )
+
+
+def _moved(insn: lp.InstructionBase, old: str, new: str) -> lp.InstructionBase:
+    """In another loop of the same length."""
+    moved = nest.substitution({old: p.Variable(new)})(insn)
+    return moved.copy(within_inames=insn.within_inames - {old} | {new})
 
 
 def _used_as_indices(kernel: lp.LoopKernel) -> set[str]:

@@ -20,7 +20,7 @@ def adjusted(
     """The last two are as in `Traits`."""
     states = nest.fold_terms(kernel.instructions)
     lengths = [n for name in states for n in kernel.temporary_variables[name].shape]
-    # Whenever one list takes a term, the lanes or threads beside it wait. And each part starts a new list.
+    # When a list takes a term, the lanes or threads beside it wait. And each part starts anew.
     if lengths and device.kind == "cpu":
         lanes = max(schedule.lanes // (2 if sum(lengths) > 32 else 1), 1)
         parts = min(schedule.parts, device.cores)

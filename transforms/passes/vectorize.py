@@ -273,10 +273,12 @@ class _Vectorizer:
         is_repeated = flag in self.carried and self.repeat > 1
         copies = [f"{flag}[{k}]" for k in range(self.repeat)] if is_repeated else [flag]
         outcome, lines = " | ".join(f"({copy} != 0)" for copy in copies), []
+        votes = [i.id for i in self.kernel.instructions if nest.has_role(i, roles.Vote)]
+        suffix = f"_{votes.index(insn.id)}" if votes[1:] else ""
         # Folded by halves, because PoCL's `any` is a function call that spills every register.
         for width in (16, 8, 4, 2) if flag in self.varying else ():
             if width <= self.lanes:
-                name = self.fresh(f"any{width}")
+                name = f"any{width}{suffix}"
                 lines.append(
                     f"{'long' if self.wide_integers else 'int'}{width} {name} = {outcome};"
                 )

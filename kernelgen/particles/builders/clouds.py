@@ -212,7 +212,7 @@ class CloudWriter(KernelWriter):
         if not isinstance(length, p.Variable):
             length = self.variable("source_count", if_(length, "<", 0, 0, length), INDEX)
         with self.loop("source", length, *tags) as index:
-            self.local["source"] = first + index
+            self.local["source"] = first + index if first != 0 else index
             yield self._index("source")
 
     def count(self, side: str) -> Expression:

@@ -149,12 +149,12 @@ def without_role(
     if len(kept) == len(instructions):
         return kept
     read = {name for insn in instructions for name in insn.read_dependency_names()}
-    # What feeds itself is a running total, whose reader may lie outside these instructions.
+    # What feeds itself, or a fold's state, has a reader that may lie outside these instructions.
     results = [
         name
         for insn in kept
         for name in insn.assignee_var_names()
-        if name not in read or name in insn.read_dependency_names()
+        if name not in read or name in insn.read_dependency_names() or has_role(insn, roles.Fold)
     ]
     return without_unused(kept, results)
 

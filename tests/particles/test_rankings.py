@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from support import CPU, SCHEDULES, assert_close, gaps, particles
 
 import kernelgen as kg
@@ -105,3 +105,11 @@ def test_softmax_leaves_pairs_out():
 def test_a_bad_reduction_gets_a_clear_error(options, message):
     with pytest.raises(kg.InputError, match=message):
         kg.P2P(kg.Kernel("r", 1), **options)([0.0], [1.0])
+
+
+def test_a_block_that_runs_again_keeps_its_sum_of_exponentials(place):
+    x = np.linspace(0, 1, 300)
+    G, r = kg.Kernel("a / r**6", 1), abs(x[:, None] - x) + np.diag([np.nan] * 300)
+    terms = np.nan_to_num(1e-16 / r**6, nan=-np.inf)
+    assert_close(kg.P2P(G, reduction="logsumexp", **place)(x, x, a=1e-16), logsumexp(terms, axis=1))
+    assert_close(kg.P2P(G, reduction="softmax", **place)(x, x, x, a=1e-16), softmax(terms, 1) @ x)

@@ -129,3 +129,12 @@ def test_what_takes_no_long_vectors_says_so():
         kg.NearField(kg.gaussian(17), cutoff=1)
     with pytest.raises(kg.InputError, match="dim must be from 1 to 4096"):
         kg.gaussian(4097)
+
+
+def test_a_sharp_softmax_of_many_values_picks_the_nearest_that_counts(device, random):
+    x, values = random.random((9, 17), np.float32), random.random((9, 17), np.float32)
+    G = kg.Kernel("where(y0 > 0, -r**2 / eps + 1e-9 / r, -oo)", 17)
+    x[0, 0], values[0] = -1, np.nan
+    r = gaps(x, x)[1] + np.diag([np.inf] * 9)
+    result = kg.P2P(G, reduction="softmax", device=device)(x, x, values, eps=1e-10)
+    assert_close(result, values[1 + r[:, 1:].argmin(1)])

@@ -37,7 +37,7 @@ from kernelgen.particles.builders.sums import SumSpec
 from kernelgen.particles.kernels.long_vectors import fixed_parts, linear_terms, with_running
 from kernelgen.particles.kernels.symbols import R, components, running
 from kernelgen.symbolic import formula
-from kernelgen.symbolic.notation import LongColumn
+from kernelgen.symbolic.notation import ComponentSum, LongColumn
 
 #: More would not fit in the registers of a tile.
 _SUMS_AT_ONCE = 3
@@ -47,6 +47,8 @@ _PART = 256
 _SHORTEST_PART, _MOST_PARTS = 64, 1024
 
 _STRENGTHS, _NORMALISER = "<strengths>", "<normaliser>"
+#: Kernels on pairs read it from memory, as they do any sum over components.
+_EXPONENT = ComponentSum(sp.Symbol("<exponent>"), 1)
 
 
 def sides_at_once(spec: SumSpec) -> list[int]:
@@ -140,7 +142,7 @@ class _Block:
         """The arrays that a kernel on pairs reads, by its own names for them."""
         wanted = sums_read(interaction) if interaction.is_long else {}
         # The inner ones of nested sums come first, since the outer ones would ask for them.
-        sums = sorted(wanted.values(), key=lambda each: each.count(type(each)))
+        sums = sorted(wanted.values(), key=lambda each: each.count(ComponentSum))
         while missing := [each for each in sums if each not in self._sums]:
             first = missing[0]
             alike = [s for s in missing if s.args[1] == first.args[1] and not _is_nested(s)]
@@ -175,13 +177,17 @@ class _Block:
         return interaction.of_formulas(formulas), _numbered("pair_values", arrays)
 
     def _pair_values(
-        self, interaction: Interaction, exclusion: str, aliases: Mapping[str, str]
+        self,
+        interaction: Interaction,
+        exclusion: str,
+        aliases: Mapping[str, str],
+        is_exponent: bool = False,
     ) -> dict[str, bool]:
         """An array for each formula, and whether it is complex."""
         if not interaction.kernels:
             return {}
         sums, clouds = self.sums_for(interaction), self.clouds.with_aliases(aliases)
-        spec = PairValuesSpec(self.real_dtype, interaction, clouds, exclusion)
+        spec = PairValuesSpec(self.real_dtype, interaction, clouds, exclusion, is_exponent)
         results = self._pair_arrays(interaction.is_complex)
         arrays, weight = (
             {**sums, **aliases, **_numbered("pair_values", results)},
@@ -223,8 +229,16 @@ class _Block:
         if given.array is not None:
             array = f"strengths{given.array}"
             interaction = as_data("source", _STRENGTHS, given.count, array, given.is_complex)
+        # A weight of zero must silence the strength of a pair that is masked or dropped.
+        is_guarded = spec.exclusion != "none" or not (
+            isinstance(entry, LongColumn) or limits.counts_every_pair(entry, interaction.dim)
+        )
         if spec.reduction == "softmax":
-            interaction = as_data("target", _NORMALISER, 2, self._normaliser(spec), False)
+            entry = self._stored(spec.interaction)
+            normaliser = self._normaliser(
+                replace(spec, interaction=spec.interaction.of_formulas([entry]))
+            )
+            interaction = as_data("target", _NORMALISER, 2, normaliser, False)
             largest, total = components(_NORMALISER, 2)
             entry = sp.exp(entry - largest, evaluate=False) / total
         if isinstance(entry, LongColumn):
@@ -250,8 +264,7 @@ class _Block:
             len(arrays),
             # With longer parts, their sums take no more memory than two values of each pair.
             part_length=_PART * math.ceil(length / (2 * _PART)),
-            is_guarded=spec.exclusion != "none"
-            or not all(f.is_polynomial() for f in factors.entries),
+            is_guarded=is_guarded or not all(f.is_polynomial() for f in factors.entries),
             is_complex=given.is_complex or spec.interaction.is_complex[0],
         )
         self._add_columns(columns, aliases | arrays, result)
@@ -267,6 +280,11 @@ class _Block:
         merge = MergePartsSpec(self.real_dtype, self.clouds, spec.length, spec.is_complex)
         self.add(merge, each, (), 0, parts | {"result": result}).scalars["n_parts"] = count
 
+    def _stored(self, exponent: Interaction) -> sp.Expr:
+        """A stand-in for the formula. Computed twice, it might round to more than its greatest."""
+        (self._sums[_EXPONENT],) = self._pair_values(exponent, "none", {}, is_exponent=True)
+        return _EXPONENT
+
     def _normaliser(self, spec: SumSpec) -> str:
         clouds = () if self.clouds.is_ragged else self.clouds.lengths
         name = self._scratch((*clouds, "n_targets", 2), False)
@@ -276,7 +294,7 @@ class _Block:
 
 
 def _is_nested(total: sp.Expr) -> bool:
-    return bool(total.args[0].has(R, type(total)))
+    return bool(total.args[0].has(R, ComponentSum))
 
 
 def _weight_of(interaction: Interaction) -> float:

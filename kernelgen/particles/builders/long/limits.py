@@ -61,6 +61,14 @@ def has_no_limit(entry: sp.Expr, dim: int) -> bool:
     return coincidence.value_at_zero(modelled(entry, dim), model_dim(dim)) is None
 
 
+def counts_every_pair(entry: sp.Expr, dim: int) -> bool:
+    """Whether no pair can be dropped, or masked by an infinite exponent."""
+    return not (
+        entry.has(-sp.oo, sp.oo)
+        or coincidence.may_be_singular(modelled(entry, dim), model_dim(dim))
+    )
+
+
 def hides_singularity(entry: sp.Expr, dim: int) -> bool:
     """Whether a sum over components has taken zero for a value that has no limit."""
     inner = (part for each in entry.atoms(ComponentSum) for part in fixed_parts(each.args[0]))

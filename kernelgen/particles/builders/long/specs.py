@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from kernelgen.particles.builders import describe
 from kernelgen.particles.builders.clouds import Clouds, CloudWriter
 from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.builders.matrices import blocks
-from kernelgen.particles.builders.pairs import load_excluded
+from kernelgen.particles.builders.pairs import PairWriter, load_excluded
 from kernelgen.particles.builders.writers import pair_writer
 from kernelgen.particles.kernels.symbols import COMPONENT, running
 from kernelgen.symbolic.lowering.lower import lower
@@ -132,6 +133,8 @@ class PairValuesSpec(_LongSpec):
     """For every pair of a block, each formula. It is zero for a pair that is dropped."""
 
     exclusion: str
+    #: Whether a dropped pair has -inf instead.
+    is_exponent: bool = False
 
     def describe(self) -> list[str]:
         return self._listed("pair_values", "has for each pair")
@@ -155,10 +158,28 @@ class PairValuesSpec(_LongSpec):
         with self._pairs(writer) as (target, source):
             pairs.load_target(target)
             excluded = load_excluded(writer, self.exclusion, writer.counts["target"], target)
-            for k, ((value,),) in enumerate(blocks(pairs, excluded, source)):
+            values = (
+                _exponents(pairs, source)
+                if self.is_exponent
+                else [value for ((value,),) in blocks(pairs, excluded, source)]
+            )
+            for k, value in enumerate(values):
                 array = writer.pair_block(f"pair_values{k}", self.interaction.is_complex[k], True)
                 writer.store(value, array, *writer.in_block(*writer.pair_axes))
         return writer.program()
+
+
+def _exponents(pairs: PairWriter, source: Expression) -> Iterator[Value]:
+    pairs.load_source(source)
+    pairs.measure()
+    for ((entry,),) in pairs.kernels:
+        (value,) = pairs.evaluate([pairs.in_squares(pairs.conditioned(entry))])
+        if pairs.may_be_singular([(entry, sp.S.One)]):
+            limit, exists = pairs.limit(entry, sp.S.One)
+            value = pairs.is_regular(value).select(
+                "!=", 0, value, exists.select("!=", 0, limit, -math.inf)
+            )
+        yield value
 
 
 @dataclass(frozen=True)

@@ -138,3 +138,18 @@ def test_a_sharp_softmax_of_many_values_picks_the_nearest_that_counts(device, ra
     r = gaps(x, x)[1] + np.diag([np.inf] * 9)
     result = kg.P2P(G, reduction="softmax", device=device)(x, x, values, eps=1e-10)
     assert_close(result, values[1 + r[:, 1:].argmin(1)])
+
+
+@pytest.mark.parametrize("dim", [3, 17])
+def test_limits_inside_sums_over_components(dim):
+    expected = {
+        "sum(Abs(d)) / r": 0,
+        "sum(d**4) / r**4": 0,
+        "sum(exp(x * sin(r) / r))": dim * np.exp(0.5),
+        "sum(sin(d) / d)": dim,
+        "vector(sin(r * x) / r)": [0.5] * dim,
+    }
+    point = np.full((1, dim), 0.5)
+    results = kg.P2P([kg.Kernel(text, dim) for text in expected], device=CPU)(point, point)
+    for result, value in zip(results, expected.values(), strict=True):
+        assert_close(result[0], value)

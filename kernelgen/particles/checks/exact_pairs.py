@@ -65,7 +65,13 @@ class ExactPair:
     def _limit(self, entry: sp.Expr) -> Estimate | None:
         mp = self.mp
         slant = [mp.sqrt(k + 2) for k in range(len(self._target))]
-        directions = slant, [-u for u in slant], slant[::-1], [-slant[0], *slant[1:]]
+        directions = (
+            slant,
+            [-u for u in slant],
+            slant[::-1],
+            [-slant[0], *slant[1:]],
+            [u**3 for u in slant],
+        )
         near, nearer, *others = (
             self._moved([mp.mpf(t) * u for u in direction], _LIMIT_DIGITS).evaluation(entry).value
             for t, direction in ((_NEAR, slant), *((_NEARER, each) for each in directions))

@@ -80,6 +80,11 @@ def may_be_singular(expression: sp.Expr, dim: int) -> bool:
     )
 
 
+def is_open_at_zero(expression: sp.Expr, dim: int) -> bool:
+    """Whether the formula as it is written has no value where the points meet."""
+    return bool(_at_zero(expression, dim).has(*_UNDEFINED))
+
+
 def is_rough(expression: sp.Expr, dim: int) -> bool:
     """Whether a root, pole or logarithm has its singular point where the points meet."""
     expression = substitute(_defined(expression, log1p, hypot), {R: sp.sqrt(_T)})
@@ -214,7 +219,9 @@ def _limit_by_cases(expression: sp.Expr, dim: int, cases: int) -> sp.Expr | None
 def _limit(expression: sp.Expr, dim: int) -> sp.Expr | None:
     draw = random.Random(0)
     slanted = _unit_vector([sp.Rational(k + 3, 4 * k + 7) for k in range(dim - 1)])
-    directions = slanted, [-u for u in slanted], slanted[::-1], [-slanted[0], *slanted[1:]]
+    # The last is no mirror image of the first, which a formula such as |d0| + |d1| cannot tell.
+    askew = _unit_vector([sp.Rational(5 * k + 2, k + 11) for k in range(dim - 1)])
+    directions = slanted, [-u for u in slanted], slanted[::-1], [-slanted[0], *slanted[1:]], askew
     path, *others = (_in_classical_terms(_approach(expression, each, _T)) for each in directions)
     shift = _decades_of_scale(expression)
     digits = _DIGITS + 8 * shift

@@ -6,7 +6,13 @@ from functools import lru_cache
 import sympy as sp
 
 from kernelgen.particles.kernels import coincidence
-from kernelgen.particles.kernels.long_vectors import fixed_parts, outermost, with_running
+from kernelgen.particles.kernels.long_vectors import (
+    component_sum,
+    fixed_parts,
+    linear_terms,
+    outermost,
+    with_running,
+)
 from kernelgen.particles.kernels.symbols import (
     COMPONENT,
     LONGEST_WRITTEN_OUT,
@@ -15,7 +21,8 @@ from kernelgen.particles.kernels.symbols import (
     is_running,
     running,
 )
-from kernelgen.symbolic.notation import ComponentSum, Lookup
+from kernelgen.symbolic.formula import substitute
+from kernelgen.symbolic.notation import ComponentSum, LongColumn, Lookup
 
 _MODEL_DIM = 2
 
@@ -55,6 +62,44 @@ def modelled(entry: sp.Expr, dim: int, place: int = 0) -> sp.Expr:
         x, d = _typical(running("x"), place), sp.Symbol(f"d{place}")
         known |= {running("x"): x, running("y"): x - d, running("d"): d}
     return with_running(entry, known | {COMPONENT: sp.Symbol("running component")})
+
+
+def with_limits(entry: sp.Expr, dim: int) -> sp.Expr:
+    """With its own case for r = 0 in each sum or column whose term only tends to a value there."""
+
+    def guarded(whole: sp.Expr) -> sp.Expr:
+        term, length = with_limits(whole.args[0], dim), int(whole.args[1])
+        limit = _limit_of_term(term, dim)
+        if isinstance(whole, LongColumn):
+            is_plain = limit == 0 and all(part.is_polynomial() for part in linear_terms(term))
+            cases = (
+                term if limit is None or is_plain else sp.Piecewise((term, R**2 > 0), (limit, True))
+            )
+            return LongColumn(cases, length)
+        total = ComponentSum(term, length)
+        return (
+            total
+            if limit is None
+            else sp.Piecewise((total, R**2 > 0), (component_sum(limit, length), True))
+        )
+
+    return with_running(
+        entry, {each: guarded(each) for each in outermost(entry, ComponentSum, LongColumn)}
+    )
+
+
+def _limit_of_term(term: sp.Expr, dim: int) -> sp.Expr | None:
+    """None if the term has a value where the points meet, or no limit."""
+    parts = {part: model_of(part, dim) for part in loaded_parts(term, dim)}
+    names = {part: sp.Symbol(f"value of {part}") for part, model in parts.items() if model is None}
+    known = {part: model for part, model in parts.items() if model is not None} | names
+    if dim > LONGEST_WRITTEN_OUT:
+        known |= {running("d"): sp.Symbol("d0"), running("y"): running("x") - sp.Symbol("d0")}
+    model = with_running(term, known)
+    if not coincidence.is_open_at_zero(model, model_dim(dim)):
+        return None
+    limit = coincidence.value_at_zero(model, model_dim(dim))
+    return None if limit is None else substitute(limit, {s: part for part, s in names.items()})
 
 
 def has_no_limit(entry: sp.Expr, dim: int) -> bool:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
+import sympy as sp
+
 from kernelgen.errors import InputError
 from kernelgen.execution import checks
 from kernelgen.execution.call_arrays import CallArrays
@@ -15,6 +17,7 @@ from kernelgen.ir import parameters as ir_parameters
 from kernelgen.ir.dtypes import number_type
 from kernelgen.ir.plan import Host, HostStep, Plan, Shape, Source, shape_of
 from kernelgen.particles.builders.interaction import Interaction
+from kernelgen.particles.builders.long.limits import with_limits
 from kernelgen.particles.geometry import ragged
 from kernelgen.particles.geometry.box_lists import BoxLists
 from kernelgen.particles.kernels.kernel import Kernel, merged_declarations
@@ -56,7 +59,10 @@ def _specialised(interaction: Interaction, complex_names: frozenset[str]) -> Int
     interaction = replace(interaction, complex_names=complex_names)
     if not interaction.is_long:
         return interaction
-    plain = partial(real_form, complex_names=interaction.complex_symbols)
+
+    def plain(entry: sp.Expr) -> sp.Expr:
+        return with_limits(real_form(entry, interaction.complex_symbols), interaction.dim)
+
     kernels = tuple(tuple(tuple(map(plain, row)) for row in rows) for rows in interaction.kernels)
     return replace(interaction, kernels=kernels)
 

@@ -90,3 +90,11 @@ def test_labels_in_a_backward_pass():
     result.sum().backward()
     assert result.dtype == torch.float32
     assert_close(x.grad.numpy(), [2, -2])
+
+
+def test_large_integers_in_long_vectors_and_in_tables():
+    declared = {"target_data": {"a": 20}, "source_data": {"b": 20}, "shared_data": {"c": (1, 2)}}
+    G = kg.Kernel(["sum(where(a != b, 1, 0))", "c[0, 1] - c[0, 0]"], 1, **declared)
+    x, a, operator = np.float32([0]), np.full((1, 20), 2**30), kg.P2P(G, device=CPU)
+    assert np.array_equal(operator(x, x, a=a, b=a + 1, c=[[0, 1]]), [[20, 1]])
+    assert np.array_equal(operator(x, x, a=0 * a, b=0 * a, c=[[2**30, 2**30 + 1]]), [[0, 1]])

@@ -152,6 +152,7 @@ class PairInputs:
             array = values[name] = self.call.parameter_array(values[name], name)
             if array.shape != shape and (array.shape, shape) != ((), (1,)):
                 raise InputError(f"{name} has shape {array.shape}, and is declared with {shape}")
+            integers.keep_points_exact(self.call, array, name)
             if name in interaction.tables:
                 self.floats[key := interaction.tables[name][0]] = array
                 self.rows.leading[key] = ()

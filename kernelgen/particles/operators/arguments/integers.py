@@ -21,6 +21,7 @@ from kernelgen.execution.workspace import fetch_from
 from kernelgen.ir.plan import Source
 from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.kernels import symbols
+from kernelgen.symbolic.notation import ComponentSum, LongColumn
 
 #: Below these, float32 and float64 tell every integer from the next.
 _IN_SINGLE, _IN_DOUBLE = 2**24, 2**53
@@ -28,7 +29,18 @@ _IN_SINGLE, _IN_DOUBLE = 2**24, 2**53
 _KEPT = 2**16
 
 #: These change by no more than a rounding when their argument is rounded.
-_TAME = (sp.Abs, sp.log, sp.Min, sp.Max, sp.Piecewise, sp.conjugate, sp.re, sp.im)
+_TAME = (
+    sp.Abs,
+    sp.log,
+    sp.Min,
+    sp.Max,
+    sp.Piecewise,
+    sp.conjugate,
+    sp.re,
+    sp.im,
+    ComponentSum,
+    LongColumn,
+)
 
 
 @dataclass(frozen=True)
@@ -125,7 +137,7 @@ def _groups(interaction: Interaction) -> tuple[_Group, ...]:
     owners = {
         symbol: name
         for name, width in (dict.fromkeys(interaction.parameters, 1) | data).items()
-        for symbol in symbols.components(name, width)
+        for symbol in (*symbols.components(name, width), symbols.running(name))
     }
     linked: list[set[str]] = []
     for entry in interaction.entries if data else ():

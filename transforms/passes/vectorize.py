@@ -273,8 +273,9 @@ class _Vectorizer:
         is_repeated = flag in self.carried and self.repeat > 1
         copies = [f"{flag}[{k}]" for k in range(self.repeat)] if is_repeated else [flag]
         outcome, lines = " | ".join(f"({copy} != 0)" for copy in copies), []
-        votes = [i.id for i in self.kernel.instructions if nest.has_role(i, roles.Vote)]
-        suffix = f"_{votes.index(insn.id)}" if votes[1:] else ""
+        beside = (i for i in self.kernel.instructions if i.within_inames == insn.within_inames)
+        number = [i.id for i in beside if nest.has_role(i, roles.Vote)].index(insn.id)
+        suffix = f"_{number}" if number else ""
         # Folded by halves, because PoCL's `any` is a function call that spills every register.
         for width in (16, 8, 4, 2) if flag in self.varying else ():
             if width <= self.lanes:

@@ -117,6 +117,17 @@ def test_a_matrix(draw, dim):
     )
 
 
+@pytest.mark.parametrize("width", [2, slow(20)])
+def test_a_norm_of_data_that_meet_themselves(draw, width):
+    G = kg.Kernel("exp(-norm(a - b))", 1, target_data={"a": width}, source_data={"b": width})
+    x = draw(5)
+    check(
+        lambda v: kg.P2P(G)(x, x, a=v, b=v),
+        lambda v: (-distances(v, v)).exp().sum(1),
+        draw(5, width),
+    )
+
+
 def test_a_ragged_batch(draw):
     i, j = torch.tensor([0, 0, 0, 2, 2]), torch.tensor([0, 0, 1, 2, 2, 2])
     operator, same = kg.P2P(kg.Kernel("r", 2)), (i[:, None] == j).to(draw(1))

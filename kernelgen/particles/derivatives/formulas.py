@@ -32,7 +32,7 @@ from kernelgen.particles.kernels.symbols import (
     table,
 )
 from kernelgen.particles.kernels.vectors import MAX_ENTRIES
-from kernelgen.symbolic.notation import LongColumn
+from kernelgen.symbolic.notation import ComponentSum, LongColumn
 
 
 class Names(NamedTuple):
@@ -115,7 +115,10 @@ class Term:
         for a, row in enumerate(rows):
             for b, whole in enumerate(row):
                 entry = whole.args[0] if isinstance(whole, LongColumn) else whole
-                entry, drops = self.real(self._rolled_up(entry)), has_no_limit(entry, dim)
+                entry, drops = (
+                    _with_flat_tips(self.real(self._rolled_up(entry))),
+                    has_no_limit(entry, dim),
+                )
                 for k in range(1 if self.is_long else sides):
                     q, i = named(names.strengths, b * sides + k), a * sides + k
                     if self.reduction == "sum":
@@ -152,6 +155,21 @@ class Term:
             self.interaction.dim if variable.is_point else self.declared.names.get(variable.name, 1)
         )
         return math.prod(size) if isinstance(size, tuple) else size
+
+
+def _with_flat_tips(entry: sp.Expr) -> sp.Expr:
+    """A norm of data then has the slope zero at its kink, as r has, and not NaN."""
+
+    def is_norm(node: sp.Basic) -> bool:
+        if not (node.is_Pow and node.exp == sp.S.Half):
+            return False
+        terms = (
+            t.args[0] if isinstance(t, ComponentSum) else t for t in sp.Add.make_args(node.base)
+        )
+        factors = (factor for term in terms for factor in sp.Mul.make_args(term))
+        return all(f.is_positive or (f.is_Pow and f.exp.is_even) for f in factors)
+
+    return entry.replace(is_norm, lambda norm: sp.Piecewise((norm, norm.base > 0), (0, True)))
 
 
 class Gradients(NamedTuple):

@@ -17,6 +17,14 @@ class Subscript(Written):
         return f"{array.removesuffix('[]')}[{', '.join(indices) or ':'}]"
 
 
+class Range(Written):
+    """Range(v, start, stop) is v[start:stop]. An end that is left out is NaN."""
+
+    def _sympystr(self, printer: StrPrinter) -> str:
+        array, *ends = ("" if each is sp.nan else printer._print(each) for each in self.args)
+        return f"{array}[{':'.join(ends)}]"
+
+
 _ARGUMENTS = {"dot": 2, "cross": 2, "outer": 2, "norm": 1, "sqnorm": 1, "sum": 1, "vector": None}
 BY_NAME = {name: FunctionClass(name, (Written,), {"nargs": n}) for name, n in _ARGUMENTS.items()}
 

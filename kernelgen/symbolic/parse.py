@@ -154,6 +154,11 @@ def _convert(node: ast.expr, depth: int) -> sp.Basic:
             return _call(name.removesuffix(_ESCAPE), arguments, depth)
         case ast.Subscript(value=ast.Name(id=name), slice=ast.Slice(None, None, None)):
             return notation.Subscript(sp.Symbol(name.removesuffix(_ESCAPE)))
+        case ast.Subscript(value=ast.Name(id=name), slice=ast.Slice(start, stop, None)):
+            ends = [sp.nan if end is None else _number(end, depth) for end in (start, stop)]
+            if not all(end is sp.nan or end.is_Integer for end in ends):
+                raise FormulaError("the ends of a slice must be whole numbers")
+            return notation.Range(sp.Symbol(name.removesuffix(_ESCAPE)), *ends)
         case ast.Subscript(value=ast.Name(id=name), slice=index):
             indices = index.elts if isinstance(index, ast.Tuple) else [index]
             array = sp.Symbol(name.removesuffix(_ESCAPE))

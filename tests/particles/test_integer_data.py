@@ -3,7 +3,7 @@
 import numpy as np
 import pyopencl.array as cl_array
 import pytest
-from support import assert_close
+from support import CPU, assert_close
 
 import kernelgen as kg
 

@@ -68,6 +68,8 @@ def test_sympy_vectors_become_the_same_kernel_as_text(dim):
     same(2 * X - Y, "vector(2*x - y)")
     X, Y, k = sp.IndexedBase("x"), sp.IndexedBase("y"), sp.Idx("k")
     same(sp.Sum(abs(X[k] - Y[k]), (k, 0, dim - 1)) + X[2], "sum(Abs(d)) + x2")
+    same(sp.Derivative(1 / sp.Symbol("r"), X[0]) * X[1], "-d0 * x1 / r**3")
+    same(sp.Derivative(1 / r, sp.Symbol("x0")), "-d0 / r**3")
     same(sp.Sum(k * X[k], (k, 0, 2)), "x1 + 2*x2")
 
 
@@ -123,10 +125,29 @@ def test_a_repeated_call_sees_new_values_in_its_parameter_arrays(random):
         assert_close(by_number(x, y, k=s[:1].copy()), s[0] * d[..., 0].sum(1))
 
 
+def test_slices_and_rows_of_tables():
+    def text(formula):
+        return str(kg.Kernel(formula, 40, shared_data={"A": (3, 2)}, **TYPES).expression)
+
+    assert text("dot(x[:2], y[-2:])") == "x0*y38 + x1*y39"
+    assert text("dot(A[ti % 3], d[1:3])") == "d1*A[Mod(ti, 3), 0] + d2*A[Mod(ti, 3), 1]"
+    assert kg.Kernel(sp.MatrixSymbol("x", 40, 1)[0:20, 0], 40).shape == (20,)
+    with pytest.raises(kg.FormulaError, match="no index 7"):
+        kg.Kernel("A[ti, 0]", 1, shared_data={"A": (3, 2)}, **TYPES).subs(ti=7)
+
+
+def test_arithmetic_on_long_columns():
+    G = kg.Kernel("vector(d)", 20)
+    assert str(((2 * G - G / "sum(x)") + G)[3].expression) == "3*d3 - d3/sum(x[:])"
+    assert (G - G).shape == (0 * G).shape == kg.Kernel("vector(d) / r", 20).shape == (20,)
+    with pytest.raises(kg.FormulaError, match="two meanings"):
+        kg.Kernel("d * r", 20, source_data={"d": 1})
+
+
 def test_the_norm_of_a_complex_vector_is_real(random):
     x, y, _ = particles(random, dim=2)
     v, k = random.random(y.shape) + 1j * random.random(y.shape), -2 + 1j
-    G = kg.Kernel("norm(v) + norm(k * d)", 2, source_data={"v": 2})
+    G = kg.Kernel("norm(v) + norm(k * r**(k + 2) * d)", 2, source_data={"v": 2})
     expected = np.linalg.norm(v, axis=1) + abs(k) * gaps(x, y)[1]
     assert_close(kg.P2P(G, device=CPU)(x, y, v=v, k=k), expected.sum(1))
 
@@ -138,7 +159,9 @@ def test_the_norm_of_a_complex_vector_is_real(random):
         ("sum(x + v)", "cannot be combined"),
         ("v / r", "whole vector inside dot"),
         ("A * r", "A is a table"),
-        ("A[ti]", "is given 1 indices"),
+        ("A[ti, 0, 0]", "is given 3 indices"),
+        ("sum(x / x)", "expected a vector"),
+        ("norm(v[3:1])", "not a part"),
         ("A[0, 2]", "no index 2"),
         ("A[ti, r]", "declared as int"),
         ("v[ti]", "only shared_data"),

@@ -75,8 +75,9 @@ class Declarations:
         ]
         names = [name for name, _ in owners] + [name for name, width in data if width > 1]
         names += [name for name, shape in self.shared_data if shape[1:]]
+        reserved = "I", "pi", *"xyd" * (self.dim > symbols.LONGEST_WRITTEN_OUT)
         for name, count in Counter(names).items():
-            if symbols.is_geometric(name) or name in ("I", "pi") or count > 1:
+            if symbols.is_geometric(name) or name in reserved or count > 1:
                 raise FormulaError(f"the name {name} has two meanings; rename the data")
         return dict(owners) | {f"{n}{k}": (n, k) for n in "xyd" for k in range(self.dim)}
 

@@ -1,20 +1,23 @@
 """Vectors as sympy users write them: `symbols`, `MatrixSymbol` and `IndexedBase`."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from kernelgen.errors import FormulaError
 from kernelgen.execution.checks import as_count
+from kernelgen.particles.kernels.calculus import along
 from kernelgen.particles.kernels.declarations import MAX_DIM, Declarations
 from kernelgen.particles.kernels.long_vectors import component_sum, in_gaps
 from kernelgen.particles.kernels.symbols import LONGEST_WRITTEN_OUT, R, running
-from kernelgen.particles.kernels.vectors import check_entries
+from kernelgen.particles.kernels.vectors import check_entries, resolved
 from kernelgen.symbolic import notation
-from kernelgen.symbolic.formula import substitute
+from kernelgen.symbolic.formula import as_formula, substitute
 from kernelgen.symbolic.notation import Subscript
 
+_HIGHEST_ORDER = 16
 _DISTANCE = sp.Dummy("r", positive=True)
 
 
@@ -53,7 +56,7 @@ def in_notation(formula: sp.Basic, declared: Declarations) -> sp.Expr:
 
     def converted(node: sp.Basic) -> sp.Basic:
         if isinstance(node, sp.Derivative):
-            return converted(node.doit()) if node.doit() != node else node
+            return _derivative(converted(node.expr), map(converted, _variables(node)), declared)
         if isinstance(node, sp.Trace):
             return converted(node.rewrite(sp.Sum))
         if isinstance(node, sp.Sum):
@@ -82,6 +85,25 @@ def in_notation(formula: sp.Basic, declared: Declarations) -> sp.Expr:
         return substitute(node, {each: converted(each) for each in node.args})
 
     return converted(formula)
+
+
+def _variables(node: sp.Derivative) -> list[sp.Expr]:
+    if not (node.derivative_count.is_Integer and node.derivative_count <= _HIGHEST_ORDER):
+        raise FormulaError(f"a Derivative's order must be an integer up to {_HIGHEST_ORDER}")
+    return [*node.variables]
+
+
+def _derivative(formula: sp.Expr, variables: Iterable[sp.Expr], declared: Declarations) -> sp.Expr:
+    """sympy's own would not know that r, d or x[0] moves with x0."""
+    result = contracted(resolved(formula, declared), declared)
+    for variable in (resolved(each, declared) for each in variables):
+        if not isinstance(variable, sp.Symbol):
+            raise FormulaError(
+                f"a Derivative must be by one component or parameter, not {variable}"
+            )
+        declared.parameters_among([variable.name])
+        result = as_formula(along(as_formula(result), {variable: sp.S.One}, declared))
+    return result
 
 
 def _summed(node: sp.Sum, term: sp.Expr, declared: Declarations) -> sp.Expr:
@@ -120,7 +142,8 @@ def entries_of(matrix: sp.MatrixExpr, declared: Declarations) -> sp.Expr | list[
         entry = in_notation(matrix[index, 0], declared)
         arrays = {s for s in entry.atoms(Subscript) if s.args[1:] == (sp.Symbol(index.name),)}
         whole = substitute(entry, {each: Subscript(each.args[0]) for each in arrays})
-        if arrays and not whole.has(sp.Symbol(index.name)):
+        lengths = {declared.vectors.get(each.args[0].name) for each in arrays}
+        if lengths == {matrix.rows} and not whole.has(sp.Symbol(index.name)):
             return whole
     check_entries(matrix.rows * matrix.cols)
     return [[matrix[a, b] for b in range(matrix.cols)] for a in range(matrix.rows)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -274,7 +275,9 @@ class Kernel(Constructed):
             raise FormulaError(f"kernels of shapes {self.shape} and {addend.shape} cannot be added")
         is_whole = self._is_scalar and addend._is_scalar
         both = (kernel._entries if is_whole else kernel._rows() for kernel in (self, addend))
-        sums = [map(sp.Add, a, b) for a, b in zip(*both, strict=True)]
+        sums = [
+            map(partial(vectors.by_component, sp.Add), a, b) for a, b in zip(*both, strict=True)
+        ]
         return self._like(sums, is_whole, addend)
 
     def __mul__(self, other: Kernel | Formula) -> Kernel:
@@ -282,7 +285,10 @@ class Kernel(Constructed):
         if factor.shape:
             raise FormulaError("one of two kernels in a product must be a single formula")
         scale = with_fractions(factor.expression)
-        products = [[scale * with_fractions(entry) for entry in row] for row in rest._entries]
+        products = [
+            [vectors.by_component(sp.Mul, scale, with_fractions(entry)) for entry in row]
+            for row in rest._entries
+        ]
         return rest._like(products, rest._is_scalar, factor)
 
     def __truediv__(self, other: Formula) -> Kernel:

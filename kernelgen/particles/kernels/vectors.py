@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import TypeAlias
 
@@ -15,8 +15,9 @@ from kernelgen.particles.kernels.declarations import Declarations
 from kernelgen.particles.kernels.long_vectors import at, component_sum, in_gaps, linear_terms
 from kernelgen.particles.kernels.symbols import LONGEST_WRITTEN_OUT, R, running
 from kernelgen.symbolic.formula import is_complex, names_in
-from kernelgen.symbolic.notation import LongColumn, Lookup, Resolved, Subscript, Written
+from kernelgen.symbolic.notation import LongColumn, Lookup, Range, Resolved, Subscript, Written
 from kernelgen.symbolic.parse import apply
+from kernelgen.symbolic.special.functions import Mod
 
 MAX_ENTRIES = 256
 
@@ -26,9 +27,13 @@ Term: TypeAlias = "sp.Basic | np.ndarray"
 
 def resolved(formula: sp.Expr, declared: Declarations) -> Term:
     """One formula, a long column, or an array of formulas."""
-    if not formula.has(Written, LongColumn):
+    if not formula.has(Written, LongColumn, Lookup):
         return formula
-    term = _Resolver(declared).term(formula, False)
+    resolver = _Resolver(declared)
+    for lookup in formula.atoms(Lookup):
+        # `subs` may have changed an index.
+        resolver.entry(symbols.stem_of(lookup.args[0]), lookup.args[1:])
+    term = resolver.term(formula, False)
     is_short = isinstance(term, LongColumn) and term.args[1] <= LONGEST_WRITTEN_OUT
     return written_out(term) if is_short else term
 
@@ -85,14 +90,21 @@ class _Resolver:
             return self._whole(node.name) if is_inside and is_array else node
         if isinstance(node, Resolved) or not node.args:
             return node
+        if isinstance(node, Range):
+            name, ends = node.args[0].name, (None if e is sp.nan else int(e) for e in node.args[1:])
+            places = range(self._shape(name)[0])[slice(*ends)]
+            check_entries(len(places))
+            if not places or self._shape(name)[1:]:
+                raise FormulaError(f"{node} is not a part of a vector")
+            return _array([self.entry(name, [sp.Integer(k)]) for k in places])
         if isinstance(node, Subscript):
             array, *indices = node.args
-            return self._entry(array.name, [self.term(index, False) for index in indices])
+            return self.entry(array.name, [self.term(index, False) for index in indices])
         if isinstance(node, Written):
             function = getattr(self, f"_{type(node).__name__}")
             return function(*(self.term(each, True) for each in node.args))
         parts = [self.term(each, is_inside) for each in node.args]
-        if all(new is old for new, old in zip(parts, node.args, strict=True)):
+        if all(new is old and not shape_of(new) for new, old in zip(parts, node.args, strict=True)):
             return node
         term = by_component(partial(apply, node.func), *parts)
         if node.is_Add and isinstance(term, LongColumn):
@@ -119,10 +131,13 @@ class _Resolver:
         entries = [Lookup(symbols.table(name), *place) for place in np.ndindex(shape)]
         return _array(entries).reshape(shape)
 
-    def _entry(self, name: str, indices: list[sp.Expr]) -> Term:
+    def entry(self, name: str, indices: Sequence[sp.Expr]) -> Term:
         if not indices:
             return self._whole(name)
         shape = self._shape(name)
+        if len(indices) == len(shape) - 1:
+            check_entries(shape[-1])
+            return _array([self.entry(name, [*indices, sp.Integer(k)]) for k in range(shape[-1])])
         if len(indices) != len(shape):
             raise FormulaError(f"{name} has shape {shape}, and is given {len(indices)} indices")
         for index, length in zip(indices, shape, strict=True):
@@ -134,7 +149,7 @@ class _Resolver:
 
     def _check_index(self, name: str, index: sp.Expr, length: int) -> None:
         whole = {s: sp.Dummy(integer=True) for s in map(sp.Symbol, self.declared.integers)}
-        if shape_of(index) or not index.xreplace(whole).is_integer:
+        if shape_of(index) or not index.xreplace(whole).replace(Mod, sp.Mod).is_integer:
             raise FormulaError(
                 f"the index {index} of {name} must be made of whole numbers and of per-point data "
                 "that are declared as int"
@@ -156,7 +171,12 @@ class _Resolver:
     def _sum(self, term: Term) -> Term:
         if isinstance(term, LongColumn):
             return component_sum(term.args[0], int(term.args[1]))
-        return sp.Add(*term.flat) if isinstance(term, np.ndarray) else term
+        if isinstance(term, np.ndarray):
+            return sp.Add(*term.flat)
+        # sympy may have cancelled a vector, as in x / x, which leaves the length open.
+        if term != 0 and names_in([term]).isdisjoint(self.declared.names):
+            raise FormulaError(f"expected a vector, and {term} is a single number")
+        return term
 
     def _dot(self, a: Term, b: Term) -> Term:
         first, second = shape_of(a) or (1,), shape_of(b) or (1,)
@@ -181,7 +201,9 @@ class _Resolver:
             return sp.S.One, term
         ((rest, factor),) = terms.items()
         sizes = (
-            base**n if base == R else apply(sp.Abs, base) ** n if n.is_Number else sp.Abs(base**n)
+            (base if base == R else apply(sp.Abs, base)) ** n
+            if n.is_Number
+            else apply(sp.Abs, base**n)
             for base, n in (each.as_base_exp() for each in sp.Mul.make_args(factor))
         )
         return sp.Mul(*sizes), LongColumn(rest, term.args[1])

@@ -26,8 +26,11 @@ print(time.perf_counter() - start)
 """
 P2P = "kg.P2P(G, device={device!r})(x, x, x[:, 0], **values)"
 QBX = "kg.QBX(G, 32, device={device!r})(x + 2, x, x[:, 0], centers=x + 2.1, **values)"
+NEAREST = "kg.P2P(G, reduction=('min', 'argmin'), count=10, device={device!r})(x, x)"
 CASES = [
     ("P2P, a new formula", "kg.Kernel('exp(-a*r)*cos(b*r)/r', 3)", 3, P2P, 3),
+    ("P2P, 10 nearest in 784 dimensions", "kg.Kernel('r', 784)", 784, NEAREST, 3),
+    ("P2P, a Gaussian in 784 dimensions", "kg.gaussian(784)", 784, P2P, 3),
     *(
         (
             f"QBX of order 32, {dim}D {name} double layer",

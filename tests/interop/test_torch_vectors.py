@@ -1,14 +1,11 @@
 """Derivatives of batches, reductions, matrices and long vectors, against torch's own."""
 
-from functools import partial
-
 import pytest
 from support import assert_close
 
 import kernelgen as kg
 
 torch = pytest.importorskip("torch")
-slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -49,7 +46,8 @@ def check(ours, theirs, *inputs, forward=False, second=False):
         assert_close(result, expected, 1e-12)
 
 
-@pytest.mark.parametrize("dim", [slow(2), 20])
+@pytest.mark.parametrize("dim", [2, 20])
+@pytest.mark.slow
 def test_a_vector_parameter(draw, dim):
     operator = kg.P2P(kg.Kernel("exp(-k * sqnorm(d / s))", dim, shared_data={"s": dim}))
     check(
@@ -60,7 +58,8 @@ def test_a_vector_parameter(draw, dim):
     )
 
 
-@pytest.mark.parametrize("size", [2, slow(5)])
+@pytest.mark.parametrize("size", [2, 5])
+@pytest.mark.slow
 def test_a_table(draw, size):
     types = {"target_data": {"ti": int}, "source_data": {"tj": int}}
     operator = kg.P2P(kg.Kernel("(r * a[ti, tj])**2", 2, shared_data={"a": (size, size)}, **types))
@@ -73,14 +72,16 @@ def test_a_table(draw, size):
     )
 
 
-@pytest.mark.parametrize(("dim", "sides"), [slow(2, 3), (64, 32)])
+@pytest.mark.parametrize(("dim", "sides"), [(2, 3), (64, 32)])
+@pytest.mark.slow
 def test_attention_over_a_batch(draw, dim, sides):
     operator = kg.P2P(kg.Kernel("dot(x, y) / 8", dim), reduction="softmax")
     inputs = draw(2, 12, dim), draw(9, dim), draw(2, 9, sides)
     check(operator, lambda x, y, v: (x @ y.mT / 8).softmax(-1) @ v, *inputs, forward=dim == 2)
 
 
-@pytest.mark.parametrize("dim", [2, slow(20)])
+@pytest.mark.parametrize("dim", [2, 20])
+@pytest.mark.slow
 def test_the_nearest_few(draw, dim):
     operator = kg.P2P(kg.Kernel("k * r", dim), reduction=("min", "argmin"), count=3)
     check(
@@ -90,6 +91,7 @@ def test_the_nearest_few(draw, dim):
     )
 
 
+@pytest.mark.slow
 def test_the_greatest_of_a_column_and_a_target_with_no_pair(draw):
     operator = kg.P2P(kg.Kernel(["r", "-r"], 2), reduction="max", exclude_self=True)
     x = draw(4, 2).requires_grad_()
@@ -99,7 +101,8 @@ def test_the_greatest_of_a_column_and_a_target_with_no_pair(draw):
     assert (alone == -torch.inf).all() and not torch.autograd.grad(alone.sum(), x)[0].any()
 
 
-@pytest.mark.parametrize("dim", [2, slow(20)])
+@pytest.mark.parametrize("dim", [2, 20])
+@pytest.mark.slow
 def test_a_matrix(draw, dim):
     operator = kg.P2P(
         kg.Kernel([["exp(I*k*r)", "m * x0"]], dim, source_data={"m": 1}), exclude_self=True
@@ -117,7 +120,8 @@ def test_a_matrix(draw, dim):
     )
 
 
-@pytest.mark.parametrize("width", [2, slow(20)])
+@pytest.mark.parametrize("width", [2, 20])
+@pytest.mark.slow
 def test_a_norm_of_data_that_meet_themselves(draw, width):
     G = kg.Kernel("exp(-norm(a - b))", 1, target_data={"a": width}, source_data={"b": width})
     x = draw(5)

@@ -1,5 +1,7 @@
 """Batches of clouds, broadcast and ragged, against NumPy."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.linalg import block_diag
@@ -7,6 +9,7 @@ from support import CPU, assert_close
 
 import kernelgen as kg
 
+slow = partial(pytest.param, marks=pytest.mark.slow)
 WEIGHTED = {"target_data": {"h": 1}, "source_data": {"m": 1}}
 
 
@@ -14,7 +17,7 @@ def distances(x, y):
     return np.linalg.norm(x[..., :, None, :] - y[..., None, :, :], axis=-1)
 
 
-@pytest.mark.parametrize(("dim", "m"), [(3, 70), (3, 2), (20, 70), (20, 2)])
+@pytest.mark.parametrize(("dim", "m"), [(3, 70), (3, 2), slow(20, 70), slow(20, 2)])
 def test_batch_axes_broadcast(place, dim, m, random):
     x, y = random.random((2, 1, m, dim)), random.random((3, 300, dim))
     h, mass, q = random.random((2, 3, m)), random.random(300), random.random((1, 3, 300))
@@ -51,7 +54,7 @@ def test_more_clouds_than_a_grid_has_rows(device, random):
     assert np.array_equal(result, distances(x, y).argmin(-1))
 
 
-@pytest.mark.parametrize("dim", [3, 20])
+@pytest.mark.parametrize("dim", [3, slow(20)])
 def test_a_ragged_batch(place, dim, random):
     # One cloud has no targets, one has no sources, and one is larger than a row of the table.
     labels, m, n = [0, 2, 3, 7, 9], [5, 0, 300, 4, 1], [40, 6, 270, 0, 3]

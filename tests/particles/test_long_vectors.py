@@ -21,6 +21,7 @@ def test_a_gaussian_and_its_gradient_far_from_the_origin(place, dtype, random):
     assert_close(gradient, -np.einsum("ij,ijk->ik", weights, d) / 4)
 
 
+@pytest.mark.slow
 def test_shared_vectors_data_components_and_nested_sums(device, random):
     x, y, q = particles(random, dim=20)
     scale, fi, fj = 1 + random.random(20), random.random((len(x), 33)), random.random((len(y), 33))
@@ -59,6 +60,7 @@ def test_points_that_coincide_count_with_their_limit_or_are_dropped(device, rand
 
 
 @pytest.mark.parametrize("sides", [3, 40])
+@pytest.mark.slow
 def test_attention(place, sides, random):
     x, y, _ = particles(random, 45, 600, 64, np.float32)
     values = random.random((600, sides)).astype(np.float32)
@@ -71,6 +73,7 @@ def test_attention(place, sides, random):
     assert_close(result, softmax(x.astype(float) @ y[1:].T / 8, axis=1) @ values[1:])
 
 
+@pytest.mark.slow
 def test_complex_values_and_several_right_hand_sides(device, random):
     x, y, _ = particles(random, 11, 40, 18)
     (d, r), q = gaps(x, y), random.random((40, 19)) + 1j * random.random((40, 19))
@@ -80,6 +83,7 @@ def test_complex_values_and_several_right_hand_sides(device, random):
     assert_close(gradient, np.einsum("ij,ijk,jc->ikc", 1j * np.exp(1j * r) / r, d, q[:, :2]))
 
 
+@pytest.mark.slow
 def test_a_matrix_and_a_linear_operator(device, random):
     x, y, q = particles(random, dim=30)
     operator, r = kg.P2P(kg.Kernel("r", 30), device=device), gaps(x, y)[1]
@@ -116,6 +120,7 @@ def test_memory_is_linear_in_the_points(random):
     assert peak < 30e6 + 10e6 * cores
 
 
+@pytest.mark.slow
 def test_inspection(random):
     G = kg.gaussian(20)
     operator = kg.P2P([G, G.gradient()], device=CPU)
@@ -141,6 +146,7 @@ def test_a_sharp_softmax_of_many_values_picks_the_nearest_that_counts(device, ra
 
 
 @pytest.mark.parametrize("dim", [3, 17])
+@pytest.mark.slow
 def test_limits_inside_sums_over_components(dim):
     expected = {
         "sum(Abs(d)) / r": 0,

@@ -73,6 +73,7 @@ def test_a_value_and_its_index_with_no_count(random):
     assert np.array_equal(operator.bind(x, y)()[1], r.argmax(1))
 
 
+@pytest.mark.slow
 def test_softmax_of_terms_beyond_the_range_of_exp(place, dtype, random):
     x, y, _ = particles(random, 37, 700, dtype=dtype)
     values, r = random.random((700, 3)).astype(dtype), gaps(x, y)[1]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise, repeat
 from typing import TypeAlias
 
@@ -10,7 +11,7 @@ import numpy as np
 from kernelgen.codegen import compiler
 from kernelgen.execution import chunking, fourier, targets
 from kernelgen.execution.progress import ProgressBar, ProgressOption
-from kernelgen.execution.replay import Recording
+from kernelgen.execution.replay import Ending, Recording
 from kernelgen.execution.scope import Scope
 from kernelgen.execution.workspace import Workspace
 from kernelgen.ir.plan import (
@@ -46,13 +47,17 @@ class Executor:
         recording: Recording | None = None,
     ) -> None:
         self.workspace, self.schedule, self._progress = workspace, schedule, ProgressBar(progress)
-        #: It is dropped as soon as the plan does more than launch kernels.
+        #: It is dropped as soon as the plan does more than launch kernels, before a last host step.
         self.recording = recording
+        self._last_step: Step | None = None
 
     def run(self, plan: Plan, bound: Scope | None = None) -> list[Array]:
         """Return the plan's outputs. `bound` has what an earlier setup has left."""
         out = self.workspace.call.checked_out(plan.outputs.values())
-        scope = self.complete(plan, Scope.of(plan, self.workspace, bound, out))
+        scope = Scope.of(plan, self.workspace, bound, out)
+        if self.recording and plan.steps and not bound:
+            self._last_step = plan.steps[-1]
+        self.complete(plan, scope)
         results = [scope.buffers[name] for name in plan.outputs]
         if self.recording:
             self.recording.results = results
@@ -125,6 +130,9 @@ class Executor:
             if type(step) is Launch:
                 yield step, scope
                 continue
+            if step is self._last_step and type(step) is HostStep and step.is_reusable:
+                yield from self._ending(step, scope, span)
+                continue
             if not (type(step) in (Scratch, Plan) or (type(step) is HostStep and step.is_settled)):
                 self.recording = None
             match step:
@@ -148,6 +156,21 @@ class Executor:
                 case Fourier():
                     source, result = scope.buffers[step.source], scope.buffers[step.result]
                     fourier.transform_rows(workspace, step.transform, source, result)
+
+    def _ending(self, step: HostStep, scope: Scope, span: Span) -> Launches:
+        """Run the last step, and record only how to run it again."""
+        recording, self.recording = self.recording, None
+        if recording:
+            resume = partial(_resume, step, self.schedule)
+            recording.ending = Ending(resume, scope.scalars.copy(), scope.buffers.copy())
+        yield from self.steps(step.decide(scope) or (), scope, span)
+        self.recording = recording
+
+
+def _resume(step: HostStep, schedule: targets.Choice, scope: Scope) -> None:
+    executor = Executor(scope.workspace, schedule)
+    for launch, arguments in executor.steps(step.decide(scope) or (), scope, (0, 1)):
+        executor.launch(launch, arguments)
 
 
 def _within(span: Span, share: float) -> float:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 
 from kernelgen.codegen import compiler
+from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.scope import Buffer, Scope
 from kernelgen.execution.workspace import Workspace
 from kernelgen.ir.dtypes import DOUBLE
@@ -50,6 +51,15 @@ def kind_of(names: Iterable[str], values: Iterable[object]) -> Kind | None:
 
 
 @dataclass
+class Ending:
+    """How to run a plan's last host step, and what its scope held when it began."""
+
+    resume: Callable[[Scope], None]
+    scalars: Scalars
+    buffers: Mapping[str, Buffer]
+
+
+@dataclass
 class Recording:
     """What an executor did, if that was only to launch kernels on whole arrays."""
 
@@ -57,6 +67,31 @@ class Recording:
         default_factory=list
     )
     results: list[Buffer] = field(default_factory=list)
+    ending: Ending | None = None
+
+
+@dataclass
+class Handover:
+    """An ending whose arrays are numbered. Its scope is made while the device is busy."""
+
+    resume: Callable[[Scope], None]
+    real_dtype: np.dtype
+    scalars: Scalars
+    numbers: list[tuple[str, int]] = field(default_factory=list)
+    #: The arrays that no launch has used so far.
+    scratch: dict[str, tuple[Shape, np.dtype]] = field(default_factory=dict)
+
+    def run(self, backend: Backend, numbered: list[ArrayLike]) -> None:
+        call = CallArrays(self.real_dtype)
+        call.array(numbered[0], "the first array")
+        scope = Scope(Workspace(call, backend))
+        scope.scalars |= self.scalars
+        scope.declare(self.scratch)
+        for name, k in self.numbers:
+            array = arrays.as_array(numbered[k], name)
+            scope.buffers[name] = buffer = Buffer(name, array.shape, array.dtype, array)
+            buffer.staged = array
+        self.resume(scope)
 
 
 @dataclass
@@ -71,6 +106,7 @@ class Replay:
     launches: list[tuple[KernelSpec, compiler.Target, Scalars, list[tuple[str, int]]]]
     results: list[tuple[Shape, np.dtype]]
     scratch: list[tuple[Shape, np.dtype]]
+    handover: Handover | None
 
     def run(self, given: list[Array]) -> list[Array] | None:
         """The results, or None if a fork or KERNELGEN_DEVICE has changed the device."""
@@ -80,13 +116,21 @@ class Replay:
             return None
         launcher = self.launcher
         results = [(np.empty if self.on_host else launcher.empty)(*each) for each in self.results]
-        numbered = given + results + [launcher.empty(*each) for each in self.scratch]
+        # A host step finds the arrays where an executor would have put them.
+        empty = np.empty if self.on_host and self.handover else launcher.empty
+        numbered = given + results
+        first_scratch = len(numbered)
         for spec, target, fixed, numbers in self.launches:
             values = fixed.copy()
             for name, k in numbers:
+                # Scratch is numbered by its first use, so no launch waits for a later one's.
+                if k == len(numbered):
+                    numbered.append(empty(*self.scratch[k - first_scratch]))
                 values[name] = numbered[k]
             # The code is not kept, since tuning may replace it.
             launcher.run(compiler.tuned_code(spec, target), values)
+        if self.handover:
+            self.handover.run(self.backend, numbered)
         return results
 
 
@@ -118,26 +162,44 @@ class Replays(dict[Hashable, Replay]):
         numbers = {id(array): given.get(id(value)) for value, array in call.conversions}
         fixed = set(bound.buffers.values() if bound else ())
         made, launches = [*recording.results], []
+
+        def number_of(buffer: Buffer) -> int | None:
+            if buffer.is_whole and not buffer.is_input:
+                if buffer not in made:
+                    made.append(buffer)
+                return len(given) + made.index(buffer)
+            k = numbers.get(id(buffer.array))
+            return None if k is None or buffer.array.dtype != buffer.dtype else k
+
         for spec, target, values, buffers in recording.launches:
             numbered = []
             for name, buffer in buffers.items():
                 if buffer in fixed:
                     values[name] = buffer.staged
-                elif buffer.is_whole and not buffer.is_input:
-                    if buffer not in made:
-                        made.append(buffer)
-                    numbered.append((name, len(given) + made.index(buffer)))
+                elif (k := number_of(buffer)) is None:
+                    return
                 else:
-                    k = numbers.get(id(buffer.array))
-                    if k is None or buffer.array.dtype != buffer.dtype:
-                        return
                     numbered.append((name, k))
             launches.append((spec, target, values, numbered))
+        handover = None
+        if ending := recording.ending:
+            # Each launch would send the host's arrays to a GPU anew.
+            if workspace.on_host and backend.device.kind != "cpu":
+                return
+            handover = Handover(ending.resume, call.real_dtype, ending.scalars)
+            for name, buffer in ending.buffers.items():
+                if not buffer.is_input and buffer not in made:
+                    handover.scratch[name] = buffer.shape, buffer.dtype
+                elif (k := number_of(buffer)) is None:
+                    return
+                else:
+                    handover.numbers.append((name, k))
         if len(self) >= _MOST_KINDS:
             self.clear()
         layouts, count = [(buffer.shape, buffer.dtype) for buffer in made], len(recording.results)
-        choice = (request, call.real_dtype == DOUBLE) if workspace.on_host and not bound else None
+        results, scratch, on_host = layouts[:count], layouts[count:], workspace.on_host
+        choice = (request, call.real_dtype == DOUBLE) if on_host and not bound else None
         launcher = backend.launcher_for(call.tensor)
         self[kind[0]] = Replay(
-            backend, launcher, workspace.on_host, choice, launches, layouts[:count], layouts[count:]
+            backend, launcher, on_host, choice, launches, results, scratch, handover
         )

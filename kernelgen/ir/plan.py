@@ -118,6 +118,9 @@ class HostStep:
     #: Whether it only turns the scalars that the setup has left into steps. A repeated bound call
     #: may then skip it, and inspection may take its steps without running them.
     is_settled: bool = False
+    #: Whether it holds nothing of one call's own. If it ends the plan, a replay may then repeat
+    #: the launches before it, and hand over to it.
+    is_reusable: bool = False
 
 
 class Host(Protocol):

@@ -5,6 +5,7 @@ from kernelgen.runtime.caches import libraries as _libraries  # noqa: F401
 
 # isort: split
 from kernelgen import bloch, linalg, transforms
+from kernelgen.codegen.binding import bind_for_stock_loopy as _bind_for_stock_loopy
 from kernelgen.errors import (
     DeviceError,
     FormulaError,
@@ -43,7 +44,8 @@ from kernelgen.spectral import Convolution, FFTPlan
 
 __version__ = "0.1.0"
 
-transforms.public.default_queue = _opencl_queue
+transforms.supplied.default_queue = _opencl_queue
+transforms.supplied.define_functions = _bind_for_stock_loopy
 
 __all__ = [
     "FMM",

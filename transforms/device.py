@@ -12,6 +12,7 @@ from kernelgen.errors import InputError
 LONGEST_AXIS = 65535
 #: A GPU reads this many bytes of local memory in one instruction.
 WIDEST_READ = 16
+CACHE_LINE_BYTES = 64
 
 #: PoCL's version ends with the processor that it compiles for. These have no AVX-512.
 _NARROW_TARGETS = ("-znver1", "-znver2", "-znver3", "-haswell", "-broadwell", "-skylake")

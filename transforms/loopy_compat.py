@@ -5,14 +5,18 @@ Every other file uses only `loopy`'s top level, so this is the one to check agai
 
 # ruff: noqa: F401
 
+import sys
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from io import StringIO
 
 import loopy as lp
 from loopy.codegen import CodeGenerationState, PreambleInfo, SeenFunction
 from loopy.codegen.result import CodeGenerationResult, process_preambles
 from loopy.diagnostic import AutomaticTestFailure, ExpressionToAffineConversionError
+from loopy.isl_helpers import duplicate_axes, static_max_of_pw_aff
 from loopy.kernel.array import (
     ArrayBase,
     FixedStrideArrayDimTag,
@@ -20,7 +24,14 @@ from loopy.kernel.array import (
     VectorArrayDimTag,
     get_strides,
 )
-from loopy.kernel.data import HardwareConcurrentTag, Iname, InameImplementationTag, LocalInameTag
+from loopy.kernel.data import (
+    GroupInameTag,
+    HardwareConcurrentTag,
+    Iname,
+    InameImplementationTag,
+    LocalInameTag,
+    UnrollTag,
+)
 from loopy.match import Id, MatchExpressionBase, Or
 from loopy.schedule import (
     Barrier,
@@ -38,6 +49,7 @@ from loopy.symbolic import (
     IdentityMapper,
     Literal,
     LocalHardwareAxisIndex,
+    Reduction,
     ResolvedFunction,
     SubstitutionMapper,
     UncachedWalkMapper,
@@ -45,6 +57,8 @@ from loopy.symbolic import (
     aff_from_expr,
     get_dependencies,
     guarded_pwaff_from_expr,
+    pw_aff_to_expr,
+    set_to_cond_expr,
     simplify_using_aff,
     simplify_via_aff,
 )
@@ -54,7 +68,11 @@ from loopy.target.c.codegen.expression import CExpressionToCodeMapper, Expressio
 from loopy.target.cuda import CUDACASTBuilder, ExpressionToCudaCExpressionMapper
 from loopy.target.opencl import ExpressionToOpenCLCExpressionMapper, OpenCLCASTBuilder
 from loopy.translation_unit import CallablesInferenceContext
+from loopy.type_inference import TypeReader
 from loopy.types import LoopyType
+
+#: Two threads would put back each other's streams.
+_CONSOLE = threading.RLock()
 
 
 def with_ids(ids: Iterable[str]) -> MatchExpressionBase:
@@ -68,3 +86,14 @@ def ignoring_loopy_warnings() -> Iterator[None]:
         warnings.simplefilter("ignore", lp.LoopyWarning)
         warnings.filterwarnings("ignore", category=DeprecationWarning, module="loopy")
         yield
+
+
+@contextmanager
+def without_loopys_console() -> Iterator[None]:
+    """loopy prints each kernel that fails a check, and waits for a key if it finds no schedule."""
+    with _CONSOLE, redirect_stdout(StringIO()):
+        stdin, sys.stdin = sys.stdin, StringIO()
+        try:
+            yield
+        finally:
+            sys.stdin = stdin

@@ -120,6 +120,15 @@ def assignment(
     )
 
 
+def least(a: Expression, b: Expression) -> Expression:
+    """The smaller of two integers. PoCL's `min` is a function call, which spills every register."""
+    return p.If(p.Comparison(a, "<", b), a, b)
+
+
+def substituted(expression: Expression, replacements: Mapping[str, Expression]) -> Expression:
+    return SubstitutionMapper(make_subst_func(replacements))(expression)
+
+
 def substitution(
     replacements: Mapping[str, Expression],
 ) -> Callable[[lp.InstructionBase], lp.InstructionBase]:
@@ -193,9 +202,13 @@ def interval(iname: str, lower: Expression, upper: Expression, stride: int = 1) 
     return domain
 
 
+def home_domain(kernel: lp.LoopKernel, iname: str) -> isl.BasicSet:
+    return kernel.domains[kernel.get_home_domain_index(iname)]
+
+
 def bounds(kernel: lp.LoopKernel, iname: str) -> tuple[Expression, Expression]:
     """The `lower` and `upper` of a loop `lower <= iname < upper` with a domain of its own."""
-    domain = kernel.domains[kernel.get_home_domain_index(iname)]
+    domain = home_domain(kernel, iname)
     lower = upper = None
     for constraint in domain.get_constraints():
         coefficients = {k: v.to_python() for k, v in constraint.get_coefficients_by_name().items()}

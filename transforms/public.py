@@ -1,40 +1,20 @@
 """Optimise, verify and tune a loopy kernel that a user wrote."""
 
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Mapping
 from functools import partial
 
 import loopy as lp
 import pyopencl as cl
 from numpy.typing import ArrayLike
 
-from kernelgen.transforms import nest
-from kernelgen.transforms.analysis.loops import LoopAnalysis, check_program
+from kernelgen.transforms import steps, supplied
 from kernelgen.transforms.device import Device
-from kernelgen.transforms.loopy_compat import ignoring_loopy_warnings
-from kernelgen.transforms.passes.canonicalize import canonicalize
-from kernelgen.transforms.passes.lower_indexof import lower_indexof
+from kernelgen.transforms.explanation import script
+from kernelgen.transforms.nests.arrange import arrange
 from kernelgen.transforms.schedule import Schedule
 from kernelgen.transforms.tuning.arguments import Arguments
-from kernelgen.transforms.tuning.defaults import SizeClass, default_schedule
-from kernelgen.transforms.tuning.search import Run, knobs_for, neighbours, search
-from kernelgen.transforms.tuning.verification import check_agreement
-
-#: Where `verify` runs if it is given no queue. Choosing a device is the runtime's job, which lies
-#: outside this package, so `kernelgen/__init__.py` supplies this.
-default_queue: Callable[[], cl.CommandQueue]
-
-
-def _plan(program: lp.TranslationUnit, device: Device) -> tuple[Schedule, list[str], int]:
-    """The default schedule, the fields worth changing, and the size of a number."""
-    check_program(program)
-    with ignoring_loopy_warnings():
-        plain = canonicalize(LoopAnalysis.of(lower_indexof(program)))
-    if plain is not None:
-        schedule = default_schedule(plain, device, SizeClass())
-        return schedule, knobs_for(plain, device), nest.real_bytes(plain.default_entrypoint)
-    if device.kind == "cpu":
-        return Schedule(lanes=16, repeat=4), ["repeat", "lanes"], 8
-    return Schedule(threads=min(128, device.max_threads)), ["threads"], 8
+from kernelgen.transforms.tuning.search import Run, neighbours, search
 
 
 def optimize(
@@ -43,18 +23,48 @@ def optimize(
     """Return a loopy program with the default schedule for a device.
 
     A loop runs in parallel only if it is tagged `Parallel`, or if isl proves that its iterations
-    do not touch each other's data. The result has the same arguments, and runs under stock loopy.
+    do not touch each other's data, or only add to the same totals. The result has the same
+    arguments, and runs under stock loopy, perhaps in several launches. `explain` lists the steps.
 
     Args:
-        program: What `loopy.make_kernel` returns. With its inputs' types given, it may also get
-            SIMD lanes, blocked sums and tiles.
+        program: What `loopy.make_kernel` returns. Unless its inputs have types, its loops are only
+            split and tagged.
         device: "cpu" or "gpu" for a typical one, a pyopencl device or queue, or a `Device`.
 
     Raises:
         InputError: `program` is not a loopy program with one entry point, `device` is none of the
             above, or a loop marked `Parallel` cannot be outermost.
+
+    Warns:
+        RuntimeWarning: A large loop nest stays on one thread. The message names the cause.
     """
-    return _plan(program, Device.of(device))[0].apply(program)
+    result = arrange(program, Device.of(device))
+    for loop in result.stranded[:1]:
+        warnings.warn(
+            f"the loop {loop} of {program.default_entrypoint.name} runs on one thread: "
+            f"{result.sequential[loop]}. {' '.join([*result.remarks, 'See transforms.explain.'])}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return result.program
+
+
+def explain(program: lp.TranslationUnit, device: str | Device | cl.Device | cl.CommandQueue) -> str:
+    """Return what `optimize` does to a loopy program, as a Python script.
+
+    Its lines are the transforms that ran, in their order, on a variable named `program`. Comments
+    say what each does that is not loopy's own, and why each sequential loop stays so. The
+    arguments and the errors are those of `optimize`.
+
+    >>> import loopy as lp
+    >>> from kernelgen.transforms import explain
+    >>> scan = lp.make_kernel("{[i]: 1 <= i < n}", "a[i] = a[i - 1] + a[i]", lang_version=(2018, 2))
+    >>> print(explain(lp.add_dtypes(scan, {"a": "float64"}), "cpu").splitlines()[-1])
+    # Loop i stays sequential: iteration i writes a[i], which iteration i + 1 reads as a[i - 1].
+    """
+    with steps.recording() as taken:
+        result = arrange(program, Device.of(device))
+    return script(taken, result.sequential, result.remarks)
 
 
 def verify(
@@ -81,11 +91,9 @@ def verify(
         InputError: An input has no type, or `parameters` lacks a value.
         DeviceError: No queue is given, and no OpenCL device works.
     """
-    queue = queue or default_queue()  # noqa: F821
+    queue = queue or supplied.default_queue()
     arguments = Arguments(program, queue, parameters or {})
-    check_agreement(
-        arguments.outputs(arguments.runner(tuned)), arguments.outputs(arguments.runner(program))
-    )
+    arguments.check(arguments.runner(tuned))
 
 
 def tune(
@@ -113,12 +121,14 @@ def tune(
         VerificationError: The default schedule's result differs from the program's.
     """
     device, arguments = Device.of(queue), Arguments(program, queue, parameters or {})
-    default, knobs, real_bytes = _plan(program, device)
-    expected = arguments.outputs(arguments.runner(program))
+    layout = arrange(program, device).principal
+    default, (knobs, real_bytes) = (
+        (layout.default(), layout.knobs()) if layout else (Schedule(), ([], 8))
+    )
 
     def prepare(schedule: Schedule) -> Run:
         run = arguments.runner(schedule.apply(program))
-        check_agreement(arguments.outputs(run), expected)
+        arguments.check(run)
         return run
 
     around = partial(neighbours, device=device, knobs=knobs, real_bytes=real_bytes)

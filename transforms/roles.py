@@ -61,6 +61,11 @@ class AtMost(Tag):
 
 
 @tag_dataclass
+class Long(Tag):
+    """On a parallel loop of a product: it is expected to be long. Any length is still right."""
+
+
+@tag_dataclass
 class Sum(Tag):
     """On an instruction `total = total + term`, where the total starts at zero."""
 
@@ -117,6 +122,16 @@ class Comment(Tag):
     """On an instruction: a line for the code's reader, which stands before the loops it opens."""
 
     text: str
+
+
+@tag_dataclass
+class ByLane(Tag):
+    """On an instruction that no vector can do, such as a conversion: each lane does it alone."""
+
+
+@tag_dataclass
+class Careful(Tag):
+    """On a call: a NaN from it might not reach the sum, so it may not be `Quick`."""
 
 
 # The transforms write the four below, for later steps to read.

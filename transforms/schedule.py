@@ -8,34 +8,37 @@ import loopy as lp
 import pymbolic.primitives as p
 
 from kernelgen.errors import InputError
-from kernelgen.transforms import nest, roles
-from kernelgen.transforms.analysis.loops import LoopAnalysis, check_program
-from kernelgen.transforms.loopy_compat import ignoring_loopy_warnings
-from kernelgen.transforms.passes.blocked_sum import compensate, split_into_blocks
-from kernelgen.transforms.passes.canonicalize import canonicalize
-from kernelgen.transforms.passes.count_from_zero import count_from_zero
-from kernelgen.transforms.passes.early_exit import exit_early
-from kernelgen.transforms.passes.fission import fission_at_call
+from kernelgen.transforms import nest, roles, steps
+from kernelgen.transforms.analysis.programs import check_program
+from kernelgen.transforms.device import Device
 from kernelgen.transforms.passes.grid import without_global_sync
-from kernelgen.transforms.passes.guard_repeats import guard_repeats
-from kernelgen.transforms.passes.lower_indexof import lower_indexof
-from kernelgen.transforms.passes.parallelize import parallelize
-from kernelgen.transforms.passes.prefetch import prefetch_tiles
-from kernelgen.transforms.passes.prefetch_values import needs_values, prefetch_values
-from kernelgen.transforms.passes.speculate import speculate, without_shortcuts
-from kernelgen.transforms.passes.split_reduction import (
+from kernelgen.transforms.passes.lanes.count_from_zero import count_from_zero
+from kernelgen.transforms.passes.lanes.early_exit import exit_early
+from kernelgen.transforms.passes.lanes.guard_repeats import guard_repeats
+from kernelgen.transforms.passes.lanes.unroll_and_jam import row_invariants, unroll_and_jam
+from kernelgen.transforms.passes.lanes.vectorize import vectorize
+from kernelgen.transforms.passes.lanes.wide_vectors import use_whole_registers
+from kernelgen.transforms.passes.sums.blocked_sum import compensate, split_into_blocks
+from kernelgen.transforms.passes.sums.fission import fission_at_call
+from kernelgen.transforms.passes.sums.prefetch import prefetch_tiles
+from kernelgen.transforms.passes.sums.prefetch_values import needs_values, prefetch_values
+from kernelgen.transforms.passes.sums.speculate import speculate, without_shortcuts
+from kernelgen.transforms.passes.sums.split_reduction import (
     concatenate,
     may_split,
     split_reduction,
 )
-from kernelgen.transforms.passes.tile import tile
-from kernelgen.transforms.passes.unroll_and_jam import row_invariants, unroll_and_jam
-from kernelgen.transforms.passes.vectorize import vectorize
-from kernelgen.transforms.passes.wide_vectors import call_by_halves, use_whole_registers
+from kernelgen.transforms.passes.tiles.tile import tile
 
 _LIMITS = {"threads": 1024, "repeat": 16, "block": 4096, "unroll": 128, "parts": 4096}
 _LIMITS |= {"rows": 16, "row_threads": 1024, "passes": 256}
 _MERGE_BLOCK = 32
+_PURPOSE = "Run the passes for plain kernels. The comments below show what each of them did."
+_TILE = (
+    "Give each group a tile of the result and each thread a block of that, and copy the factors to "
+    "panels. loopy's split_iname and add_prefetch would test for the edge around each product."
+)
+_IMPORT = "from kernelgen.transforms import Schedule"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +60,8 @@ class Schedule:
         speculate: Whether a block first runs without its handling of rare cases, such as two
             points that coincide, and runs again only if its sum is not finite.
         staged: Whether a speculating block first computes the argument of its first function
-            for all of its terms, so that a CPU can overlap them.
+            for all of its terms, so that a CPU can overlap them. In a matrix product, whether
+            threads load the next block into registers while they multiply the present one.
         divider: Whether a speculating block computes roots and 1 / sqrt with the divider, and not
             from the hardware's estimate.
         rows: Rows of a table or a matrix product that each thread carries, so that they share
@@ -117,13 +121,23 @@ class Schedule:
         """
         check_program(program)
         if not program.default_entrypoint.tags_of_type(roles.Plain):
-            return self._apply_to_any(program)
-        kernel = program.default_entrypoint.without_tags(roles.Plain())
-        return program.with_kernel(use_whole_registers(without_global_sync(self._lay_out(kernel))))
+            # That module chooses schedules for the other stages, and so imports this one.
+            from kernelgen.transforms.nests.arrange import arrange
+
+            kind = "cpu" if self.lanes > 1 or self.threads * self.row_threads == 1 else "gpu"
+            return arrange(program, Device.typical(kind), self).program
+        with steps.within(f"{self._brief()}.apply", _PURPOSE, _IMPORT):
+            kernel = self._lay_out(program.default_entrypoint.without_tags(roles.Plain()))
+        return program.with_kernel(use_whole_registers(without_global_sync(kernel)))
+
+    def _brief(self) -> str:
+        changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
+        return f"Schedule({', '.join(f'{name}={getattr(self, name)}' for name in changed)})"
 
     def _lay_out(self, kernel: lp.LoopKernel) -> lp.LoopKernel:
         if nest.loops_with(kernel, roles.Tiled):
-            return tile(kernel, self)
+            with steps.within("tile", _TILE):
+                return tile(kernel, self)
         if self.parts == 1 or not may_split(kernel):
             return self._apply(_in_order(kernel))
         partial, merge, part, scratch = split_reduction(kernel, self.parts, self.block)
@@ -131,18 +145,6 @@ class Schedule:
             lanes=self.lanes, threads=self.threads, block=_MERGE_BLOCK, unroll=self.unroll
         )
         return concatenate(self._apply(_in_order(partial), part), merging._apply(merge), scratch)
-
-    def _apply_to_any(self, program: lp.TranslationUnit) -> lp.TranslationUnit:
-        with ignoring_loopy_warnings():
-            program = lower_indexof(program)
-            analysis = LoopAnalysis.of(program)
-            plain = canonicalize(analysis)
-            if plain is None:
-                return parallelize(program, analysis, self.threads, self.lanes * self.repeat)
-            is_cuda = isinstance(program.target, lp.CudaTarget)
-            # A second stage would repeat stores that a user's kernel makes before its sum.
-            schedule = replace(self.without_lanes() if is_cuda else self, parts=1)
-            return call_by_halves(schedule.apply(plain))
 
     def _apply(self, kernel: lp.LoopKernel, part: str | None = None) -> lp.LoopKernel:
         parallel = ([part] if part else []) + nest.loops_with(kernel, roles.Parallel)
@@ -169,7 +171,7 @@ class Schedule:
             if self.staged and self.speculate:
                 kernel = fission_at_call(kernel, terms, self.block)
             if part:
-                kernel = lp.split_iname(kernel, blocks, self.parts, inner_iname=part)
+                kernel = steps.split_iname(kernel, blocks, self.parts, inner_iname=part)
             if self.unroll > 1:
                 hints[terms] = f"unr_hint.{self.unroll}"
         kernel = exit_early(without_shortcuts(kernel))
@@ -177,7 +179,7 @@ class Schedule:
             kernel = guard_repeats(kernel)
         if parallel:
             kernel = vectorize(kernel, parallel, self.threads, self.repeat, self.lanes)
-        return lp.tag_inames(kernel, hints)
+        return steps.tag_inames(kernel, hints)
 
     def without_lanes(self) -> Schedule:
         """The nearest schedule for a language with no vector arithmetic, as CUDA is."""

@@ -1,6 +1,7 @@
 """Give each call in a loopy program its definition from the math library."""
 
-from collections.abc import Callable
+import string
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import loopy as lp
@@ -17,6 +18,15 @@ from kernelgen.transforms.loopy_compat import IdentityMapper
 _CONTRACT = """
 #if defined(__clang__) && !defined(__NVPTX__)
 #pragma clang fp contract(fast)
+#endif"""
+
+# pyopencl turns a compiler's remarks, on wide vectors and rolled loops for one, into warnings.
+_QUIET = """
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wunknown-warning-option"
+#pragma clang diagnostic ignored "-Wpsabi"
+#pragma clang diagnostic ignored "-Wpass-failed"
+#pragma clang diagnostic ignored "-Wbitwise-conditional-parentheses"
 #endif"""
 
 
@@ -75,3 +85,34 @@ def bind_functions(
     for symbol, function in functions.items():
         program = lp.register_callable(program, symbol, function)
     return program
+
+
+class _LibraryFunction(nest.DefinedFunction):
+    """It brings its definition, in the language of whatever target the program has by then."""
+
+    def generate_preambles(self, target: lp.TargetBase) -> Iterator[tuple[str, str]]:
+        language = "cuda" if isinstance(target, lp.CudaTarget) else "opencl"
+        name, _, vector = self.name.removeprefix("kg_").rpartition("_")
+        lanes = int(vector.lstrip(string.ascii_lowercase) or 1)
+        library, dtype = mathlib.Library(language), self.arg_id_to_dtype[-1].numpy_dtype
+        symbol = library.use(name, mathlib.Dialect(language, dtype, lanes))
+        alias = f"\n#define {self.name} {symbol}" * (symbol != self.name)
+        yield f"50_{self.name}", f"\n{library.text([symbol])}{alias}"
+
+
+def bind_for_stock_loopy(program: lp.TranslationUnit) -> lp.TranslationUnit:
+    """For a user's program, whose target may change after it has been scheduled."""
+    kernel = program.default_entrypoint
+    is_cuda = isinstance(program.target, lp.CudaTarget)
+    bound = bind_functions(program, "cuda" if is_cuda else "opencl")
+    functions = {
+        name: _LibraryFunction(name, function.arg_id_to_dtype, name_in_target=name)
+        for name, function in bound.callables_table.items()
+        if isinstance(function, nest.DefinedFunction)
+    }
+    contracts = [("44_quiet", _QUIET), ("45_contract", _CONTRACT)] * (not is_cuda)
+    kernel = bound.default_entrypoint.copy(
+        preambles=(*kernel.preambles, *contracts), state=lp.KernelState.INITIAL
+    )
+    table = constantdict({**bound.callables_table, **functions})
+    return bound.copy(callables_table=table).with_kernel(kernel)

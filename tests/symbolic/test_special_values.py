@@ -128,9 +128,11 @@ def test_a_fractional_power_of_points_with_themselves(place, random, dtype):
     assert_close(result, np.stack([np.exp(-(r**1.5)).sum(1), np.sqrt(r).sum(1)], 1))
 
 
-@pytest.mark.parametrize(
-    "name", sorted(transforms.passes.canonicalize._VECTOR_FUNCTIONS - {"rsqrt"})
-)
+USERS_FUNCTIONS = ["abs", "acos", "asin", "atan", "ceil", "cosh", "exp", "fabs", "floor", "log"]
+USERS_FUNCTIONS += ["log10", "sinh", "sqrt", "tanh", "sin", "cos"]
+
+
+@pytest.mark.parametrize("name", USERS_FUNCTIONS)
 def test_a_special_value_stays_in_its_lane_of_a_users_kernel(queue, dtype, name):
     program = typed("{[i]: 0 <= i < n}", f"out[i] = {name}(a[i])", dtype)
     a, info = mixed(np.geomspace(1e-20, 2.5, 41), dtype), np.finfo(dtype)

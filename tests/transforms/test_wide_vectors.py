@@ -67,7 +67,7 @@ def test_a_users_functions(queue, dtype):
     program = typed("{[i]: 0 <= i < n}", "out[i] = exp(a[i]) + abs(a[i])", dtype)
     tuned = transforms.Schedule(lanes=16).apply(program)
     source = code(tuned)
-    assert re.search(r"kg_wide_exp_\w+16\(t", source)
+    assert re.search(r"kg_exp_\w+16\(a_value", source)
     assert not passes_wide_vectors(source, queue)
     a = np.linspace(-2, 2, 37, dtype=dtype)
     _, (result,) = tuned.executor(queue.context)(queue, a=a)

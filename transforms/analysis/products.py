@@ -40,6 +40,15 @@ class ProductAnalysis:
     entry_values: list[str]
     entry_loads: list[lp.InstructionBase]
 
+    @property
+    def is_multiply_add(self) -> bool:
+        """Whether a term is only multiplied and added, from one number of each operand."""
+        return (
+            not self.entry_values
+            and all(nest.has_role(insn, roles.Sum) for insn in self.products)
+            and max(len(self.row.values), len(self.column.values)) <= len(self.totals) <= 2
+        )
+
     @staticmethod
     def of(kernel: lp.LoopKernel) -> ProductAnalysis:
         tiled = nest.loops_with(kernel, roles.Tiled)

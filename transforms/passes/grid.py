@@ -5,7 +5,7 @@ from math import prod
 
 import loopy as lp
 
-from kernelgen.transforms import nest
+from kernelgen.transforms import nest, steps
 from kernelgen.transforms.loopy_compat import LocalInameTag
 
 
@@ -33,7 +33,7 @@ def map_to_grid(
     tags = {loop: f"g.{axis}" for axis, loop in enumerate(groups)}
     tags |= {loop: f"l.{axis}" for axis, loop in enumerate(threads)}
     mapped = kernel.copy(instructions=list(map(on_grid, kernel.instructions)))
-    return lp.tag_inames(nest.without_priorities(mapped, tags), tags)
+    return steps.tag_inames(nest.without_priorities(mapped, tags), tags)
 
 
 def split_into_whole_groups(
@@ -52,7 +52,7 @@ def split_into_whole_groups(
     fresh = kernel.get_var_name_generator()
     for k, outer in enumerate(names[:-1]):
         rest = names[-1] if outer == names[-2] else fresh(f"{outer}_rest")
-        kernel = lp.split_iname(
+        kernel = steps.split_iname(
             kernel, loop, prod(lengths[k:]), outer_iname=outer, inner_iname=rest
         )
         loop = rest
@@ -61,12 +61,15 @@ def split_into_whole_groups(
 
 def without_global_sync(kernel: lp.LoopKernel) -> lp.LoopKernel:
     """Tell loopy that no two threads meet in an output, which the `Parallel` role has promised."""
-    outputs = kernel.arg_dict.keys() & kernel.get_written_variables()
+    temporaries = kernel.temporary_variables.values()
+    shared = {t.name for t in temporaries if t.address_space is lp.AddressSpace.GLOBAL}
+    outputs = (kernel.arg_dict.keys() | shared) & kernel.get_written_variables()
     users = {i.id for i in kernel.instructions if not outputs.isdisjoint(i.dependency_names())}
     others = frozenset((user, "global") for user in users)
     return kernel.copy(
         instructions=[
             insn.copy(no_sync_with=others) if insn.id in users else insn
             for insn in kernel.instructions
-        ]
+        ],
+        silenced_warnings=frozenset({*kernel.silenced_warnings, "write_race(*)"}),
     )

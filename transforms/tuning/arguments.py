@@ -1,6 +1,7 @@
 """Run a user's loopy program on random arguments, under stock loopy."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import loopy as lp
 import numpy as np
@@ -10,12 +11,16 @@ from numpy.typing import ArrayLike
 from pymbolic import evaluate, var
 from pymbolic.mapper.evaluator import UnknownVariableError
 
-from kernelgen.errors import InputError
-from kernelgen.transforms.analysis.loops import check_program
+from kernelgen.errors import InputError, VerificationError
+from kernelgen.transforms.analysis.programs import check_program
 from kernelgen.transforms.loopy_compat import get_strides, ignoring_loopy_warnings
-from kernelgen.transforms.passes.parallelize import unroll_along_axes
+from kernelgen.transforms.nests.grids import unroll_along_axes
 from kernelgen.transforms.tuning.search import Run
-from kernelgen.transforms.tuning.verification import without_remarks
+from kernelgen.transforms.tuning.verification import (
+    check_agreement,
+    with_double_totals,
+    without_remarks,
+)
 
 
 class Arguments:
@@ -28,7 +33,7 @@ class Arguments:
         parameters: Mapping[str, ArrayLike],
     ) -> None:
         check_program(program)
-        self.queue, self._parameters = queue, parameters
+        self.program, self.queue, self._parameters = program, queue, parameters
         self._random = np.random.default_rng(0)
         self._values: dict[str, np.generic | np.ndarray | cl_array.Array] = {}
         #: What each written array holds at the start, and its memory on the device.
@@ -91,6 +96,26 @@ class Arguments:
             self.queue.finish()
 
         return run
+
+    def check(self, run: Run) -> None:
+        """Raise `VerificationError` unless the run writes what the program does."""
+        results = self.outputs(run)
+        try:
+            check_agreement(results, self._expected)
+        except VerificationError:
+            # The program's one float32 total may itself have lost more than the tolerance.
+            if self._expected_in_double is None:
+                raise
+            check_agreement(results, self._expected_in_double)
+
+    @cached_property
+    def _expected(self) -> list[np.ndarray]:
+        return self.outputs(self.runner(self.program))
+
+    @cached_property
+    def _expected_in_double(self) -> list[np.ndarray] | None:
+        program = with_double_totals(self.program)
+        return None if program is None else self.outputs(self.runner(program))
 
     def outputs(self, run: Run) -> list[np.ndarray]:
         """All the memory of each written array after one run, gaps between entries included."""

@@ -9,12 +9,14 @@ import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.transforms import nest, roles
+from kernelgen.transforms.analysis.accesses import stride_along
 from kernelgen.transforms.analysis.uniformity import varying_temporaries
 from kernelgen.transforms.device import Device
 from kernelgen.transforms.loopy_compat import UncachedWalkMapper
-from kernelgen.transforms.passes.prefetch import shared_arrays
-from kernelgen.transforms.passes.prefetch_values import needs_values, shared_loads
-from kernelgen.transforms.passes.unroll_and_jam import row_invariants
+from kernelgen.transforms.passes.lanes.unroll_and_jam import row_invariants
+from kernelgen.transforms.passes.lanes.vector_access import is_contiguous, row_stride
+from kernelgen.transforms.passes.sums.prefetch import shared_arrays
+from kernelgen.transforms.passes.sums.prefetch_values import needs_values, shared_loads
 from kernelgen.transforms.schedule import Schedule
 from kernelgen.transforms.tuning.adjustments import adjusted
 from kernelgen.transforms.tuning.tile_defaults import tiled_schedule
@@ -28,6 +30,8 @@ _HEAVIEST_SPECULATION = 400
 _HEAVIEST_STAGING = 100
 #: Up to this many, a term is little more than one function.
 _LIGHTEST = 45
+#: Up to this many, a term is little more than its loads.
+_STREAMING = 8
 _SHORT_CALLS = {"sqrt", "abs", "min", "max"}
 
 
@@ -68,6 +72,13 @@ class Traits:
     shared_bytes: int
     #: The loads in the reduction loop that differ from lane to lane.
     gathers: int
+    #: The instructions of the innermost loop that take one lane after another.
+    by_lane: int
+    #: Whether a sequential loop goes down the columns of an array, with the lanes along its rows.
+    walks_columns: bool
+    #: Whether the innermost loop moves whole vectors, and whether that is a sequential loop.
+    moves_vectors: bool
+    loads_vectors: bool
     #: Whether some loop's length is read from memory.
     ragged: bool
     is_lone_loop: bool
@@ -109,6 +120,8 @@ class Traits:
         counter = _OperationCounter()
         for insn in body:
             counter(insn.expression)
+        whole, by_lane = _accesses(kernel, parallel[-1]) if parallel else ([], [])
+        inner = [insn for insn in whole if insn.within_inames - {*parallel}]
         return Traits(
             real_bytes=nest.real_bytes(kernel),
             reduces=bool(reductions),
@@ -117,6 +130,10 @@ class Traits:
             registers=registers,
             shared_bytes=shared,
             gathers=gathers,
+            by_lane=len(by_lane),
+            walks_columns=any(_walks_columns(kernel, insn, parallel) for insn in inner),
+            moves_vectors=bool(whole),
+            loads_vectors=bool(inner),
             is_lone_loop=len(kernel.inames) == 1,
             is_table=bool(row_invariants(kernel)),
             is_flat=len({insn.within_inames for insn in body}) == 1,
@@ -128,6 +145,32 @@ class Traits:
             is_rough=bool(kernel.tags_of_type(roles.Rough)),
             ragged=not kernel.all_params().isdisjoint(kernel.temporary_variables),
         )
+
+
+def _accesses(kernel: lp.LoopKernel, loop: str) -> tuple[list[lp.InstructionBase], ...]:
+    """Of the most deeply nested instructions, the moves of whole vectors, and those of lanes."""
+    varying = varying_temporaries(kernel, loop)
+    arrays = {arg.name for arg in kernel.args if isinstance(arg, lp.ArrayArg)}
+    depth = max(len(insn.within_inames) for insn in kernel.instructions)
+    moves = [
+        insn
+        for insn in kernel.instructions
+        if len(insn.within_inames) == depth and {loop, *varying} & insn.dependency_names()
+        if {loop, *arrays} & insn.dependency_names() or nest.has_role(insn, roles.ByLane)
+    ]
+    whole = [insn for insn in moves if is_contiguous(kernel, insn, loop, varying, varying)]
+
+    def is_near(insn: lp.InstructionBase) -> bool:
+        """With no loop around it, the compiler makes such a load of whole vectors and shuffles."""
+        is_load = isinstance(insn.expression, p.Subscript) and insn.within_inames == {loop}
+        return is_load and stride_along(kernel, insn.expression, loop) == 2
+
+    return whole, [insn for insn in moves if insn not in whole and not is_near(insn)]
+
+
+def _walks_columns(kernel: lp.LoopKernel, move: lp.InstructionBase, parallel: list[str]) -> bool:
+    entry = move.expression if isinstance(move.expression, p.Subscript) else move.assignee
+    return row_stride(kernel, entry, move.within_inames - {*parallel}) is not None
 
 
 class _OperationCounter(UncachedWalkMapper):
@@ -162,7 +205,10 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
     overlaps = is_narrow and has_few_sums and is_simple
     may_spill = has_many_sums and is_narrow and not overlaps
     width = (4 if traits.exits else 1 if may_spill else 2) * per_register
-    if traits.gathers and 3 * traits.gathers >= traits.weight:
+    if traits.loads_vectors and not traits.by_lane and traits.weight <= _STREAMING:
+        # Eight registers of sums hide an addition's latency. A row is best read in long runs.
+        width = (32 if traits.walks_columns else 8) * per_register
+    elif traits.gathers and 3 * traits.gathers >= traits.weight:
         # Each lane loads on its own, so more lanes would only lengthen the build.
         width = min(width, 4)
     # Without AVX-512 an estimate takes multiplications, which several float64 sums cannot spare,
@@ -178,7 +224,7 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
         lanes=lanes,
         # A lone loop with little in it would spend its time starting groups.
         threads=min(32, device.max_threads) if traits.is_lone_loop else 1,
-        repeat=width // lanes,
+        repeat=min(width // lanes, 16),
         # A block with a coincident pair runs twice, which counts in a short list.
         block=_BLOCK // 2 if traits.ragged else _BLOCK,
         parts=size.parts,
@@ -206,11 +252,12 @@ def _for_gpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
         )
     if not traits.reduces:
         return Schedule(threads=threads)
-    # Repeats share each read of local memory, for as long as the registers last.
+    # Repeats share each read of local memory, for as long as the registers last. Down an
+    # array's columns there is little to share, and it takes many threads to hide the loads.
     words = traits.registers * traits.real_bytes // 4
     repeat = (
         1
-        if not (size.plentiful and light)
+        if not (size.plentiful and light) or traits.walks_columns
         else 8
         if words <= 4
         else 4

@@ -13,8 +13,8 @@ from tqdm import tqdm
 from kernelgen.errors import InputError, VerificationError
 from kernelgen.transforms import nest, roles
 from kernelgen.transforms.device import Device
-from kernelgen.transforms.passes.split_reduction import may_split
-from kernelgen.transforms.passes.unroll_and_jam import row_invariants
+from kernelgen.transforms.passes.lanes.unroll_and_jam import row_invariants
+from kernelgen.transforms.passes.sums.split_reduction import may_split
 from kernelgen.transforms.schedule import Schedule
 
 #: A schedule must be this much faster to win, since a smaller gain may be noise.
@@ -165,7 +165,8 @@ def knobs_for(program: lp.TranslationUnit, device: Device, language: str = "open
     on_cpu = device.kind == "cpu" and language == "opencl"
     knobs = ["repeat", "lanes" if on_cpu else "threads"]
     if nest.loops_with(kernel, roles.Tiled):
-        return [*knobs, "rows", "passes" if on_cpu else "row_threads", "block", "unroll"]
+        knobs += ["rows", "passes" if on_cpu else "row_threads", "block", "unroll"]
+        return knobs + ["staged"] * (not on_cpu)
     if not nest.loops_with(kernel, roles.Reduction):
         return knobs + ["threads"] * on_cpu + ["rows"] * bool(row_invariants(kernel))
     knobs += ["unroll", "staged" if on_cpu else "prefetch", "block", "speculate"]

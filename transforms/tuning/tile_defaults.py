@@ -1,10 +1,11 @@
 """The schedule that a kernel with `Tiled` loops gets when nobody has tuned it."""
 
 from dataclasses import replace
+from typing import Any
 
 import loopy as lp
 
-from kernelgen.transforms import nest
+from kernelgen.transforms import nest, roles
 from kernelgen.transforms.analysis.products import ProductAnalysis, most_iterations
 from kernelgen.transforms.device import Device
 from kernelgen.transforms.schedule import Schedule
@@ -18,11 +19,38 @@ def tiled_schedule(kernel: lp.LoopKernel, device: Device) -> Schedule:
     if device.kind == "cpu" and nest.is_ragged(kernel, product.column.loop):
         # A bound says little of a length that varies, and a narrow tile wastes the least on it.
         lengths[1] = 2**31
-    choose = _for_cpu if device.kind == "cpu" else _for_gpu
-    schedule = choose(device, nest.real_bytes(kernel), len(product.totals), *lengths)
-    # Written out whole, a block's loads start before its first product.
-    is_listed = device.kind == "gpu" and nest.is_ragged(kernel, product.term)
-    return replace(schedule, unroll=schedule.block) if is_listed else schedule
+    real_bytes, totals = nest.real_bytes(kernel), len(product.totals)
+    if device.kind == "cpu":
+        return _for_cpu(device, real_bytes, totals, *lengths)
+    schedule = _for_gpu(device, real_bytes, totals, *lengths)
+    if nest.is_ragged(kernel, product.term):
+        # Written out whole, a block's loads start before its first product.
+        return replace(schedule, unroll=schedule.block)
+    # With more arithmetic in a term, other groups hide the loads, and registers are better spent.
+    if not product.is_multiply_add or min(lengths) <= 48 or device.max_threads < 256:
+        return schedule
+    long_loops = nest.loops_with(kernel, roles.Long)
+    if long_loops and lengths[2] <= 64:
+        # A short sum is mostly its start and its end, which many light groups overlap best.
+        return schedule
+    is_long = {product.row.loop, product.column.loop}.issubset(long_loops)
+    return replace(schedule, staged=True, **_staged(real_bytes, totals, lengths[0], is_long))
+
+
+def _staged(real_bytes: int, totals: int, rows: int, is_long: bool) -> dict[str, Any]:
+    """What changes in a GPU's tile of 64 x 64 once the next block waits in registers."""
+    if totals > 1 and real_bytes == 8:
+        # With a longer block, one group fewer fits in a core's registers.
+        return {"block": 8, "unroll": 8}
+    if totals > 1:
+        # Small matrices make few groups, so each gets more threads.
+        return {"rows": 4, "row_threads": _divided(rows, 4)} if rows <= 64 else {}
+    if not is_long:
+        return {"unroll": 16}
+    # A thread with 8 x 8 entries reads a third less local memory for each.
+    if real_bytes == 8:
+        return {"repeat": 8, "block": 8, "unroll": 8}
+    return {"repeat": 8, "row_threads": 16, "unroll": 8}
 
 
 def _divided(length: int, size: int) -> int:

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 
 import loopy as lp
 import numpy as np
+import pymbolic.primitives as p
 import pyopencl as cl
 from numpy.typing import ArrayLike
 
 from kernelgen.errors import VerificationError
-from kernelgen.transforms.loopy_compat import AutomaticTestFailure
+from kernelgen.transforms.analysis.programs import with_explicit_loops
+from kernelgen.transforms.loopy_compat import AutomaticTestFailure, ignoring_loopy_warnings
 
 #: Two kernels each have their own rounding errors, and the reference sums in one accumulator.
 TOLERANCES = {"float32": 2e-5, "float64": 1e-12}
@@ -37,6 +39,24 @@ def check_agreement(results: Sequence[np.ndarray], expected: Sequence[np.ndarray
         agrees, how = close_in_norm(result, reference)
         if not agrees:
             raise VerificationError(f"the tuned kernel disagrees with its reference: {how}")
+
+
+def with_double_totals(program: lp.TranslationUnit) -> lp.TranslationUnit | None:
+    """The program with each temporary that sums float32 terms in float64, if it has any."""
+    with ignoring_loopy_warnings():
+        program = with_explicit_loops(program)
+    kernel = program.default_entrypoint
+    sums = {
+        name: temporary.copy(dtype=np.float64)
+        for insn in kernel.instructions
+        for name in insn.assignee_var_names()
+        if (temporary := kernel.temporary_variables.get(name))
+        and temporary.dtype.numpy_dtype == np.float32
+        and isinstance(getattr(insn, "expression", None), p.Sum)
+        and insn.assignees[0] in insn.expression.children
+    }
+    temporaries = {**kernel.temporary_variables, **sums}
+    return program.with_kernel(kernel.copy(temporary_variables=temporaries)) if sums else None
 
 
 def without_remarks(program: lp.TranslationUnit) -> lp.TranslationUnit:

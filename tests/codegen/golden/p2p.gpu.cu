@@ -178,6 +178,6 @@ extern "C" __global__ void __launch_bounds__(128) p2p(
   {
     float const result = 0.07957747f * total[target_repeat];
     if (tIdx(x) + target_repeat * 128 + bIdx(x) * 1024 < n_targets)
-      result0[1024 * bIdx(x) + 128 * target_repeat + tIdx(x)] = result;
+      result0[1024 * bIdx(x) + tIdx(x) + 128 * target_repeat] = result;
   }
 }

@@ -186,8 +186,8 @@ extern "C" __global__ void __launch_bounds__(128) qbx(
     double const result = 0.07957747154594767 * total[target_repeat];
     if (tIdx(x) + target_repeat * 128 + bIdx(x) * 256 < n_targets)
     {
-      result0[256 * bIdx(x) + 128 * target_repeat + tIdx(x)] = result;
-      intruders[256 * bIdx(x) + 128 * target_repeat + tIdx(x)] = inside[target_repeat];
+      result0[256 * bIdx(x) + tIdx(x) + 128 * target_repeat] = result;
+      intruders[256 * bIdx(x) + tIdx(x) + 128 * target_repeat] = inside[target_repeat];
     }
   }
 }

@@ -1,0 +1,1 @@
+"""From a user's loop nest to a plain kernel, which the passes can schedule."""

@@ -1,0 +1,1 @@
+"""Share a reduction among lanes, threads or groups."""

@@ -1,0 +1,1 @@
+"""The passes that share a parallel loop among threads and SIMD lanes."""

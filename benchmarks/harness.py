@@ -80,11 +80,16 @@ def _timed(function, device):
 
 
 def measure(race, device, seconds):
-    """The best time of each side. They take turns, so that both meet the same noise."""
+    """The best time of each side, once both have been checked."""
     race.check(to_numpy(race.ours()), to_numpy(race.peer()))
-    best, rounds, deadline = [np.inf, np.inf], 0, time.perf_counter() + seconds
+    return best_times((race.ours, race.peer), device, seconds)
+
+
+def best_times(functions, device, seconds):
+    """The best time of each function. They take turns, so that all meet the same noise."""
+    best, rounds, deadline = [np.inf] * len(functions), 0, time.perf_counter() + seconds
     while rounds < 3 or time.perf_counter() < deadline:
-        for side, function in enumerate((race.ours, race.peer)):
+        for side, function in enumerate(functions):
             # Lets the other side's worker threads stop spinning.
             time.sleep(0.02)
             turn = time.perf_counter() + 0.05

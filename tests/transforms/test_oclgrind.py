@@ -77,6 +77,8 @@ assert_close(kg.QBX(G, 3, **options)(x, y, q, centers=x), r @ q)
 counts = kg.EscapeTime("z**2 + c", **options)(kg.View(0, 5, (3, 5)), 20)
 assert counts[1].tolist() == [20, 20, 20, 3, 2]
 assert_close(kg.Contraction("ij,ej->ei", **options)(x, y), y @ x.T)
+wide = random.random((49, 53))
+assert_close(kg.linalg.gemm(wide, wide, trans_b="T", **options), wide @ wide.T)
 turns = np.kron(np.eye(4), [[0, -1], [1, 0]]) * np.pi * np.arange(3)[:, None, None]
 assert_close(kg.linalg.expm(turns, **options), [np.eye(8), -np.eye(8), np.eye(8)])
 """,
@@ -97,5 +99,52 @@ op = kg.FMM(kg.Kernel("1/r", 1), 1e-4, exclude_self=True, schedule={schedule!r},
 bound = op.bind(x, y)
 assert bound.method == "fmm"
 assert_close(bound(q), (1 - np.eye(23, 31)) / gaps(x, y)[1] @ q, 1e-4)
+"""
+    assert complaints(code, tmp_path) == ""
+
+
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_the_layouts_of_users_kernels(kind, tmp_path):
+    code = f"""
+from benchmarks.loops import SUITE
+from benchmarks.loops.problem import on_device
+for name, sizes in dict(
+    p2p=dict(n=19, m=131),
+    laplacian_2d=dict(n=3, m=67),
+    unit_vector=dict(n=1031),
+    softmax=dict(n=2, m=131),
+    histogram=dict(n=301, bins=7),
+    transpose=dict(n=33, m=35),
+    matvec_transposed=dict(n=259, m=3),
+    spectral_laplacian=dict(n=1),
+).items():
+    problem = SUITE[name]
+    arguments = sizes | problem.make(random, **sizes)
+    expected, arguments = problem.expected(arguments), on_device(queue, arguments)
+    tuned = kg.transforms.optimize(problem.program, {kind!r})
+    tuned.executor(queue.context)(queue, **arguments)
+    problem.check(arguments, expected, name)
+"""
+    assert complaints(code, tmp_path) == ""
+
+
+def test_groups_that_share_rows_of_one_array(tmp_path):
+    code = """
+import loopy as lp
+from support import make
+def run(domain, instructions, declared, **arguments):
+    program = make(domain, instructions, [*declared, ...], seq_dependencies=True)
+    program = lp.add_dtypes(program, {name: array.dtype for name, array in arguments.items()})
+    return kg.transforms.optimize(program, "gpu").executor(queue.context)(queue, **arguments)[1][0]
+k = random.integers(0, 8, (4, 500), np.int32)
+counts = run(
+    "{[i, j]: 0 <= i < 4 and 0 <= j < 500}", "h[i, k[i, j]] = h[i, k[i, j]] + 1",
+    [lp.GlobalArg("h", shape=(4, 8))], h=np.zeros((4, 8), np.int32), k=k,
+)
+assert (counts == [np.bincount(row) for row in k]).all()
+a = random.random((3, 70))
+reversal = "for i\\n <> t[j] = a[i, j]\\n a[i, l] = t[69 - l]\\n end"
+rows = "{[i, j, l]: 0 <= i < n and 0 <= j, l < 70}"
+assert (run(rows, reversal, [], a=a.copy()) == a[:, ::-1]).all()
 """
     assert complaints(code, tmp_path) == ""

@@ -20,6 +20,7 @@ from kernelgen.execution.cluster import run_on_cluster
 from kernelgen.execution.executor import Executor
 from kernelgen.execution.inspection import tuning
 from kernelgen.execution.inspection.cost import Cost, cost_of
+from kernelgen.execution.inspection.explain import explain
 from kernelgen.execution.inspection.export import Export, export
 from kernelgen.execution.inspection.verify import REFERENCE_WORK, KernelArguments, Runner, verify
 from kernelgen.execution.inspection.walks import (
@@ -226,6 +227,23 @@ class Operator(Constructed, ABC):
         launch, scope = principal(outline(plan, chunked_on))
         return compiler.tuned_program(launch.spec, target_of(launch, scope))
 
+    def explain(
+        self,
+        *arguments: Any,
+        device: selection.Request = None,
+        dtype: DTypeLike | None = None,
+        **keywords: Any,
+    ) -> str:
+        """Return how each kernel of a call is scheduled, as `transforms.explain` says it.
+
+        That is its `Schedule`, the loopy transforms that this called, and why each sequential loop
+        stays so. It takes the arguments of a call, or none, and `device` and `dtype` as `export`
+        does.
+        """
+        call, plan, is_call = self._inspected(arguments, keywords, dtype)
+        chunked_on, target_of = self._targets(call, is_call, None, device)
+        return explain(outline(plan, chunked_on), target_of)
+
     def verify(self, *arguments: Any, dtype: DTypeLike | None = None, **keywords: Any) -> None:
         """Run each tuned kernel beside its reference, on the values that a call gives it.
 
@@ -316,9 +334,12 @@ class Operator(Constructed, ABC):
         return call, self._plan(call, *arguments, **keywords), is_call
 
     def _targets(
-        self, call: CallArrays, is_call: bool, language: str, request: selection.Request
+        self, call: CallArrays, is_call: bool, language: str | None, request: selection.Request
     ) -> tuple[Device | None, TargetOf]:
-        """The device that would cut the call, if it is known, and the target of each launch."""
+        """The device that would cut the call, if it is known, and the target of each launch.
+
+        With no language, it is that of the device.
+        """
         kind = request if request in ("cpu", "gpu") else None
         if kind is None:
             selection.check_request(request)
@@ -328,6 +349,7 @@ class Operator(Constructed, ABC):
                 wanted = str(request or self._device)
                 kind = "gpu" if language == "cuda" or wanted.startswith(("gpu", "cuda")) else "cpu"
             else:
+                language = language or device.language
                 if is_call and device.language == language:
                     return device, partial(self._target_on, device)
                 kind = None if language == "opencl" or device.kind == "gpu" else "gpu"
@@ -337,6 +359,6 @@ class Operator(Constructed, ABC):
             sizes = (launch.iterations, launch.terms)
             counts = [value_of(size, scope.scalars) if is_call else _LARGE for size in sizes]
             choice = targets.choice_for(launch, self._schedule)
-            return targets.target_for(language, described, choice, *counts)
+            return targets.target_for(language or "opencl", described, choice, *counts)
 
         return None, target_of

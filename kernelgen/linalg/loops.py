@@ -6,8 +6,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from operator import ge
 
 import pymbolic.primitives as p
+from pytools.tag import Tag
 
 from kernelgen.ir.spec import key_of
 from kernelgen.ir.writer import KernelWriter
@@ -25,6 +27,8 @@ _SMALLEST_TILE = 36
 _LONG_SUM = 4096
 # A CPU takes this many terms at once, which saves it from keeping totals.
 _ONE_PANEL = 256
+# From this many matrices on, or this many rows and columns, there are tiles enough to fill a GPU.
+_LONG_LOOPS = 512, 2048, 2048
 
 
 def _size_class(length: int) -> int:
@@ -43,6 +47,8 @@ class Loops:
     summed: str
     #: A bound on the length of each loop of a tiled kernel, from the outside in.
     bounds: tuple[int, ...] = ()
+    #: Whether each parallel one is long. That changes only the default schedule, so no tuning key.
+    are_long: tuple[bool, ...] = ()
 
     def tuning_key(self) -> str:
         return key_of("Loops", self.outer, self.tiled, self.summed, self.bounds)
@@ -66,7 +72,8 @@ class Loops:
         count = math.prod(lengths[k] for k in outer)
         depth = _ONE_PANEL if 64 < terms <= _ONE_PANEL else _size_class(terms)
         bounds = map(_size_class, (max(count, 65), height, width))
-        return Loops(outer, row + column, summed, (*bounds, depth))
+        are_long = tuple(map(ge, (count, height, width), _LONG_LOOPS))
+        return Loops(outer, row + column, summed, (*bounds, depth), are_long)
 
     def scalars(self, lengths: Mapping[str, int]) -> dict[str, int]:
         """The sizes that `write` declares."""
@@ -102,16 +109,17 @@ class Loops:
         is_complex: bool,
     ) -> None:
         """Write `finish(indices, sum of term(indices))` for each entry of the output."""
-        hints = [[roles.AtMost(bound)] for bound in self.bounds] or [[]]
+        hints: list[list[Tag]] = [[roles.AtMost(bound)] for bound in self.bounds] or [[]]
+        for hint, is_long in zip(hints, self.are_long, strict=False):
+            hint += [roles.Long()] * is_long
+        tiled = roles.Parallel(), roles.Tiled()
         with ExitStack() as loops:
             entry = loops.enter_context(
                 writer.loop("entry", lengths["entries"], roles.Parallel(), *hints[0])
             )
             at = unravel(writer, entry, self.outer, lengths)
             for letter, name, hint in zip(self.tiled, ("row", "column"), hints[1:], strict=False):
-                at[letter] = loops.enter_context(
-                    writer.loop(name, lengths[letter], roles.Parallel(), roles.Tiled(), *hint)
-                )
+                at[letter] = loops.enter_context(writer.loop(name, lengths[letter], *tiled, *hint))
             if not self.summed:
                 finish(at, term(at))
                 return

@@ -78,6 +78,7 @@ SCHEDULES = {
     "everything": Schedule(
         lanes=2, threads=3, repeat=2, rows=3, row_threads=2, passes=2, block=5, prefetch=True
     ),
+    "staged": Schedule(threads=3, row_threads=2, rows=2, block=5, prefetch=True, staged=True),
 }
 
 
@@ -178,3 +179,26 @@ ONES = np.ones((2, 3))
 def test_bad_calls(call, message):
     with pytest.raises(kg.InputError, match=message):
         call()
+
+
+def test_only_long_products_get_the_large_tile():
+    def tile(n):
+        a = np.broadcast_to(np.float32(0), (n, n))
+        (step,) = kg.linalg.Gemm().export("cuda", a, a, device="gpu").steps
+        groups, _ = step.launch(n_a=4096, n_b=4096, n_c=4096, n_entries=1)
+        return 4096 // max(groups)
+
+    assert (tile(1000), tile(2048)) == (64, 128)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("terms", [65, 80])
+def test_a_long_product_with_ragged_edges(terms, place, dtype, random):
+    a, b = numbers(random, 2049, terms, dtype=dtype), numbers(random, terms, 2051, dtype=dtype)
+    assert_close(kg.linalg.gemm(a, b, **place), a.astype(float) @ b)
+
+
+def test_a_staged_sum_of_no_terms_reads_nothing(device):
+    a = np.ones((67, 0), "F")
+    result = kg.linalg.gemm(a, a.T, device=device, schedule=SCHEDULES["staged"])
+    assert np.array_equal(result, np.zeros((67, 67)))

@@ -1,7 +1,7 @@
 """The matrix exponential and its derivatives, as the user calls them."""
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,9 @@ from numpy.typing import DTypeLike
 
 from kernelgen.errors import InputError
 from kernelgen.execution import checks
-from kernelgen.execution.call_arrays import CallArrays
+from kernelgen.execution.call_arrays import CallArrays, precision_of
 from kernelgen.execution.progress import ProgressOption
-from kernelgen.execution.targets import Choice
+from kernelgen.execution.targets import Choice, check_options
 from kernelgen.interop.eager import eager
 from kernelgen.ir.dtypes import number_type
 from kernelgen.ir.plan import (
@@ -50,7 +50,9 @@ def expm(
         InputError: The matrices are not square.
         DeviceError: The device cannot hold the work on one of them.
     """
-    return Expm(device=device, dtype=dtype, schedule=schedule)(a, out=out, progress=progress)
+    check_options(device, schedule)
+    operator = _shared(device, None if dtype is None else precision_of(dtype), schedule)
+    return operator(a, out=out, progress=progress)
 
 
 def expm_frechet(
@@ -123,6 +125,8 @@ class Expm(Operator):
     def _apply(
         self, out: ArrayLike = None, progress: ProgressOption = None, **inputs: ArrayLike
     ) -> ArrayLike:
+        if len(inputs) == 1:
+            return self._call((inputs["a"],), {}, out, progress)[0]
         call = CallArrays(self._dtype, out)
         return self._run(call, self._plan_of(call, inputs), progress)[0]
 
@@ -138,13 +142,14 @@ class Expm(Operator):
             f"matrices{k}": (a, number_type(real_dtype, are_complex[k]))
             for k, a in enumerate(arrays)
         }
+        check = partial(_check_room, shape, number, len(arrays))
         return Plan(
             exponential_steps(n, number, are_complex, "cotangent" in inputs) if n else [],
             {"batch": math.prod(shape[:-2])},
             named,
             {"result": (shape, number)},
             [batch_axis(dict.fromkeys([*named, "result"]), n, number)],
-            [HostStep("checks the memory", partial(_check_room, shape, number, len(arrays)))],
+            [HostStep("checks the memory", check, is_settled=True)],
         )
 
     def _example(self) -> Arguments:
@@ -152,6 +157,12 @@ class Expm(Operator):
 
     def _workload(self, kind: str) -> Arguments:
         return (np.random.default_rng(0).random((256 if kind == "gpu" else 8, 128, 128)),), {}
+
+
+@lru_cache(maxsize=16)
+def _shared(device: Request, dtype: np.dtype | None, schedule: Choice) -> Expm:
+    """One operator for each set of options, so that `expm` can replay an earlier call."""
+    return Expm(device=device, dtype=dtype, schedule=schedule)
 
 
 def _check_room(shape: Shape, number: np.dtype, order: int, host: Host) -> None:

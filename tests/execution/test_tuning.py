@@ -126,7 +126,7 @@ def test_a_record_of_expm_serves_all_its_products(random, tmp_path, monkeypatch)
     assert ["24 *" in source for source in sources if "combine" in source] == [True] * 4
     assert operator.source("opencl", a).count("24 *") == "".join(sources).count("24 *")
     # Five products for the polynomial, and one squaring.
-    assert 6 * 5 * 2 * 4**3 < operator.cost(a).operations < 12 * 5 * 2 * 4**3
+    assert 6 * 5 * 2 * 5**3 < operator.cost(np.zeros((5, 5, 5))).operations < 12 * 5 * 2 * 5**3
 
 
 def test_the_command_prints_a_table(capsys, tmp_path):

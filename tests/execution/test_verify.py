@@ -90,7 +90,7 @@ def test_a_fault_in_a_later_kernel_of_a_plan_is_found(monkeypatch):
     outputs_of = verify.outputs_of
 
     def spoiled(code, *arguments):
-        is_spoiled = code.with_threads and code.stages[0].function == "scale_matrices"
+        is_spoiled = code.with_threads and code.stages[0].function == "column_sums"
         return [result * (1 + bool(is_spoiled)) for result in outputs_of(code, *arguments)]
 
     monkeypatch.setattr(verify, "outputs_of", spoiled)

@@ -67,6 +67,7 @@ def test_the_polynomial_is_taylors():
     np.testing.assert_allclose(found * scipy.special.factorial(range(19)), 1, rtol=1e-14)
 
 
+@pytest.mark.slow
 def test_real_matrices_with_norms_near_the_largest_float(device):
     a = np.float32([[[-3e38, 0], [3e38, -3e38]], [[0, 1], [-1, 0]]])
     result = expm(a, device=device)
@@ -91,6 +92,7 @@ def test_the_derivative_and_its_adjoint(device, random):
         assert_close(backward[k], scipy.linalg.expm_frechet(a[k].conj().T, e[k])[1])
 
 
+@pytest.mark.slow
 def test_a_large_cotangent_costs_no_accuracy_and_no_step(random, monkeypatch):
     a, cotangent = batch(random, dtype=complex), batch(random, dtype=complex)
     kg.devices()
@@ -120,6 +122,7 @@ def test_cuda_tensors_stay_tensors(cupy, random):
     assert_close(expm(a).cpu().numpy(), torch.linalg.matrix_exp(a).cpu().numpy(), 1e-5)
 
 
+@pytest.mark.slow
 def test_the_sums_of_powers_compile_as_cuda(tmp_path):
     code = kg.linalg.Expm().export("cuda", np.zeros((256, 64, 64), np.complex64), device="gpu")
     assert compile_cuda(code.source, tmp_path).count(".entry") == len(code.steps)
@@ -183,3 +186,70 @@ def test_the_derivatives_far_from_normal(random):
         blocks = np.block([[matrices, e], [0 * e, matrices]])
         for ours, block in zip(function(a, e), blocks, strict=True):
             assert_close(ours, exact_exponential(block)[:3, 3:], 5e-15)
+
+
+def dense(random, n, dtype):
+    """Its 1-norm is 1.4 sqrt(n), and its spectral radius 1.4."""
+    return (random.standard_normal((n, n, 2)) @ [1, 1j] / np.sqrt(n)).astype(dtype)
+
+
+def test_a_dense_matrix_is_not_halved_for_its_norm_alone(device, random):
+    a = dense(random, 256, np.complex64)
+    # The four squarings that its norm asks for would leave 3e-6.
+    assert_close(expm(a, device=device), scipy.linalg.expm(a.astype(complex)), 1e-6)
+
+
+def test_a_huge_matrix_changes_no_bit_of_its_neighbours(device, random):
+    a = batch(random)
+    result = expm(a, device=device)
+    a[2] = np.diag(np.linspace(-1e30, 0, 67))
+    beside = expm(a, device=device)
+    assert np.array_equal(np.delete(beside, 2, 0), np.delete(result, 2, 0))
+    assert np.array_equal(beside[2], np.diag([0] * 66 + [1]))
+
+
+def test_unscaled_powers_do_not_overflow(device):
+    # Across the norms at which a sixth power, and then a cube, leaves the range of float32.
+    rates = np.float32(2.0 ** np.arange(8, 50, 0.5))
+    for a in np.float32([[-1, 0], [1, 0]]) * rates[:, None, None]:
+        assert_close(expm(a, device=device), [[0, 0], [1, 1]])
+
+
+@pytest.mark.slow
+def test_the_derivative_of_a_dense_matrix(device, random):
+    a, e = dense(random, 256, np.complex64), dense(random, 256, np.complex64)
+    exact = scipy.linalg.expm_frechet(a.astype(complex), e.astype(complex))[1]
+    assert_close(expm_frechet(a, e * 2.0**100, device=device) * 2.0**-100, exact, 1.5e-6)
+
+
+@pytest.mark.slow
+def test_a_real_matrix_in_a_complex_direction(random):
+    a, e = 3 * dense(random, 9, complex).real, dense(random, 9, complex)
+    assert_close(expm_frechet(a, e), scipy.linalg.expm_frechet(a, e)[1])
+    assert_close(expm_adjoint(a, e), scipy.linalg.expm_frechet(a.T, e)[1])
+
+
+def test_a_replayed_call_counts_its_own_squarings(random, monkeypatch):
+    a = batch(random)
+    inputs = [a, a[::-1].copy(), a[[1] * 6], 1e-3 * a, a - np.float32(1e6) * np.tri(67, dtype="f")]
+    expected = [kg.linalg.Expm(device="cpu")(x) for x in inputs]
+    operator = kg.linalg.Expm(device="cpu")
+    operator(a)
+    monkeypatch.setattr(kg.linalg.Expm, "_plan", None)
+    for x, result in zip(inputs, expected, strict=True):
+        assert np.array_equal(operator(x), result)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_a_replayed_call_on_a_gpu(library, cupy, random, monkeypatch):
+    xp, operator, a = pytest.importorskip(library), kg.linalg.Expm(), batch(random)
+    options = {"device": "cuda"} if library == "torch" else {}
+    inputs = [a, a[[1] * 6], a - np.float32(1e6) * np.tri(67, dtype="f")]
+    inputs = [xp.asarray(x, **options) for x in inputs]
+    expected = [kg.linalg.Expm()(x) for x in inputs]
+    operator(inputs[0])
+    monkeypatch.setattr(kg.linalg.Expm, "_plan", None)
+    for x, result in zip(inputs, expected, strict=True):
+        assert type(replayed := operator(x)) is type(x)
+        assert (replayed == result).all()

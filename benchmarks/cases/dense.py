@@ -1,5 +1,7 @@
 """Element contractions, batched matrix products and matrix exponentials."""
 
+import math
+import os
 from functools import partial
 
 import numpy as np
@@ -13,6 +15,7 @@ CONTRACTIONS = {
     "ij,ej->ei": [(35, 35), (ELEMENTS, 35)],
     "mij,ej->mei": [(3, 35, 35), (ELEMENTS, 35)],
     "ij,dej->dei": [(35, 35), (3, ELEMENTS, 35)],
+    "ji,j->i": [(7000, 7000), (7000,)],
 }
 
 
@@ -37,11 +40,13 @@ def _agree(tolerance):
 def contraction(device, subscripts):
     xp, random = _library(device), np.random.default_rng(0)
     operands = [xp.asarray(random.random(shape)) for shape in CONTRACTIONS[subscripts]]
+    axes = subscripts.partition("->")[0].replace(",", "")
+    lengths = dict(zip(axes, (n for operand in operands for n in operand.shape), strict=True))
     return Race(
         partial(kg.Contraction(subscripts, device=device_of(device)), *operands),
         partial(xp.einsum, subscripts, *operands, optimize=True),
         _agree(1e-14),
-        2 * 35 * 35 * ELEMENTS * (1 if subscripts == "ij,ej->ei" else 3),
+        2 * math.prod(lengths.values()),
         "GFLOP/s",
     )
 
@@ -51,6 +56,24 @@ def gemm(device, batch, n):
     a, b = (xp.asarray(_matrices(batch, n, seed)) for seed in range(2))
     ours = partial(kg.linalg.gemm, a, b, device=device_of(device))
     return Race(ours, partial(xp.matmul, a, b), _agree(2e-6), 8 * batch * n**3, "GFLOP/s")
+
+
+def square_product(dtype, n):
+    """cuBLAS takes tensor cores for float64, and for float32 only if TF32 is switched on."""
+    import cupy
+
+    assert not int(os.environ.get("CUPY_TF32", 0)), "unset CUPY_TF32"
+    a, b = np.random.default_rng(0).standard_normal((2, n, n)).astype(dtype)
+    exact, tolerance = a[:16].astype(float) @ b, {"float32": 2e-6, "float64": 1e-14}[dtype]
+
+    def check(ours, peer):
+        check_close(ours[:16], exact, tolerance, "kernelgen")
+        check_close(peer[:16], exact, tolerance, "the peer")
+        check_close(ours, peer, tolerance, "kernelgen")
+
+    operands = cupy.asarray(a), cupy.asarray(b)
+    ours = partial(kg.linalg.gemm, *operands)
+    return Race(ours, partial(cupy.matmul, *operands), check, 2 * n**3, "GFLOP/s")
 
 
 def expm(device, batch, n):
@@ -92,10 +115,14 @@ CASES = [
         )
         for run, device, peer, b, n, goal in [
             (gemm, "cpu", "OpenBLAS", 64, 256, 0.7),
-            (gemm, "gpu", "cuBLAS", 64, 256, 0.5),
+            (gemm, "gpu", "cuBLAS", 64, 256, 0.8),
             (expm, "cpu", "SciPy", 256, 64, 1),
             (expm, "gpu", "torch", 256, 64, 2),
             (expm, "gpu", "torch", 64, 256, 1),
         ]
+    ),
+    *(
+        Case(f"gemm, {dtype}, 4096^2", "gpu", "cuBLAS", 0.8, partial(square_product, dtype, 4096))
+        for dtype in ("float32", "float64")
     ),
 ]

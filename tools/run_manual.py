@@ -1,4 +1,4 @@
-"""Run the Python examples of the README and the manual, each page in a namespace of its own.
+"""Run the Python examples of the README and the manual, with the pages side by side.
 
     python -m tools.run_manual [--update] [PAGE ...]
 
@@ -16,6 +16,9 @@ import re
 import sys
 import tempfile
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import matplotlib
@@ -48,6 +51,9 @@ def save_picture(path):
 
 
 def run(page, update):
+    print(page.name, flush=True)
+    matplotlib.use("agg")
+    warnings.filterwarnings("ignore", module="loopy")
     namespace = {"__name__": "manual"}
 
     def execute(block):
@@ -70,14 +76,12 @@ def run(page, update):
 
 def main(*arguments):
     pages = [Path(name).resolve() for name in arguments if name != "--update"]
+    pages = pages or [ROOT / "README.md", *sorted((ROOT / "doc").glob("*.md"))]
     os.chdir(ROOT)
-    matplotlib.use("agg")
-    warnings.filterwarnings("ignore", module="loopy")
     with tempfile.TemporaryDirectory() as cache:
         os.environ["KERNELGEN_CACHE_DIR"] = cache
-        for page in pages or [ROOT / "README.md", *sorted((ROOT / "doc").glob("*.md"))]:
-            print(page.name, flush=True)
-            run(page, "--update" in arguments)
+        with ProcessPoolExecutor(mp_context=get_context("spawn")) as workers:
+            list(workers.map(partial(run, update="--update" in arguments), pages))
 
 
 if __name__ == "__main__":

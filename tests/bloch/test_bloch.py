@@ -108,6 +108,7 @@ TILTS = Rotation.from_rotvec([[0.3, 0.1, 0], [0.32, 0.1, 0.2], [0, 0, 0]]).as_ma
 ROCKING = {"energy": 200e3, "thickness": [70, 200], "g_max": 1.1, "sg_max": 0.09}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-7), ("float32", 3e-5)])
 def test_a_rocking_curve_with_absorption(dtype, tolerance, read, device, monkeypatch):
     monkeypatch.setattr("kernelgen.linalg.squaring._BYTES_PER_CORE", 2**12)

@@ -229,6 +229,7 @@ def test_random_formulas_agree_with_sympy(formulas):
         np.testing.assert_allclose(result, exact @ q, rtol=1e-12, atol=1e-13, err_msg=str(formula))
 
 
+@pytest.mark.slow
 def test_derivatives_of_rough_functions_match_differences(random):
     formulas = [
         "Abs(d0)*r",
@@ -248,6 +249,7 @@ def test_derivatives_of_rough_functions_match_differences(random):
     assert_close(kg.P2P(G.diff("x0"))(x, y), difference, 1e-8)
 
 
+@pytest.mark.slow
 def test_the_coefficients_are_what_their_script_derives():
     stored = json.loads(
         (ROOT / "kernelgen" / "codegen" / "mathlib" / "coefficients.json").read_text()

@@ -124,6 +124,7 @@ def test_a_drivers_error_is_not_swallowed(queue, monkeypatch):
         kg.P2P(kg.Kernel("r", 1), device=queue).verify()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", measures.OUTPUTS)
 def test_only_chaotic_pixels_may_differ(output, dtype, monkeypatch):
     f, view = kg.EscapeTime("z**2 + c", dtype=dtype), kg.View(-0.7436 + 0.1318j, 0.01, (60, 80))

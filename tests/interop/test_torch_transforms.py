@@ -60,9 +60,8 @@ def test_a_list_of_dual_numbers_keeps_its_tangents(ours, inputs):
             kg.NearField(GAUSSIAN, 1)(x, y, strengths, a=1)
 
 
-@pytest.mark.parametrize(
-    "kind", ["logsumexp", pytest.param("complex", marks=pytest.mark.slow), "matrix"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["logsumexp", "complex", "matrix"])
 def test_tangents_agree_with_finite_differences(kind, rand):
     if kind == "logsumexp":
         operator = kg.P2P(kg.Kernel("-r**2", 1), reduction="logsumexp")
@@ -85,6 +84,7 @@ def test_tangents_agree_with_finite_differences(kind, rand):
     )
 
 
+@pytest.mark.slow
 def test_grad_vmap_and_jacobians_of_a_sum(ours, inputs, rand):
     x, y, q, a = inputs
     batch = rand(3, 5, 2), y, rand(5, 4), a
@@ -121,6 +121,7 @@ def test_second_derivatives_in_any_mode(ours, inputs, outer, inner, rand):
     assert_same(*(second(lambda a, f=f: f(a * m + m.T), a) for f in (kg.linalg.expm, series)))
 
 
+@pytest.mark.slow
 def test_the_exponential_in_forward_mode_and_in_batches(rand):
     a, e = rand(3, 2, 2), rand(3, 2, 2)
     with forward_ad.dual_level():

@@ -229,6 +229,7 @@ def test_a_real_matrix_in_a_complex_direction(random):
     assert_close(expm_adjoint(a, e), scipy.linalg.expm_frechet(a.T, e)[1])
 
 
+@pytest.mark.slow
 def test_a_replayed_call_counts_its_own_squarings(random, monkeypatch):
     a = batch(random)
     inputs = [a, a[::-1].copy(), a[[1] * 6], 1e-3 * a, a - np.float32(1e6) * np.tri(67, dtype="f")]

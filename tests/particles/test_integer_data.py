@@ -92,6 +92,7 @@ def test_labels_in_a_backward_pass():
     assert_close(x.grad.numpy(), [2, -2])
 
 
+@pytest.mark.slow
 def test_large_integers_in_long_vectors_and_in_tables():
     declared = {"target_data": {"a": 20}, "source_data": {"b": 20}, "shared_data": {"c": (1, 2)}}
     G = kg.Kernel(["sum(where(a != b, 1, 0))", "c[0, 1] - c[0, 0]"], 1, **declared)

@@ -8,6 +8,7 @@ import kernelgen as kg
 from kernelgen.particles.builders import plans
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [(3,), (5,), (1,), (2, 5), (0,)])
 def test_a_batch_lies_along_the_leading_axes(batch, random):
     x, y = random.random((2, 5, 2))

@@ -10,6 +10,7 @@ from support import CPU, assert_close, gaps, particles, without_comment
 import kernelgen as kg
 
 
+@pytest.mark.slow
 def test_a_gaussian_and_its_gradient_far_from_the_origin(place, dtype, random):
     x, y, q = particles(random, 70, 300, 50, dtype)
     x, y = x + 1000, y + 1000

@@ -137,6 +137,7 @@ def test_an_entire_kernel_may_have_sources_in_the_disc():
     assert_close(result, [np.exp(-0.0625 / 2)])
 
 
+@pytest.mark.slow
 def test_inspection(tmp_path):
     operator = kg.QBX(kg.helmholtz(3).double_layer(), 4)
     operator.verify()

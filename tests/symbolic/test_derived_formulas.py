@@ -60,8 +60,9 @@ REMOVABLE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formulas", REMOVABLE, ids=lambda formulas: formulas[0])
-@pytest.mark.parametrize("order", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("order", [1, 2])
 def test_near_a_removable_singularity(formulas, order, dtype):
     assert_right(radial(formulas, order, NEAR, dtype), dtype, 40 * order**3)
 
@@ -133,6 +134,7 @@ def test_powers_over_the_whole_range(place, order, dtype):
     assert_right(radial(formulas, order, whole_range(dtype), dtype, place), dtype, 40 * order)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kernel", [kg.laplace(3).gradient(), kg.stresslet(3)], ids=["grad", "stress"]
 )

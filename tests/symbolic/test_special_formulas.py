@@ -127,8 +127,9 @@ DIFFERENTIATED = {
 }
 
 
-@pytest.mark.parametrize("order", [pytest.param(1, marks=pytest.mark.slow), 2])
-@pytest.mark.parametrize("first", [0, pytest.param(13, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("first", [0, 13])
 def test_derivatives_keep_their_digits(first, order):
     x, texts = np.array([1e-9, 1e-3, 0.3, 1.7, 41.3]), list(DIFFERENTIATED)[first : first + 13]
     results = values_of(kg.Kernel(texts, 1).diff(*["x0"] * order).expression, x)

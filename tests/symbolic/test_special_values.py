@@ -132,6 +132,7 @@ USERS_FUNCTIONS = ["abs", "acos", "asin", "atan", "ceil", "cosh", "exp", "fabs",
 USERS_FUNCTIONS += ["log10", "sinh", "sqrt", "tanh", "sin", "cos"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", USERS_FUNCTIONS)
 def test_a_special_value_stays_in_its_lane_of_a_users_kernel(queue, dtype, name):
     program = typed("{[i]: 0 <= i < n}", f"out[i] = {name}(a[i])", dtype)

@@ -71,7 +71,8 @@ def auto_test(reference, tuned, queue, scalars):
     assert min(checked) > 3, "the reference gave too few distinct values to show a fault"
 
 
-@pytest.mark.parametrize("kind", ["cpu", pytest.param("gpu", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
 @pytest.mark.parametrize("name", CASES)
 def test_the_tuned_kernel_matches_its_reference(name, kind, queue):
     make, scalars, arguments, keywords = CASES[name]

@@ -90,6 +90,7 @@ def test_cuda_text_compiles(dtype, tmp_path):
     assert compile_cuda(source, tmp_path).count(".entry") == 2
 
 
+@pytest.mark.slow
 def test_verify_passes(device, random):
     operator = kg.P2P([kg.helmholtz(3), kg.laplace(3).gradient()], device=device)
     assert operator.verify() is None

@@ -47,6 +47,7 @@ def test_on_each_device(G, device, random):
     check_against_p2p(G, 1e-4, random, device)
 
 
+@pytest.mark.slow
 def test_a_list_with_several_right_hand_sides(place, random):
     G, (x, y), q = kg.Kernel("1/r", 2), random.random((2, N, 2)), random.standard_normal((N, 2))
     u, gradient = kg.FMM([G, G.gradient()], 1e-8, **place)(x, y, q)
@@ -81,6 +82,7 @@ def test_factors_of_the_target_and_of_the_source(random):
     assert_close(bound(q), matrix @ q, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_kernel_with_no_symmetry(random):
     (x, y), q = random.random((2, N, 2)), random.standard_normal(N)
     d = x[:, None] - y

@@ -97,6 +97,7 @@ def test_the_unit_of_length_does_not_matter(unit, random):
     assert_close(u, coulomb(points, points, strengths), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dim", [1, 2])
 @pytest.mark.parametrize("tolerance", [1e-2, 1e-7, 1e-12])
 def test_fewer_dimensions(dim, tolerance, device, random):

@@ -43,6 +43,7 @@ def test_a_close_pair_hides_no_error_of_the_far_field(random):
     assert_close(u[N:], gaps(1.1 * x, x)[1] ** -2 @ q, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("formula", "steep"),
     [

@@ -83,6 +83,18 @@ def test_each_kind_gets_its_layout(name, on_cpu, on_gpu, kind):
 
 
 @slow
+@pytest.mark.parametrize("lanes", [2, 4, 16])
+def test_every_second_entry_is_loaded_in_vectors(lanes, dtype, queue, random):
+    program = typed(LINE, "out[i] = a[2*i] - 3*a[2*i + 3]", dtype)
+    tuned = transforms.Schedule(lanes=lanes, threads=2, repeat=2).apply(program)
+    assert f"{lanes}(a + at, 2, " in code(tuned)
+    for n in (1, 2, lanes + 1, 2 * lanes - 1, 4 * lanes, 1003):
+        a = random.integers(0, 1000, 2 * n + 2).astype(dtype)
+        (out,) = results(queue, tuned, a=a, n=n)
+        assert np.array_equal(out, a[:-2:2] - 3 * a[3::2])
+
+
+@slow
 @pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])
 def test_extremes_of_any_length(dtype, kind, queue, random):
     program = typed("{[i, j]: 0 <= i, j < n}", "a[0] = min(i, x[i])\nb[0] = max(j, x[j])", dtype)

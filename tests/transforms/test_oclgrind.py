@@ -117,6 +117,7 @@ for name, sizes in dict(
     transpose=dict(n=33, m=35),
     matvec_transposed=dict(n=259, m=3),
     spectral_laplacian=dict(n=1),
+    restrict_to_coarse=dict(n=1072),
 ).items():
     problem = SUITE[name]
     arguments = sizes | problem.make(random, **sizes)

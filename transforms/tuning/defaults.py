@@ -9,7 +9,6 @@ import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.transforms import nest, roles
-from kernelgen.transforms.analysis.accesses import stride_along
 from kernelgen.transforms.analysis.uniformity import varying_temporaries
 from kernelgen.transforms.device import Device
 from kernelgen.transforms.loopy_compat import UncachedWalkMapper
@@ -159,13 +158,7 @@ def _accesses(kernel: lp.LoopKernel, loop: str) -> tuple[list[lp.InstructionBase
         if {loop, *arrays} & insn.dependency_names() or nest.has_role(insn, roles.ByLane)
     ]
     whole = [insn for insn in moves if is_contiguous(kernel, insn, loop, varying, varying)]
-
-    def is_near(insn: lp.InstructionBase) -> bool:
-        """With no loop around it, the compiler makes such a load of whole vectors and shuffles."""
-        is_load = isinstance(insn.expression, p.Subscript) and insn.within_inames == {loop}
-        return is_load and stride_along(kernel, insn.expression, loop) == 2
-
-    return whole, [insn for insn in moves if insn not in whole and not is_near(insn)]
+    return whole, [insn for insn in moves if insn not in whole]
 
 
 def _walks_columns(kernel: lp.LoopKernel, move: lp.InstructionBase, parallel: list[str]) -> bool:

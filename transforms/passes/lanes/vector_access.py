@@ -28,7 +28,7 @@ _DEFINITION = """
 typedef {vector} kg_unaligned_{vector} __attribute__((__aligned__({size})));
 
 static inline __attribute__((always_inline))
-{vector} kg_load_{vector}(__global {real} const *from, int left, int ahead)
+{vector} kg_load_{vector}(__global {real} const *from, int step, int left, int ahead)
 {{
   #if defined(__clang__) && defined(__SSE2__)
   if (ahead)
@@ -37,8 +37,14 @@ static inline __attribute__((always_inline))
   }}
   #endif
   if (__builtin_expect(left >= {lanes}, 1))
-    return *(__global kg_unaligned_{vector} const *) from;
-  {vector} v = from[left - 1];
+  {{
+    {vector} first = *(__global kg_unaligned_{vector} const *) from;
+    if (step == 1)
+      return first;
+    {vector} last = *(__global kg_unaligned_{vector} const *) (from + {lanes} - 1);
+    return ({vector}) (first.even, last.odd);
+  }}
+  {vector} v = from[step * (left - 1)];
   {loads}
   return v;
 }}
@@ -76,13 +82,18 @@ def is_contiguous(
     varying: Set[str],
     vectors: Set[str],
 ) -> bool:
-    """Whether it copies between one of `vectors` and neighbouring entries, with no conversion."""
+    """Whether it copies between one of `vectors` and neighbouring entries, with no conversion.
+
+    With no other loop around it, a load may also take every second entry. Left to the compiler,
+    that becomes a slow gather on Intel's processors.
+    """
     if not isinstance(insn, lp.Assignment):
         return False
     entry, value = _sides(kernel, insn)
     if not (isinstance(entry, p.Subscript) and isinstance(value, p.Variable)):
         return False
     array = kernel.arg_dict.get(name_of(entry))
+    may_skip = entry is insn.expression and insn.within_inames == {loop}
     return (
         array is not None
         and value.name in vectors
@@ -92,7 +103,7 @@ def is_contiguous(
         and None not in strides_of(array, len(entry.index_tuple))
         and varying.isdisjoint(nest.get_dependencies(entry.index))
         and {loop, *varying}.isdisjoint(nest.get_dependencies(tuple(insn.predicates)))
-        and stride_along(kernel, entry, loop) == 1
+        and stride_along(kernel, entry, loop) in ((1, 2) if may_skip else (1,))
     )
 
 
@@ -133,7 +144,7 @@ def as_one_access(
 
     `left` counts the entries from its first lane on, or is None where all lanes have one.
 
-    for lane:  t[lane] = a[i + lane]   ->   t = kg_load_float8(a + i, n - i)
+    for lane:  t[lane] = a[i + lane]   ->   t = kg_load_float8(a + i, 1, n - i)
     """
     entry, value = _sides(kernel, insn)
     array = kernel.arg_dict[name_of(entry)]
@@ -159,10 +170,10 @@ def as_one_access(
         guards = set() if left is None else {p.Comparison(left, ">", 0)}
         source, target = name_of(value), first
     else:
-        ahead = "0"
-        if step := row_stride(kernel, first, sequential):
-            integers.append((ahead := fresh("ahead"), p.Product((_ROWS_AHEAD, step))))
-        code = f"{held} = kg_load_{vector}({array.name} + {at}, {rest}, {ahead});"
+        step, ahead = stride_along(kernel, entry, lane), "0"
+        if row := row_stride(kernel, first, sequential):
+            integers.append((ahead := fresh("ahead"), p.Product((_ROWS_AHEAD, row))))
+        code = f"{held} = kg_load_{vector}({array.name} + {at}, {step}, {rest}, {ahead});"
         source, target, guards = array.name, value.aggregate, set()
     access = lp.CInstruction(
         integers,
@@ -196,6 +207,8 @@ def _definition(real: str, size: int, lanes: int) -> str:
             f"__builtin_prefetch((char const *) (size_t) (from + ahead) + {start});"
             for start in range(0, lanes * size, CACHE_LINE_BYTES)
         ),
-        loads="\n  ".join(f"if (left > {k + 1}) v.s{k:x} = from[{k}];" for k in range(lanes - 2)),
+        loads="\n  ".join(
+            f"if (left > {k + 1}) v.s{k:x} = from[step * {k}];" for k in range(lanes - 2)
+        ),
         stores="\n  ".join(f"if (left > {k}) to[{k}] = v.s{k:x};" for k in range(lanes - 1)),
     )

@@ -89,7 +89,7 @@ def add_in_lanes(program: lp.TranslationUnit, loop: str, lanes: int) -> lp.Trans
         merges.append(total.plus(total.operation.of(*(array[k] for k in range(length))), outside))
 
     first = analysis.ordered.index(body[0])
-    return draft.result(
+    program = draft.result(
         [
             *analysis.ordered[:first],
             *starts,
@@ -99,6 +99,8 @@ def add_in_lanes(program: lp.TranslationUnit, loop: str, lanes: int) -> lp.Trans
             *analysis.ordered[first + len(body) :],
         ]
     )
+    # LLVM makes whole vectors of a rolled loop. Once unrolled, the lanes may end up in gathers.
+    return steps.tag_inames(program, {new[rest]: "unr_hint.1"})
 
 
 def _is_whole(analysis: LoopAnalysis, loops: tuple[str, ...], lanes: int) -> tuple[Expression, ...]:

@@ -1,8 +1,11 @@
 """Each kind of loop nest gets the layout that suits it, and keeps its meaning at the edges."""
 
+import re
+
 import loopy as lp
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from support import code, compile_cuda, make, typed
 
 from benchmarks.loops import SUITE
@@ -92,6 +95,21 @@ def test_every_second_entry_is_loaded_in_vectors(lanes, dtype, queue, random):
         a = random.integers(0, 1000, 2 * n + 2).astype(dtype)
         (out,) = results(queue, tuned, a=a, n=n)
         assert np.array_equal(out, a[:-2:2] - 3 * a[3::2])
+
+
+@slow
+@pytest.mark.parametrize(
+    ("length", "entry", "rolled"),
+    [(3, "i, k", []), (8, "i, k", ["k"]), (8, "i + k", []), (70, "i, k", ["k_lane"])],
+)
+def test_a_loop_along_a_wide_row_stays_rolled_for_the_compiler(length, entry, rolled, queue):
+    domain = f"{{[i, k]: 0 <= i < n and 0 <= k < {length}}}"
+    tuned = optimized(typed(domain, f"out[i] = sum(k, a[{entry}])", np.float64), "cpu")
+    assert re.findall(r"unroll_hint\(1\)\)\)\s+for \(int (\w+)", code(tuned)) == rolled
+    a = np.arange(131.0 * length)
+    rows = a.reshape(131, length) if "," in entry else sliding_window_view(a, length)
+    (out,) = results(queue, tuned, a=rows if "," in entry else a, n=len(rows))
+    assert np.array_equal(out, rows.sum(1))
 
 
 @slow

@@ -21,6 +21,8 @@ _SOME, _FEW = 64, 4
 _STRIP = 1024
 _CHAINS = 4
 _UNROLLED_WORK = 512
+#: Shorter rows are sorted into vectors by shuffles.
+_WIDE_ROW = 8
 #: A transpose's tile, along the output's rows and across them.
 _TILE = (512, 64)
 
@@ -105,7 +107,27 @@ def _with_short_loops_unrolled(
     ]
     # Only loopy can write out a loop whose length varies.
     tags = {loop: "unr_hint" if analysis.is_box(loop) else "unr" for loop in short}
+    tags |= {loop: "unr_hint.1" for loop in short if _walks_a_row(analysis, loop)}
     return steps.tag_inames(program, tags) if tags else program
+
+
+def _walks_a_row(analysis: LoopAnalysis, loop: str) -> bool:
+    """Whether it is innermost, goes once along an argument's wide row, and has no private array.
+
+    Were it unrolled, the compiler would make vectors across the rows, with slow gathers.
+    """
+    body, length = analysis.inside(loop), analysis.count([loop])
+    moving = [a for a in analysis.accesses if a.statement in body and analysis.stride(a, loop)]
+    return (
+        length >= _WIDE_ROW
+        and analysis.with_inner_loops(loop) == {loop}
+        and all(access.name in analysis.kernel.arg_dict for access in moving)
+        and any(
+            analysis.stride(access, loop) == 1
+            and all(analysis.stride(access, outer) >= length for outer in analysis.around(loop))
+            for access in moving
+        )
+    )
 
 
 def _loops_to_sink(analysis: LoopAnalysis, is_narrow: bool) -> Iterator[tuple[str, int]]:

@@ -153,7 +153,7 @@ class EscapeTime(Operator):
         numbers, batched = _split(call, {name: values[name] for name in self._names})
         where = Grid.of(c) if isinstance(c, View) else c
         where = where if isinstance(where, Grid) else call.array(c, "c")
-        spec = self._spec(call.real_dtype, numbers, batched, output, isinstance(where, Grid))
+        spec = self._spec(call.real_dtype, numbers, batched, output, where)
         plan = self._plain_plan(spec, where, max_iter, numbers, batched)
         if not (isinstance(c, View) and all(plan.outputs["result"][0])):
             return plan
@@ -196,7 +196,7 @@ class EscapeTime(Operator):
         numbers: Mapping[str, complex],
         batched: Mapping[str, Array],
         output: str,
-        on_grid: bool,
+        where: Grid | Array,
     ) -> EscapeSpec:
         largest = float(np.finfo(real_dtype).max)
         if self._radius > largest:
@@ -213,9 +213,10 @@ class EscapeTime(Operator):
             tuple(batched),
             frozenset(complex_names),
             output,
-            on_grid,
+            isinstance(where, Grid),
             squares_fit=largest**-0.4 < self._radius < largest**0.48,
             difference=None,
+            is_turned=isinstance(where, Grid) and where.turn != 1,
         )
 
     def _plain_plan(

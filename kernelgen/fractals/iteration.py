@@ -42,6 +42,8 @@ class EscapeSpec(KernelSpec):
     squares_fit: bool
     #: For a deep zoom, what is iterated in the formula's place.
     difference: Difference | None
+    #: Whether the grid's rows are at an angle to the real axis.
+    is_turned: bool
 
     @property
     def result_type(self) -> np.dtype:
@@ -142,9 +144,9 @@ class EscapeSpec(KernelSpec):
                     values[sp.Symbol(name)] = value if name in self.complex_names else value.real
             if self.on_grid:
                 spacing = writer.number("spacing", True)
-                values[SHIFT] = _shift(writer, index["row"], index["column"], spacing).named(
-                    "shift"
-                )
+                shift = _shift(writer, index["row"], index["column"], spacing)
+                shift *= writer.number("turn", True) if self.is_turned else 1
+                values[SHIFT] = shift.named("shift")
                 values[C] = (writer.number("center", True) + values[SHIFT]).named("c")
             else:
                 points = writer.input("points", (lengths["point"],), True)

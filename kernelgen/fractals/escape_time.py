@@ -17,6 +17,7 @@ from kernelgen.execution.targets import Choice
 from kernelgen.execution.workspace import to_host
 from kernelgen.fractals import measures
 from kernelgen.fractals.growth import Z
+from kernelgen.fractals.images.pictures import Pictures
 from kernelgen.fractals.iteration import EscapeSpec
 from kernelgen.fractals.orbit import BLOCK_STEPS
 from kernelgen.fractals.rounds import in_rounds
@@ -44,7 +45,7 @@ MAX_ITER = 2**31 - 1
 _MISTAKEN = dict.fromkeys("xyZC", "The orbit is z and the point c, with parts re(z) and im(z)")
 
 
-class EscapeTime(Operator):
+class EscapeTime(Pictures, Operator):
     """Counts the steps z -> formula(z, c) until |z| > radius, from z = start(c).
 
     Args:

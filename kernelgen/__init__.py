@@ -13,7 +13,7 @@ from kernelgen.errors import (
     KernelgenError,
     VerificationError,
 )
-from kernelgen.fractals import EscapeTime, FractalDataset, View, colorize
+from kernelgen.fractals import EscapeTime, FractalDataset, Location, View, colorize
 from kernelgen.linalg.contraction import Contraction
 from kernelgen.particles.boundaries.curve import Curve
 from kernelgen.particles.boundaries.layer_potential import LayerPotential
@@ -65,6 +65,7 @@ __all__ = [
     "Kernel",
     "KernelgenError",
     "LayerPotential",
+    "Location",
     "NearField",
     "VerificationError",
     "View",

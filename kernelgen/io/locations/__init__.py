@@ -1,0 +1,1 @@
+"""The files that say where in a fractal a picture is, one format a module."""

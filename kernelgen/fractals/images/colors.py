@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
 import math
-from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +11,7 @@ from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.checks import as_number
 from kernelgen.execution.executor import Executor
 from kernelgen.execution.workspace import Workspace, backend_for
+from kernelgen.fractals.images.palettes import Colors, palette_of
 from kernelgen.fractals.images.shading import BYTE, Extremes, Shading
 from kernelgen.interop.eager import eager
 from kernelgen.ir.plan import (
@@ -27,9 +25,6 @@ from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.selection import Request
 from kernelgen.symbolic.lowering.tape import INDEX
 
-if TYPE_CHECKING:
-    from matplotlib.colors import Colormap
-
 #: The values that one thread goes through in search of the range.
 _TURNS = 128
 
@@ -37,7 +32,7 @@ _TURNS = 128
 @eager
 def colorize(
     values: ArrayLike,
-    cmap: str | Colormap = "viridis",
+    cmap: Colors = "viridis",
     *,
     vmin: float | None = None,
     vmax: float | None = None,
@@ -49,7 +44,7 @@ def colorize(
     Args:
         values: Real numbers, in an array of any shape. What is not finite gets the map's "bad"
             colour, which is usually black.
-        cmap: A Matplotlib colour map, or its name.
+        cmap: A Matplotlib colour map, its name, or a list of colours to blend evenly.
         vmin: The value at the start of the map. By default the least finite one.
         vmax: The value at its end. By default the greatest finite one.
         device: Where to run, such as "cpu" or "gpu". By default where the values are.
@@ -80,29 +75,6 @@ def _limit(value: object, name: str) -> float:
     if isinstance(number, complex) or not (value is None or math.isfinite(number)):
         raise InputError(f"{name} must be a finite real number, not {value!r}")
     return number
-
-
-def palette_of(cmap: str | Colormap) -> np.ndarray:
-    """A row of RGB bytes for each shade, and one for bad values."""
-    if isinstance(cmap, str):
-        return _named_palette(cmap)
-    from matplotlib.colors import Colormap
-
-    if not isinstance(cmap, Colormap):
-        raise InputError(f"cmap must be a Matplotlib colour map or its name, not {cmap!r}")
-    return np.vstack([cmap(np.arange(cmap.N), bytes=True), cmap(np.nan, bytes=True)])[:, :3].copy()
-
-
-@lru_cache(maxsize=16)
-def _named_palette(name: str) -> np.ndarray:
-    # Imported late, since it takes as long as the rest of kernelgen.
-    from matplotlib import colormaps
-
-    if name not in colormaps:
-        close = difflib.get_close_matches(name, list(colormaps), n=1)
-        hint = f"did you mean {close[0]}?" if close else "see matplotlib.colormaps"
-        raise InputError(f"unknown colour map {name!r}; {hint}")
-    return palette_of(colormaps[name])
 
 
 def shading_plan(

@@ -3,18 +3,15 @@
 import csv
 import io
 import math
-import os
-import shutil
 import sys
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO
 
 import numpy as np
 
 from kernelgen.errors import InputError
+from kernelgen.io.drafts import replacing
 
 
 def check_destination(path: Path | None, inputs: Iterable[Path | None] = ()) -> None:
@@ -25,25 +22,6 @@ def check_destination(path: Path | None, inputs: Iterable[Path | None] = ()) -> 
         raise InputError(f"cannot write {path}: it must be a file in a folder that exists")
     if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
         raise InputError(f"{path} is also an input; choose another name for the output")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Open a draft that takes the file's place only once it is complete."""
-    if path.exists() and not path.is_file():
-        with path.open("wb") as stream:
-            yield stream
-        return
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".kernelgen-") as folder:
-        draft = Path(folder) / path.name
-        with draft.open("wb") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
 
 
 def write_table(path: Path | None, results: Mapping[str, np.ndarray]) -> None:

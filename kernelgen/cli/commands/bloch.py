@@ -11,8 +11,9 @@ import numpy as np
 
 from kernelgen.bloch import Crystal, Pattern, diffract
 from kernelgen.cli import options as shared
-from kernelgen.cli.output import check_destination, replacing
+from kernelgen.cli.output import check_destination
 from kernelgen.errors import InputError
+from kernelgen.io.drafts import replacing
 
 _PICTURES = (".png", ".pdf", ".svg")
 _MOST_PANELS = 16

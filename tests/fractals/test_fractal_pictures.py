@@ -8,8 +8,8 @@ from matplotlib.colors import Normalize
 from PIL import Image
 
 import kernelgen as kg
-from kernelgen.cli.commands import fractal
 from kernelgen.cli.main import main
+from kernelgen.fractals.images import samples
 
 
 def matplotlib_colors(values, cmap="viridis", **limits):
@@ -84,7 +84,7 @@ def test_the_command_warns_if_no_pixel_escaped(values, tmp_path, capsys):
 
 
 def test_the_command_averages_samples_and_records_the_view(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(fractal, "_FEWEST_IN_A_BAND", 1)
+    monkeypatch.setattr(samples, "_SAMPLES_IN_A_BAND", 1)
     fine, coarse = tmp_path / "fine.png", tmp_path / "coarse.png"
     common = ["fractal", "z**2 + c", "--center=-0.75,0.1", "--width", "3", "--values=count", "-q"]
     assert main([*common, "--size", "60x30", "-o", str(fine)]) == 0
@@ -93,9 +93,9 @@ def test_the_command_averages_samples_and_records_the_view(tmp_path, capsys, mon
 
     counts = kg.EscapeTime("z**2 + c")(kg.View(("-0.75", "0.1"), 3, (30, 60)))
     expected = matplotlib_colors(np.where(counts == 1000, np.nan, np.log1p(counts)))
-    with Image.open(fine) as samples, Image.open(coarse) as picture:
-        assert abs(np.asarray(samples, int) - expected).max() <= 3
-        means = np.asarray(samples).reshape(10, 3, 20, 3, 3).mean(axis=(1, 3))
+    with Image.open(fine) as sampled, Image.open(coarse) as picture:
+        assert abs(np.asarray(sampled, int) - expected).max() <= 3
+        means = np.asarray(sampled).reshape(10, 3, 20, 3, 3).mean(axis=(1, 3))
         assert abs(np.asarray(picture) - means).max() <= 0.5
         recorded = [picture.text[name] for name in ("formula", "center", "width", "size")]
     assert recorded == ["z**2 + c", "-0.75,0.1", "3", "20x10"]

@@ -6,12 +6,14 @@ import numbers
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import sympy as sp
 from constantdict import constantdict
 
 from kernelgen.errors import FormulaError, InputError
@@ -22,11 +24,17 @@ from kernelgen.interop.pickling import Constructed
 from kernelgen.io.locations import png
 from kernelgen.io.locations.extents import height_of_width, width_of_height
 from kernelgen.io.locations.files import read_location, write_location
+from kernelgen.io.locations.formulas import MAX_POWER, FoldedPower
 from kernelgen.io.locations.record import MANDELBROT, Record
 from kernelgen.io.locations.settings import MAX_ITER, shortened
 from kernelgen.symbolic.formula import as_formula
 
 Number = int | float | complex
+
+_Z, _C = sp.symbols("z c")
+_POWERS = range(2, MAX_POWER + 1)
+_POLYNOMIAL_NODES = (sp.Atom, sp.Add, sp.Mul, sp.Pow, sp.Abs, sp.re, sp.im, sp.conjugate)
+_ONE_IN_EACH_QUADRANT = np.exp([1j, 2j, 4j, 5j])
 
 
 @eager_methods
@@ -154,7 +162,8 @@ class Location(Constructed):
         with _naming(path, "read") as file:
             record = read_location(file)
             values = {name: _read_number(name, text) for name, text in record.parameters.items()}
-            return cls(**vars(record) | {"parameters": values})
+            arguments: dict[str, Any] = vars(record) | {"parameters": values}
+            return cls(**arguments)
 
     def view(self, shape: tuple[int, int]) -> View:
         """Return the pixels of a picture. A wider one shows more to the left and the right.
@@ -182,7 +191,8 @@ class Location(Constructed):
             InputError: The format cannot express the location, or the file cannot be written.
         """
         with _naming(path, "write") as file:
-            write_location(file, self._record())
+            recognize = partial(_as_folded_power, self.formula, self.parameters)
+            write_location(file, self._record(), recognize)
 
     def _png_keys(self, shape: tuple[int, int]) -> dict[str, str]:
         """The text from which `from_file` gets back `self.view(shape)` and the fractal."""
@@ -190,7 +200,7 @@ class Location(Constructed):
 
     def _record(self) -> Record:
         texts = {name: repr(value) for name, value in self.parameters.items()}
-        return Record(**self._fields() | {"parameters": texts})
+        return replace(Record(**self._fields()), parameters=texts)
 
     def _fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -212,6 +222,29 @@ def _naming(path: str | os.PathLike[str], verb: str) -> Iterator[Path]:
     except (InputError, FormulaError, OSError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot {verb} {os.fspath(path)}: {cause}") from None
+
+
+def _as_folded_power(formula: str, parameters: Mapping[str, Number]) -> FoldedPower | None:
+    """The formula in other programs' terms. Its values narrow the search, and sympy decides."""
+    step = as_formula(formula)
+    whole = {sp.Symbol(k): sp.Integer(v.real) for k, v in parameters.items() if v in _POWERS}
+    if step.has(sp.oo, -sp.oo) or not all(
+        isinstance(node, _POLYNOMIAL_NODES) for node in sp.preorder_traversal(step)
+    ):
+        return None
+    if not all(each.has(_Z) and each.exp.xreplace(whole) in _POWERS for each in step.atoms(sp.Pow)):
+        return None
+    step = step.xreplace(whole)
+    if step.free_symbols != {_Z, _C}:
+        return None
+    size = abs(step.xreplace({_Z: sp.Float(2), _C: sp.S.Zero}))
+    if not 4 <= size <= 2**MAX_POWER:
+        return None
+    points = _ONE_IN_EACH_QUADRANT
+    values = [complex(step.evalf(subs={_Z: z, _C: 0})) for z in points]
+    candidates = FoldedPower.all_of(round(float(sp.log(size)) / math.log(2)))
+    close = (each for each in candidates if np.allclose(each.at(points), values))
+    return next((each for each in close if as_formula(each.text) == step), None)
 
 
 def _as_text(value: object, name: str) -> str:

@@ -26,11 +26,12 @@ def height_of_zoom(zoom: Decimal) -> Decimal:
     return _quotient(Decimal(4), zoom, _DIGITS + _GUARD)
 
 
-def zoom_of_height(height: Decimal) -> Decimal:
-    short = _quotient(Decimal(4), height, _DIGITS)
-    if height_of_zoom(short) == height:
-        return short
-    return _quotient(Decimal(4), height, _DIGITS + 2 * _GUARD)
+def zoom_text(height: Decimal) -> str:
+    """Always with an exponent, as in 1.5E30, which is how the other programs write it."""
+    zoom = _quotient(Decimal(4), height, _DIGITS)
+    if height_of_zoom(zoom) != height:
+        zoom = _quotient(Decimal(4), height, _DIGITS + 2 * _GUARD)
+    return f"{zoom:E}".replace("+", "")
 
 
 def _length(number: Decimal) -> int:

@@ -4,7 +4,7 @@ import difflib
 
 from kernelgen.io.locations import toml
 from kernelgen.io.locations.record import Record
-from kernelgen.io.locations.settings import MAX_ITER, MAX_SIDE, Settings
+from kernelgen.io.locations.settings import MAX_ITER, Settings
 
 PROGRAM = "kernelgen"
 VERSION = 1
@@ -26,9 +26,6 @@ def read(settings: Settings) -> Record:
         elif key not in _KEYS:
             hint = "".join(f"; did you mean {k}?" for k in difflib.get_close_matches(key, _KEYS, 1))
             raise settings.fault(key, f"but a location has no such key{hint}")
-    shape = None
-    if "rows" in settings or "columns" in settings:
-        shape = settings.whole("rows", 1, MAX_SIDE), settings.whole("columns", 1, MAX_SIDE)
     return Record(
         center=(settings.decimal("real"), settings.decimal("imag")),
         height=settings.positive("height"),
@@ -37,10 +34,10 @@ def read(settings: Settings) -> Record:
         max_iter=settings.whole("max_iter", 0, MAX_ITER, Record.max_iter),
         formula=settings.text("formula", Record.formula),
         start=settings.text("start", Record.start),
-        radius=settings.real("radius", Record.radius),
+        radius=settings.radius("radius", Record.radius),
         until=settings.text("until", "") or None,
         parameters=parameters,
-        shape=shape,
+        shape=settings.shape("rows", "columns"),
         endpoints=settings.flag("endpoints"),
     )
 

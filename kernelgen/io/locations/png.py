@@ -1,5 +1,6 @@
 """The text that `kernelgen fractal` puts in its pictures."""
 
+import math
 import re
 from decimal import Decimal
 from pathlib import Path
@@ -12,15 +13,20 @@ from kernelgen.io.locations.settings import MAX_ITER, MAX_SIDE, Settings
 #: The first version had no such key, and no rotation, flip or until.
 VERSION = 2
 
+_MOST_DECODED = 2**26
+
 
 def png_settings(path: Path) -> dict[str, str]:
-    """All text keys of a picture that kernelgen wrote. The pixels are not decoded."""
+    """All text keys of a picture that kernelgen wrote."""
     from PIL import PngImagePlugin
 
     with path.open("rb") as stream:
         try:
             # Image.open would refuse a large picture, though only its header is wanted.
-            found = PngImagePlugin.PngImageFile(stream).info
+            image = PngImagePlugin.PngImageFile(stream)
+            # Some editors move the text behind the pixels, which must then be decoded.
+            is_behind = "center" not in image.info and math.prod(image.size) <= _MOST_DECODED
+            found = dict(image.text if is_behind else image.info)
         except (OSError, SyntaxError, ValueError) as error:
             raise InputError(f"this is not a PNG file, or it is damaged: {error}") from None
     text = {str(key): str(value) for key, value in found.items() if isinstance(value, str)}
@@ -36,16 +42,12 @@ def png_settings(path: Path) -> dict[str, str]:
 
 
 def read(path: Path) -> Record:
-    text = png_settings(path)
-    # The first version kept the options as typed, and Python's numbers may have underscores.
-    settings = Settings(
-        text | {k: text[k].replace("_", "") for k in ("center", "width") if k in text}
-    )
+    settings = Settings(png_settings(path))
     parts = settings.text("center").split(",")
     if len(parts) != 2:
         raise settings.fault("center", "but must be two numbers, as in -0.75,0.1")
-    real, imag = (Settings({"center": _plain_digits(part)}).decimal("center") for part in parts)
-    width = Settings({"width": _plain_digits(settings.text("width"))}).positive("width")
+    real, imag = (_as_typed("center", part).decimal("center") for part in parts)
+    width = _as_typed("width", settings.text("width")).positive("width")
     shape = _shape(settings)
     return Record(
         center=(real, imag),
@@ -55,7 +57,7 @@ def read(path: Path) -> Record:
         max_iter=settings.whole("max_iter", 0, MAX_ITER),
         formula=settings.text("formula"),
         start=settings.text("start"),
-        radius=settings.real("radius"),
+        radius=settings.radius("radius"),
         until=settings.text("until", "") or None,
         parameters=_parameters(settings),
         shape=shape,
@@ -82,8 +84,9 @@ def location_keys(record: Record, width: Decimal, shape: tuple[int, int]) -> dic
     }
 
 
-def _plain_digits(text: str) -> str:
-    return re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
+def _as_typed(key: str, text: str) -> Settings:
+    """The first version kept a number as typed, with underscores or any script's digits."""
+    return Settings({key: re.sub(r"[^\D0-9]", lambda d: str(int(d[0])), text.replace("_", ""))})
 
 
 def _shape(settings: Settings) -> tuple[int, int]:

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from kernelgen.errors import InputError
+from kernelgen.io.locations.settings import shortened
+
 MANDELBROT = "z**2 + c"
 
 
@@ -23,3 +26,9 @@ class Record:
     parameters: Mapping[str, str] = field(default_factory=dict)
     shape: tuple[int, int] | None = None
     endpoints: bool = False
+
+    def inexpressible(self, program: str, name: str) -> InputError:
+        return InputError(
+            f"kernelgen cannot express {name}={shortened(getattr(self, name))} for {program}; "
+            "a name that ends in .kg.toml holds any location"
+        )

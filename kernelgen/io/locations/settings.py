@@ -1,16 +1,21 @@
 """A file's keys and values, read as numbers or refused with their line."""
 
+import difflib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
 from kernelgen.errors import InputError
 
 MAX_DIGITS = 100_000
-MAX_ITER = 2**31 - 1
+#: As in the other programs. A picture can then be drawn with fewer steps than its file asks.
+MAX_ITER = 2**63 - 1
 MAX_SIDE = 2**24
+MAX_KEYS = 2000
+#: Turning a view leaves a stretch of rounding errors. This one is 0.02 pixels in 2000.
+INVISIBLE_STRETCH = 1e-5
 
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d{1,15})?", re.ASCII)
 
@@ -23,12 +28,26 @@ class Settings:
     #: The line of each key, where the file has lines.
     lines: Mapping[str, int] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if len(self.values) > MAX_KEYS:
+            raise InputError(f"the file has {len(self.values)} keys, and the limit is {MAX_KEYS}")
+
     def __contains__(self, key: str) -> bool:
         return key in self.values
 
+    def place(self, key: str) -> str:
+        return f"line {self.lines[key]}: " if key in self.lines else ""
+
     def fault(self, key: str, cause: str) -> InputError:
-        place = f"line {self.lines[key]}: " if key in self.lines else ""
-        return InputError(f"{place}{key} is {shortened(self.values[key])}, {cause}")
+        return InputError(f"{self.place(key)}{key[:80]} is {shortened(self.values[key])}, {cause}")
+
+    def check_spelling(self, known: Sequence[str]) -> None:
+        """Other keys are skipped, but a misspelt one would leave a default in its place."""
+        spellings = {key.lower(): key for key in known}
+        for key in self.values:
+            close = difflib.get_close_matches(key[:80].lower(), spellings, 1, cutoff=0.88)
+            if close and key not in known:
+                raise self.fault(key, f"but there is no such key; is it {spellings[close[0]]}?")
 
     def unsupported(self, key: str, feature: str) -> InputError:
         return self.fault(key, f"and kernelgen cannot draw {feature}")
@@ -62,6 +81,19 @@ class Settings:
             raise self.fault(key, "which is too large")
         return number
 
+    def radius(self, key: str, default: float | None = None) -> float:
+        self.positive(key, default)
+        return self.real(key, default)
+
+    def shape(
+        self, rows: str, columns: str, default: tuple[int | None, int | None] = (None, None)
+    ) -> tuple[int, int] | None:
+        """None where both keys are missing."""
+        if rows not in self and columns not in self:
+            return None
+        height = self.whole(rows, 1, MAX_SIDE, default[0])
+        return height, self.whole(columns, 1, MAX_SIDE, default[1])
+
     def whole(self, key: str, lowest: int, highest: int, default: int | None = None) -> int:
         number = self.decimal(key, default)
         if not lowest <= number <= highest or number != int(number):
@@ -75,9 +107,9 @@ class Settings:
             raise self.fault(key, "but must be true or false")
         return text in ("true", "1")
 
-    def require(self, key: str, neutral: float, feature: str) -> None:
+    def require(self, key: str, neutral: float, feature: str, slack: float = 0) -> None:
         """Refuse the file if it uses a feature, which is off where the key is `neutral`."""
-        if self.real(key, neutral) != neutral:
+        if abs(self.real(key, neutral) - neutral) > slack:
             raise self.unsupported(key, feature)
 
     def _value(self, key: str, default: object) -> object:

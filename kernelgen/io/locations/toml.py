@@ -10,17 +10,20 @@ from decimal import Decimal
 from kernelgen.errors import InputError
 from kernelgen.io.locations.settings import Settings
 
-_DEEPEST = 8
-_KEY = re.compile(r"[ \t]*(\[{0,2})([\w. \t\"'-]{1,200})[=\]]")
+_DEEPEST = 64
+#: tomllib's time grows with the square of a key's parts.
+_DEEP_KEY = re.compile(rf"(\.[\w\"' \t-]++){{{_DEEPEST}}}")
+_KEY = re.compile(r"[ \t]*+(\[{0,2})([\w. \t\"'-]{1,200})[=\]]")
 
 
 def parse(text: str) -> Settings:
     """The tables of an array get their index in the key, as in `formula.0.power`."""
-    if deep := re.search(rf"^[ \t\[]*([\w\"' \t-]+\.){{{_DEEPEST}}}", text, re.MULTILINE):
+    if deep := _DEEP_KEY.search(text):
         line = text.count("\n", 0, deep.start()) + 1
         raise InputError(f"line {line}: a key has more than {_DEEPEST} parts")
     try:
         values = dict(_flattened(tomllib.loads(text, parse_float=Decimal)))
+        repr(values)  # Fails for a long hexadecimal number, which tomllib lets through.
     except tomllib.TOMLDecodeError as error:
         raise InputError(_located(str(error), text)) from None
     except RecursionError:
@@ -43,7 +46,7 @@ def literal(value: object) -> str:
 def _flattened(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
     for key, value in table.items():
         if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
-            yield prefix + key, len(value)
+            yield prefix + key, value
             value = {str(index): each for index, each in enumerate(value)}
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.")

@@ -45,7 +45,8 @@ def write_location(path: Path, record: Record, recognize: Callable[[], FoldedPow
 def _read_toml(text: str) -> Record:
     settings = toml.parse(text)
     program = settings.text("program", "")
-    if program == native.PROGRAM:
+    has_height = "height" in settings and "zoom" not in settings
+    if program == native.PROGRAM or (has_height and not program):
         return native.read(settings)
     has_tables = any(key.startswith(("location.", "transform.")) for key in settings.values)
     if program == fraktaler3.PROGRAM or (has_tables and not program):

@@ -67,7 +67,7 @@ _UNSUPPORTED = {
 }
 _KEYS = (
     *("Re", "Im", "Zoom", "Iterations", "FractalType", "Power", "SmoothMethod", "SmoothingMethod"),
-    *("Rotate", "Ratio", "RotateAngle", "StretchAmount", "ImagPointsUp"),
+    *("Rotate", "Ratio", "RotateAngle", "StretchAmount", "ImagPointsUp", "HybridFormula"),
     *("BailoutRadiusPreset", "BailoutRadiusCustom", "BailoutNormPreset", "BailoutNormCustom"),
     *_UNSUPPORTED,
 )

@@ -8,7 +8,7 @@ from contextlib import suppress
 from decimal import Decimal
 
 from kernelgen.errors import InputError
-from kernelgen.io.locations.settings import Settings
+from kernelgen.io.locations.settings import Settings, shortened
 
 _DEEPEST = 64
 #: tomllib's time grows with the square of a key's parts.
@@ -77,6 +77,7 @@ def _located(message: str, text: str) -> str:
     cause, _, place = message.rpartition(" (at ")
     with suppress(ValueError):
         line, column = map(int, re.findall(r"\d+", place))
-        return f"line {line}, column {column}: this is not valid TOML: {cause}"
+        found = shortened(text.split("\n")[line - 1][column - 1 :])
+        return f"line {line}, column {column}: this is not valid TOML at {found}: {cause}"
     last = text.rstrip().count("\n") + 1
     return f"line {last}: the file ends too soon, so it may be cut short: {cause}"

@@ -1,12 +1,13 @@
 """Iterate a formula in z and c until the orbit leaves a disc."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import sympy as sp
 from numpy.typing import DTypeLike
 
 from kernelgen.errors import FormulaError, InputError
@@ -16,6 +17,7 @@ from kernelgen.execution.progress import ProgressOption
 from kernelgen.execution.targets import Choice
 from kernelgen.execution.workspace import to_host
 from kernelgen.fractals import measures
+from kernelgen.fractals.convergence import PREVIOUS
 from kernelgen.fractals.growth import Z
 from kernelgen.fractals.images.pictures import Pictures
 from kernelgen.fractals.iteration import EscapeSpec
@@ -37,7 +39,7 @@ from kernelgen.ir.plan import (
 from kernelgen.operator import Arguments, Operator
 from kernelgen.runtime.backend import Array, ArrayLike
 from kernelgen.runtime.selection import Request as DeviceRequest
-from kernelgen.symbolic.formula import Formula, as_formula, names_in, weight
+from kernelgen.symbolic.formula import Formula, as_condition, as_formula, names_in, weight
 from kernelgen.transforms.device import LONGEST_AXIS
 
 MAX_ITER = 2**31 - 1
@@ -52,6 +54,8 @@ class EscapeTime(Pictures, Operator):
         formula: One step, as text or sympy, in z and c. Every other name is a parameter.
         start: The first z, as a formula in c. "c" gives a Julia set.
         radius: An orbit that is farther than this from 0 has escaped.
+        until: A condition that also ends an orbit, in z, c, the parameters and `previous`, which is
+            the z of the step before. "Abs(z - previous) < 1e-9" suits Newton's method.
         device: Where to run, such as "cpu" or "gpu". By default where the arrays are.
         dtype: "float32" or "float64". By default that of the arrays.
         schedule: A `transforms.Schedule`, or "cpu" or "gpu" for the default of that kind.
@@ -72,6 +76,7 @@ class EscapeTime(Pictures, Operator):
         start: Formula = "0",
         radius: float = 2,
         *,
+        until: str | sp.Basic | None = None,
         device: DeviceRequest = None,
         dtype: DTypeLike | None = None,
         schedule: Choice = None,
@@ -84,8 +89,11 @@ class EscapeTime(Pictures, Operator):
         if isinstance(number, complex) or not 0 < number < math.inf:
             raise InputError(f"radius must be a positive, finite number, not {radius!r}")
         self._radius = number
-        self._names = tuple(sorted(names_in([self._formula, self._start]) - {"z", "c"}))
-        self._weight = 4 + weight([self._formula])
+        self._until = None if until is None else as_condition(until)
+        tests = [] if self._until is None else [self._until]
+        names = names_in([self._formula, self._start]) | (names_in(tests) - {PREVIOUS.name})
+        self._names = tuple(sorted(names - {"z", "c"}))
+        self._weight = 4 + weight([self._formula, *tests])
 
     def __call__(
         self,
@@ -93,7 +101,7 @@ class EscapeTime(Pictures, Operator):
         c: ArrayLike | View,
         max_iter: int = 1000,
         *,
-        output: str = "count",
+        output: str | Sequence[str] = "count",
         parameters: Mapping[Any, Any] | None = None,
         out: ArrayLike = None,
         client: Client = None,
@@ -105,11 +113,12 @@ class EscapeTime(Pictures, Operator):
         Args:
             c: An array of points, of any shape, or a `View`.
             max_iter: The most steps to take.
-            output: "count", "smooth" for a continuous count, or "distance" for an estimate of the
-                distance to the set. The last two are floats.
+            output: "count", "smooth" for a continuous count, "distance" for an estimate of the
+                distance to the set, "pixel_distance" for that in a view's pixels, or "z" for the
+                point at which the count stopped. A list of these gives a list, from one pass.
             parameters: The formula's parameters by name. Arrays of length B among them give B
                 results, stacked along a new first axis.
-            out: An array to overwrite with the result.
+            out: An array to overwrite with the result, or a list with one for each output.
             client: A Dask client, whose workers then share the images or the rows.
             progress: False to show no bar in a long call.
             **values: The parameters by keyword.
@@ -119,13 +128,13 @@ class EscapeTime(Pictures, Operator):
             FormulaError: The view needs deep zoom, and the formula is not a polynomial.
         """
         values |= {"output": output, "parameters": parameters}
-        return self._call((c, max_iter), values, out, progress, client)[0]
+        results = self._call((c, max_iter), values, out, progress, client)
+        return results[0] if isinstance(output, str) else results
 
     def _constructor_call(self) -> Arguments:
-        own = {"start": self._start, "radius": self._radius}
-        own = {
-            name: value for name, value in own.items() if value != {"start": 0, "radius": 2}[name]
-        }
+        own = {"start": self._start, "radius": self._radius, "until": self._until}
+        defaults = {"start": 0, "radius": 2, "until": None}
+        own = {name: value for name, value in own.items() if value != defaults[name]}
         return (self._formula,), own | self._options()
 
     def _example(self) -> Arguments:
@@ -143,18 +152,17 @@ class EscapeTime(Pictures, Operator):
         c: ArrayLike | View | Grid,
         max_iter: int = 1000,
         *,
-        output: str = "count",
+        output: str | Sequence[str] = "count",
         parameters: Mapping[Any, Any] | None = None,
         **values: Any,
     ) -> Plan:
         max_iter = checks.as_count(max_iter, "max_iter", 0, MAX_ITER)
-        if not isinstance(output, str) or output not in measures.OUTPUTS:
-            raise InputError(f"output must be 'count', 'smooth' or 'distance', not {output!r}")
+        outputs = self._outputs(output, isinstance(c, View))
         values = checks.gather(self._names, values, parameters, _MISTAKEN)
         numbers, batched = _split(call, {name: values[name] for name in self._names})
         where = Grid.of(c) if isinstance(c, View) else c
         where = where if isinstance(where, Grid) else call.array(c, "c")
-        spec = self._spec(call.real_dtype, numbers, batched, output, where)
+        spec = self._spec(call.real_dtype, numbers, batched, outputs, where)
         plan = self._plain_plan(spec, where, max_iter, numbers, batched)
         if not (isinstance(c, View) and all(plan.outputs["result"][0])):
             return plan
@@ -191,12 +199,25 @@ class EscapeTime(Pictures, Operator):
             plan.axes[0].arrays = {**plan.axes[0].arrays, **per_image}
         return plan
 
+    def _outputs(self, output: object, is_view: bool) -> tuple[str, ...]:
+        outputs = tuple(output) if isinstance(output, list | tuple) else (output,)
+        if not outputs or not all(isinstance(x, str) and x in measures.OUTPUTS for x in outputs):
+            known = ", ".join(map(repr, measures.OUTPUTS))
+            raise InputError(f"output must be one of {known}, or a list of them, not {output!r}")
+        if len(set(outputs)) < len(outputs):
+            raise InputError(f"output names a result twice: {output!r}")
+        if self._until is not None and not measures.DISTANCES.isdisjoint(outputs):
+            raise InputError("a distance is estimated from an escape, so it cannot go with until=")
+        if "pixel_distance" in outputs and not is_view:
+            raise InputError("only a View has pixels; for an array use output='distance'")
+        return outputs
+
     def _spec(
         self,
         real_dtype: np.dtype,
         numbers: Mapping[str, complex],
         batched: Mapping[str, Array],
-        output: str,
+        outputs: tuple[str, ...],
         where: Grid | Array,
     ) -> EscapeSpec:
         largest = float(np.finfo(real_dtype).max)
@@ -213,11 +234,12 @@ class EscapeTime(Pictures, Operator):
             tuple(numbers),
             tuple(batched),
             frozenset(complex_names),
-            output,
+            outputs,
             isinstance(where, Grid),
             squares_fit=largest**-0.4 < self._radius < largest**0.48,
             difference=None,
             is_turned=isinstance(where, Grid) and where.turn != 1,
+            until=self._until,
         )
 
     def _plain_plan(
@@ -236,35 +258,39 @@ class EscapeTime(Pictures, Operator):
             "n_leaps": max_iter // BLOCK_STEPS,
             **ir_parameters.scalars(numbers),
         }
-        if spec.output != "count":
+        if spec.outputs != ("count",):
             scalars["horizon"] = measures.horizon(real_dtype, self._radius)
             scalars["n_steps"] = min(max_iter + measures.SETTLING + 2, MAX_ITER)
         inputs: dict[str, tuple[Source, np.dtype]] = {}
         # Images are cut first, then the rows of one, then the pixels of a row.
         axes: list[ChunkAxis] = []
+        along = partial(dict.fromkeys, spec.results)
         if batched:
             scalars["n_images"] = count = next(iter(batched.values())).shape[0]
             # Side by side, so that they reach the device in one copy.
             any_complex = not spec.complex_names.isdisjoint(batched)
             inputs["batch"] = tuple(batched.values()), number_type(real_dtype, any_complex)
-            axes.append(ChunkAxis("n_images", {"result": 0, "batch": 0}, most=LONGEST_AXIS))
+            axes.append(ChunkAxis("n_images", along(0) | {"batch": 0}, most=LONGEST_AXIS))
         first = len(axes)
         if isinstance(where, Grid):
             scalars |= where.scalars()
-            axes.append(ChunkAxis("n_rows", {"result": first}, "first_row", most=LONGEST_AXIS))
-            axes.append(ChunkAxis("n_columns", {"result": first + 1}, "first_column"))
+            axes.append(ChunkAxis("n_rows", along(first), "first_row", most=LONGEST_AXIS))
+            axes.append(ChunkAxis("n_columns", along(first + 1), "first_column"))
         else:
             inputs["points"] = where, number_type(real_dtype, True)
             scalars["n_points"] = math.prod(shape)
             axes += [
-                ChunkAxis("n_points", {"points": k, "result": first + k}) for k in range(len(shape))
+                ChunkAxis("n_points", {"points": k} | along(first + k)) for k in range(len(shape))
             ]
         pixels = ("n_images",) * first + (
             ("n_rows", "n_columns") if spec.on_grid else ("n_points",)
         )
         step_work = spec.step_work(self._weight)
         launch = Launch(spec, pixels, weight=step_work * max_iter)
-        outputs = {"result": ((count, *shape) if batched else shape, spec.result_type)}
+        outputs = {
+            name: ((count, *shape) if batched else shape, measures.type_of(output, real_dtype))
+            for name, output in spec.results.items()
+        }
         return Plan([in_rounds(launch, max_iter, step_work)], scalars, inputs, outputs, axes)
 
 

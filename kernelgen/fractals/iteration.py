@@ -11,8 +11,9 @@ import numpy as np
 import sympy as sp
 
 from kernelgen.fractals import measures
+from kernelgen.fractals.convergence import ConvergingOrbit
 from kernelgen.fractals.growth import C
-from kernelgen.fractals.orbit import BLOCK_STEPS, RADIUS, UNIT, Orbit
+from kernelgen.fractals.orbit import BLOCK_STEPS, RADIUS, SPACING, UNIT, Orbit
 from kernelgen.fractals.zoom.difference import SHIFT, Difference
 from kernelgen.fractals.zoom.perturbed import PerturbedOrbit
 from kernelgen.ir import parameters
@@ -35,7 +36,7 @@ class EscapeSpec(KernelSpec):
     parameters: tuple[str, ...]
     batched: tuple[str, ...]
     complex_names: frozenset[str]
-    output: str
+    outputs: tuple[str, ...]
     #: Whether c comes from the pixel index, and not from an array.
     on_grid: bool
     #: Whether the radius squared is within the range of the float type.
@@ -44,26 +45,35 @@ class EscapeSpec(KernelSpec):
     difference: Difference | None
     #: Whether the grid's rows are at an angle to the real axis.
     is_turned: bool
+    #: The condition that also ends an orbit.
+    until: sp.Basic | None
 
     @property
-    def result_type(self) -> np.dtype:
-        return INDEX if self.output == "count" else self.real_dtype
+    def results(self) -> dict[str, str]:
+        """The name of each array that the kernel writes, and its output."""
+        return {f"result{k or ''}": output for k, output in enumerate(self.outputs)}
 
     def step_work(self, weight: int) -> int:
         """Roughly the operations in a step, given those of the formula."""
         if self.difference:
             table = len(self.difference.columns) * (1 + len(self.difference.anchors))
             weight = weight_of([self.difference.step]) + 20 * table
-        return {"count": weight, "smooth": weight + 10, "distance": 3 * weight + 10}[self.output]
+        tangents = 0 if measures.DISTANCES.isdisjoint(self.outputs) else 2 * weight
+        return weight + tangents + 10 * (self.outputs != ("count",))
 
     def describe(self) -> list[str]:
         results = {
             "count": "the first n with |z_n| > radius, or max_iter",
             "smooth": "a continuous count of the steps until |z| > radius, or max_iter",
             "distance": "an estimate of the distance to the set, and 0 inside it",
+            "pixel_distance": "an estimate of the distance to the set in pixels, and 0 inside it",
+            "z": "z_n at the first n with |z_n| > radius, or at max_iter",
         }
-        lines = [f"result is {results[self.output]}, where", ""]
+        lines = [f"{name} is {results[output]}," for name, output in self.results.items()]
+        lines[-1:] = [f"{lines[-1]} where", ""]
         lines += [f"    z_0 = {self.start},  z_(n+1) = {self.formula} at z = z_n", ""]
+        if self.until is not None:
+            lines.append(f"An orbit also ends where {self.until}, with previous = z_(n-1).")
         grid = "c is center at the pixel middle, and grows to the right and upwards by spacing."
         lines.append(grid if self.on_grid else "c is each of the points.")
         deep = (
@@ -83,6 +93,8 @@ class EscapeSpec(KernelSpec):
             "middle_im": "the row of the centre, (n_rows - 1) / 2",
             "spacing_re": "the distance between two columns",
             "spacing_im": "the distance between two rows",
+            "turn_re": "the cosine of the view's rotation",
+            "turn_im": "its sine",
             "first_row": "0, or the number of the first row if these are a part of the picture",
             "first_column": "0, or likewise",
         }
@@ -117,10 +129,11 @@ class EscapeSpec(KernelSpec):
             self.parameters,
             self.batched,
             self.complex_names,
-            self.output,
+            ", ".join(self.outputs),
             self.on_grid,
             self.squares_fit,
             self.difference,
+            *([] if self.until is None else [self.until]),
         )
 
     def build(self) -> lp.TranslationUnit:
@@ -129,7 +142,11 @@ class EscapeSpec(KernelSpec):
         values[RADIUS], values[UNIT] = writer.number("radius", False), Value(writer, 1.0)
         axes = ["image"] * bool(self.batched) + (["row", "column"] if self.on_grid else ["point"])
         lengths = {axis: writer.size(f"n_{axis}s") for axis in axes}
-        result = writer.output("result", tuple(lengths.values()), dtype=self.result_type)
+        shape = tuple(lengths.values())
+        results = [
+            writer.output(name, shape, output == "z", INDEX if output == "count" else None)
+            for name, output in self.results.items()
+        ]
         with ExitStack() as loops:
             index = {
                 axis: loops.enter_context(writer.loop(axis, length, roles.Parallel()))
@@ -144,6 +161,7 @@ class EscapeSpec(KernelSpec):
                     values[sp.Symbol(name)] = value if name in self.complex_names else value.real
             if self.on_grid:
                 spacing = writer.number("spacing", True)
+                values[SPACING] = spacing.real
                 shift = _shift(writer, index["row"], index["column"], spacing)
                 shift *= writer.number("turn", True) if self.is_turned else 1
                 values[SHIFT] = shift.named("shift")
@@ -152,28 +170,47 @@ class EscapeSpec(KernelSpec):
                 points = writer.input("points", (lengths["point"],), True)
                 values[C] = writer.fetch("c", points, index["point"])
 
-            directions = measures.directions_for(self.output, self.formula, self.start)
+            directions = measures.directions_for(self.outputs, self.formula, self.start)
             orbit: Orbit
             if self.difference:
+                assert self.until is None
                 # Derivatives by the pixel, since those by c would overflow.
                 values[UNIT] = spacing.real
                 orbit = PerturbedOrbit(writer, values, self.difference, directions, image, n_images)
+            elif self.until is not None:
+                orbit = ConvergingOrbit(
+                    writer, values, self.formula, self.start, self.until, self.squares_fit
+                )
             else:
                 orbit = Orbit(
                     writer, values, self.formula, self.start, directions, self.squares_fit
                 )
             pixel = tuple(index.values())
-            writer.assign(result[pixel], self._measure(orbit, tuple(lengths.values()), pixel))
+            for result, value in zip(results, self._measure(orbit, shape, pixel), strict=True):
+                writer.store(value, result, *pixel)
         return writer.program()
 
     def _measure(
         self, orbit: Orbit, shape: tuple[Expression, ...], pixel: tuple[Expression, ...]
-    ) -> Expression:
-        """The result at the index `pixel`, in an array of this shape."""
-        if self.output == "count":
-            return measures.count(orbit)
-        escape = measures.Escape(orbit, self.formula)
-        return escape.smooth() if self.output == "smooth" else escape.distance()
+    ) -> list[Value]:
+        """The results at the index `pixel`, in arrays of this shape."""
+        writer, keeps_z = orbit.writer, "z" in self.outputs
+        if measures.SETTLED.isdisjoint(self.outputs):
+            count, final = measures.count(orbit, keeps_z)
+        else:
+            escape = measures.Escape(orbit, self.formula, keeps_z)
+            count, final = escape.count, escape.final
+
+        def value(output: str) -> Value:
+            if output == "z" and final:
+                return final.read()
+            if output == "count":
+                return Value(writer, count)
+            if output == "smooth":
+                return Value(writer, escape.smooth())
+            return Value(writer, escape.distance(orbit.unit_in(output == "pixel_distance")))
+
+        return list(map(value, self.outputs))
 
 
 def _shift(writer: KernelWriter, row: Expression, column: Expression, spacing: Value) -> Value:

@@ -1,19 +1,26 @@
 """Follow an orbit until it escapes, and make a count, a smooth count or a distance of it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pymbolic.primitives as p
 import sympy as sp
 
+from kernelgen.fractals.convergence import ConvergingOrbit
 from kernelgen.fractals.growth import C, Z, asymptote_of
-from kernelgen.fractals.orbit import RADIUS, UNIT, Orbit, Variable, is_set, taxicab
+from kernelgen.fractals.orbit import RADIUS, Orbit, Variable, is_set, taxicab
+from kernelgen.ir.dtypes import number_type
 from kernelgen.symbolic import vocabulary
 from kernelgen.symbolic.lowering import elementary
 from kernelgen.symbolic.lowering.lower import lower
-from kernelgen.symbolic.lowering.tape import INDEX, Expression
+from kernelgen.symbolic.lowering.tape import INDEX, Expression, Tape
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
-OUTPUTS = ("count", "smooth", "distance")
+OUTPUTS = ("count", "smooth", "distance", "pixel_distance", "z")
+DISTANCES = frozenset({"distance", "pixel_distance"})
+#: The outputs for which an orbit is followed past its escape.
+SETTLED = DISTANCES | {"smooth"}
 #: The most steps that an orbit is followed past its escape. From -2 - 1e-290 it takes 490.
 SETTLING = 1000
 
@@ -25,35 +32,67 @@ def horizon(real_dtype: np.dtype, radius: float) -> float:
     return max(radius, 1e15 if real_dtype == np.float64 else 1e7)
 
 
-def directions_for(output: str, *formulas: sp.Expr) -> list[sp.Expr]:
-    """The directions of c along which an output needs the derivative of z."""
-    if output != "distance":
+def type_of(output: str, real_dtype: np.dtype) -> np.dtype:
+    return INDEX if output == "count" else number_type(real_dtype, output == "z")
+
+
+def directions_for(outputs: Sequence[str], *formulas: sp.Expr) -> list[sp.Expr]:
+    """The directions of c along which the outputs need the derivative of z."""
+    if DISTANCES.isdisjoint(outputs):
         return []
     calls = (call for formula in formulas for call in formula.atoms(sp.Function, sp.Min, sp.Max))
     holomorphic = all(isinstance(call, _HOLOMORPHIC) or not call.has(Z, C) for call in calls)
     return [sp.S.One] if holomorphic else [sp.S.One, sp.I]
 
 
-def count(orbit: Orbit) -> Expression:
+def count(orbit: Orbit, keeps_z: bool) -> tuple[p.Variable, Variable | None]:
+    """The count, and if asked the point at which it stopped."""
     writer = orbit.writer
     max_iter, total = writer.size("max_iter"), writer.variable("count", 0, INDEX)
     orbit.run_blocks(total, writer.size("n_leaps"))
     running = writer.variable("running", 1, INDEX)
-    with writer.loop("step", max_iter):
+    final = Variable("final_z", Value(writer, 0.0)) if keeps_z else None
+    with writer.loop("step", writer.size("n_steps") if final else max_iter):
         writer.comment("Single steps, each with its test for escape.")
-        count_if_inside(orbit, total, running, max_iter)
+        z, inside = orbit.look()
+        if final:
+            final.assign(z, running)
+        count_if(writer, inside, total, running, max_iter)
         orbit.advance(running)
-    return total
+    return total, final
 
 
-def count_if_inside(
-    orbit: Orbit, total: p.Variable, running: p.Variable, max_iter: p.Variable
+def count_if(
+    writer: Tape, inside: p.Comparison, total: p.Variable, running: p.Variable, max_iter: p.Variable
 ) -> None:
     """Count the present point, or else clear `running`, which ends the loop."""
-    _, inside = orbit.look()
     unfinished = p.If(p.Comparison(total, "<", max_iter), running, 0)
-    orbit.writer.assign(running, p.If(inside, unfinished, 0), roles.Exit())
-    orbit.writer.assign(total, total + running)
+    writer.assign(running, p.If(inside, unfinished, 0), roles.Exit())
+    writer.assign(total, total + running)
+
+
+class _Landing:
+    """How an orbit met its condition, if it did: the excess at that step and at the one before."""
+
+    def __init__(self, orbit: ConvergingOrbit) -> None:
+        self.orbit, self.writer = orbit, orbit.writer
+        self.has_landed = self.writer.variable("has_landed", 0.0)
+        self.before, self.after = (self.writer.variable(f"excess_{k}", np.nan) for k in range(2))
+
+    def watch(self, within: p.Variable) -> None:
+        news = self.writer.read(self.after), self.orbit.excess().re, self.orbit.has_converged.re
+        for variable, new in zip((self.before, self.after, self.has_landed), news, strict=True):
+            self.writer.assign(variable, p.If(is_set(within), new, variable))
+
+    def smooth(self, last_inside: Value, otherwise: Value) -> Value:
+        """Where the excess crosses zero, between two steps."""
+        before, after, has_landed = (
+            Value(self.writer, self.writer.read(each))
+            for each in (self.before, self.after, self.has_landed)
+        )
+        fraction = before / (before - after)
+        fraction = fraction.select("<", 1, fraction.select(">", 0, fraction, 0), 1)
+        return has_landed.select("==", 1, last_inside + fraction, otherwise)
 
 
 class Escape:
@@ -62,8 +101,12 @@ class Escape:
     It stops one step short of overflow. Both outputs are the same from any step that far out.
     """
 
-    def __init__(self, orbit: Orbit, formula: sp.Expr) -> None:
+    def __init__(self, orbit: Orbit, formula: sp.Expr, keeps_z: bool) -> None:
         self.orbit, self.writer = orbit, orbit.writer
+        zero = Value(self.writer, 0.0)
+        #: The point at which the count stopped.
+        self.final = Variable("final_z", zero) if keeps_z else None
+        self.landing = _Landing(orbit) if isinstance(orbit, ConvergingOrbit) else None
         asymptote = asymptote_of(formula) or (sp.S.One, sp.S.Zero)
         self.leading, self.degree = (
             value.real for value in lower(self.writer, asymptote, orbit.values)
@@ -82,7 +125,7 @@ class Escape:
         skipped = orbit.run_blocks(self.count, writer.size("n_leaps"))
 
         zero = Value(writer, 0.0)
-        kept = [Variable("kept_dz" if k else "kept_z", zero) for k in range(len(orbit.state))]
+        kept = [Variable("kept_dz" if k else "kept_z", zero) for k in range(1 + len(orbit.rates))]
         before = None if patience.re == SETTLING else Variable("before", zero)
         kept_at, inside_at = writer.variable("kept_at", 0.0), writer.variable("inside_at", -1.0)
         running, within = writer.variable("running", 1, INDEX), writer.variable("within", 1, INDEX)
@@ -90,10 +133,14 @@ class Escape:
             writer.comment("Single steps, on past the radius to where the formula acts as a power.")
             z, inside = orbit.look()
             now, size = writer.load("now", step), taxicab(z).named("size").re
+            if self.final:
+                self.final.assign(z, within)
+            if self.landing:
+                self.landing.watch(within)
             # The first z is kept whatever its size, since there is none before it.
             limit = Value(writer, now).select("==", 0, largest, cap).named("limit")
             writer.assign(running, p.If(p.Comparison(size, "<=", limit.re), running, 0))
-            for variable, value in zip(kept, [z, *orbit.present[1:]], strict=True):
+            for variable, value in zip(kept, [z, *orbit.tangents()], strict=True):
                 variable.assign(value, running)
             writer.assign(kept_at, p.If(is_set(running), now, kept_at))
             writer.assign(running, p.If(p.Comparison(self.count, "<", self.max_iter), running, 0))
@@ -105,6 +152,8 @@ class Escape:
                 before.assign(z, within)
             waited = Value(writer, now) - Value(writer, writer.read(inside_at))
             settling = p.If(p.Comparison(waited.re, "<=", patience.re), running, 0)
+            if self.landing:
+                settling = p.If(p.Comparison(self.landing.has_landed, "==", 1.0), 0, settling)
             is_near = p.Comparison(size, "<=", horizon)
             writer.assign(running, p.If(is_near, settling, within), roles.Exit())
             orbit.advance(running)
@@ -140,16 +189,21 @@ class Escape:
         if not self.settled.is_zero:
             turns = self.potential.call("log") / self.degree.call("log")
             value = self.settled.select(">", 0, self.steps + 1 - turns, value)
+        if self.landing:
+            value = self.landing.smooth(self.last_inside, value)
         return self._unless_bounded(value, self.writer.load("most", self.max_iter))
 
-    def distance(self) -> Expression:
-        """2 |z| log |z| over the gradient of |z|, which is |dz/dc| for a holomorphic formula."""
+    def distance(self, unit: Value) -> Expression:
+        """2 |z| log |z| over the gradient of |z|, which is |dz/dc| for a holomorphic formula.
+
+        `unit` is what the result calls the change in c that the tangents answer to.
+        """
         if len(self.tangents) == 1:
             slope = elementary.magnitude(self.tangents[0])
         else:
             along, across = ((self.z / self.size).conjugate() * each for each in self.tangents)
             slope = elementary.magnitude(along.real + 1j * across.real)
-        value = 2 * self.potential * (self.size / slope.named("slope")) * self.orbit.values[UNIT]
+        value = 2 * self.potential * (self.size / slope.named("slope")) * unit
         value.named("distance")
         # A derivative that has overflowed belongs to a point all but on the boundary.
         value = value.select(">", 0, value, 0)

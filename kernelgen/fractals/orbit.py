@@ -19,6 +19,8 @@ BLOCK_STEPS = 8
 RADIUS = sp.Symbol("#radius", positive=True)
 #: The length of the change in c that the tangents answer to.
 UNIT = sp.Symbol("#unit", real=True)
+#: The distance between two pixels.
+SPACING = sp.Symbol("#spacing", positive=True)
 _TANGENT = sp.Symbol("#tangent")
 
 
@@ -79,6 +81,14 @@ class Orbit:
         """z, and whether it is inside, which a NaN is not. Overflow ends in NaN."""
         self.present = [variable.read() for variable in self.state]
         return self.present[0], self._is_inside(self.present[0])
+
+    def tangents(self) -> list[Value]:
+        """The derivatives of z at the last `look`."""
+        return self.present[1 : 1 + len(self.rates)]
+
+    def unit_in(self, pixels: bool) -> Value:
+        """The change in c that the tangents answer to, as a length or in pixels."""
+        return self.values[UNIT] / (self.values[SPACING] if pixels else 1)
 
     def advance(self, running: p.Variable) -> None:
         """Step on from the last `look`. Once `running` is zero, the state is of no use."""

@@ -22,6 +22,7 @@ from kernelgen.ir.plan import (
     Step,
 )
 from kernelgen.symbolic.lowering.tape import INDEX, Expression
+from kernelgen.symbolic.lowering.value import Value
 
 #: The operations of one orbit in one round. They run one after another, on any device.
 _WORK_IN_A_ROUND = 2**25
@@ -38,12 +39,12 @@ class RoundSpec(EscapeSpec):
     is_last: bool
 
     @property
-    def result_type(self) -> np.dtype:
-        return super().result_type if self.is_last else INDEX
+    def results(self) -> dict[str, str]:
+        return super().results if self.is_last else {"inside": "count"}
 
     def _measure(
         self, orbit: Orbit, shape: tuple[Expression, ...], pixel: tuple[Expression, ...]
-    ) -> Expression:
+    ) -> list[Value]:
         writer, shape = orbit.writer, (*shape, len(orbit.state))
         states, is_first = writer.input("states", shape, True), writer.number("is_first", False)
         for k, variable in enumerate(orbit.state):
@@ -57,14 +58,14 @@ class RoundSpec(EscapeSpec):
         kept = [Variable("kept", variable.read()) for variable in orbit.state]
         running = writer.variable("running", 1, INDEX)
         with writer.loop("step", max_iter):
-            measures.count_if_inside(orbit, count, running, max_iter)
+            measures.count_if(writer, orbit.look()[1], count, running, max_iter)
             for variable, value in zip(kept, orbit.present, strict=True):
                 variable.assign(value, running)
             orbit.advance(running)
         reached = writer.output("reached", shape, True)
         for k, variable in enumerate(kept):
             writer.store(variable.read(), reached, *pixel, k)
-        return count
+        return [Value(writer, count)]
 
 
 def in_rounds(launch: Launch, max_iter: int, step_work: int) -> Step:
@@ -88,20 +89,19 @@ def _rounds(launch: Launch, steps: int, host: Host) -> Iterator[Step]:
     spec = cast(EscapeSpec, launch.spec)
     settings = {field.name: getattr(spec, field.name) for field in fields(EscapeSpec)}
 
-    def part(
-        spec: EscapeSpec, length: int, blocks: int, into: str, is_first: bool = False
-    ) -> Launch:
+    def part(spec: EscapeSpec, length: int, blocks: int, is_first: bool = False) -> Launch:
         scalars = {"max_iter": length, "n_leaps": blocks, "is_first": is_first}
         scalars["n_steps"] = length + measures.SETTLING + 2
-        return Launch(spec, launch.iterations, arrays={"result": into}, scalars=scalars)
+        return Launch(spec, launch.iterations, scalars=scalars)
 
     # Most pictures need no more than this.
-    yield part(spec, steps, steps // BLOCK_STEPS, "result")
-    result = host.fetch("result")
-    if not (result == (0 if spec.output == "distance" else steps)).any():
+    yield part(spec, steps, steps // BLOCK_STEPS)
+    result, output = host.fetch("result"), spec.outputs[0]
+    if output != "z" and not (result == (0 if output in measures.DISTANCES else steps)).any():
         return
 
-    width = 1 + len(measures.directions_for(spec.output, spec.formula, spec.start))
+    directions = measures.directions_for(spec.outputs, spec.formula, spec.start)
+    width = 1 + len(directions) + (spec.until is not None)
     states = np.zeros((*result.shape, width), number_type(spec.real_dtype, True))
     taken, is_running = np.zeros(result.shape, np.int64), np.ones(result.shape, bool)
     yield Scratch({"inside": (result.shape, INDEX), "reached": (states.shape, states.dtype)})
@@ -113,7 +113,6 @@ def _rounds(launch: Launch, steps: int, host: Host) -> Iterator[Step]:
             RoundSpec(**settings, is_last=False),
             length + 1,
             length // BLOCK_STEPS,
-            "inside",
             k == 0,
         )
         is_running &= host.fetch("inside") > length
@@ -123,6 +122,8 @@ def _rounds(launch: Launch, steps: int, host: Host) -> Iterator[Step]:
         if not is_running.any():
             break
     host.define("states", states, states.dtype)
-    yield part(RoundSpec(**settings, is_last=True), steps + 1, steps // BLOCK_STEPS, "result")
-    if spec.output != "distance":
-        host.write("result", (host.fetch("result") + taken).astype(result.dtype))
+    yield part(RoundSpec(**settings, is_last=True), steps + 1, steps // BLOCK_STEPS)
+    for name, output in spec.results.items():
+        if output in ("count", "smooth"):
+            last = host.fetch(name)
+            host.write(name, (last + taken).astype(last.dtype))

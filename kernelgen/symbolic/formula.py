@@ -77,8 +77,23 @@ def as_formula(value: object, chain_rule: ChainRule | None = None) -> sp.Expr:
         raise FormulaError(
             f"a formula is text, a number or a sympy expression, not {type(value).__name__}"
         )
+    return _checked(expression, isinstance(value, str), chain_rule)
+
+
+def as_condition(value: object) -> sp.Basic:
+    """Check a condition such as "r < 1", as text or sympy, and return it with plain symbols."""
+    if isinstance(value, str):
+        return _checked(parse(value, is_condition=True), True)
+    if not isinstance(value, (*vocabulary.COMPARISONS, *vocabulary.CONNECTIVES, BooleanAtom)):
+        raise FormulaError(
+            f"a condition is text or a sympy comparison, such as r < 1, not {type(value).__name__}"
+        )
+    return _checked(value, False)
+
+
+def _checked(expression: sp.Expr, is_text: bool, chain_rule: ChainRule | None = None) -> sp.Expr:
     _check_size(expression)
-    if not isinstance(value, str):
+    if not is_text:
         expression = _with_own_functions(expression)
     if expression.has(sp.Derivative):
         _check_constants(expression)

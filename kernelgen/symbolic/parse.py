@@ -62,7 +62,7 @@ _KEYWORDS = re.compile(
 )
 
 
-def parse(text: str) -> sp.Expr:
+def parse(text: str, is_condition: bool = False) -> sp.Expr:
     """Return the sympy form of `text`, with plain symbols."""
     if len(text) > MAX_LENGTH:
         raise FormulaError(f"the formula has {len(text)} characters, and the limit is {MAX_LENGTH}")
@@ -81,7 +81,7 @@ def parse(text: str) -> sp.Expr:
     except (RecursionError, MemoryError):
         raise FormulaError(f"the formula {shown} is nested too deeply") from None
     try:
-        return _number(tree.body, 0, False)
+        return _condition(tree.body, 0) if is_condition else _number(tree.body, 0, False)
     except FormulaError as error:
         raise FormulaError(f"in the formula {shown}: {error}") from None
     except (TypeError, ValueError, ArithmeticError, RecursionError, NotImplementedError) as error:

@@ -11,7 +11,6 @@ import kernelgen as kg
 from kernelgen.codegen import compiler
 from kernelgen.codegen.mathlib import dialect
 from kernelgen.execution.inspection import verify
-from kernelgen.fractals import measures
 from kernelgen.particles.kernels import coincidence
 from kernelgen.transforms.tuning import verification
 
@@ -125,7 +124,7 @@ def test_a_drivers_error_is_not_swallowed(queue, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("output", measures.OUTPUTS)
+@pytest.mark.parametrize("output", ["count", "smooth", "distance", "z"])
 def test_only_chaotic_pixels_may_differ(output, dtype, monkeypatch):
     f, view = kg.EscapeTime("z**2 + c", dtype=dtype), kg.View(-0.7436 + 0.1318j, 0.01, (60, 80))
     assert f.verify(view, 1000, output=output) is None

@@ -37,7 +37,7 @@ def render_keys(
         for done, (octave, limit) in enumerate(missing, stored):
             view = supersampled(course.key_view(octave), style.supersample)
             samples = sampler(view, limit, style.output, partial(_show, bar, done))
-            store.save(octave, paint(samples, style, tones, shrink=False))
+            store.save(octave, paint(samples, style, tones, is_key=True))
             _show(bar, done, 1)
 
 

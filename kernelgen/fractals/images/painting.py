@@ -17,9 +17,9 @@ _GENTLE = 25
 _CLIFF = 5
 
 
-def paint(samples: Samples, style: Style, tones: Tones, shrink: bool = True) -> np.ndarray:
-    """uint8 RGB, with a colour for each pixel, or for each sample if not `shrink`."""
-    factor = style.supersample if shrink else 1
+def paint(samples: Samples, style: Style, tones: Tones, is_key: bool = False) -> np.ndarray:
+    """uint8 RGB for each pixel, or for each sample of a film's key frame."""
+    factor = 1 if is_key else style.supersample
     rows, columns = (side // factor for side in samples.values.shape)
     picture = np.empty((rows, columns, 3), np.uint8)
     has_roots = tones.roots.size > 0
@@ -32,7 +32,7 @@ def paint(samples: Samples, style: Style, tones: Tones, shrink: bool = True) -> 
         is_inside, places = ~samples.is_outside(values), tones.places_of(values, style)
         shadow = gleam = None
         if style.slope:
-            shadow, gleam = _lighting(samples, band, style)
+            shadow, gleam = _lighting(samples, band, style, is_key)
         if has_roots and samples.ends is not None:
             index = root_reached(samples.ends[band], tones.roots)
             # Slow orbits are darker.
@@ -73,7 +73,9 @@ def _means(color: np.ndarray, factor: int) -> np.ndarray:
     return np.asarray(sum(rows[:, k::factor] for k in range(factor)) / factor**2)
 
 
-def _lighting(samples: Samples, band: slice, style: Style) -> tuple[np.ndarray, np.ndarray]:
+def _lighting(
+    samples: Samples, band: slice, style: Style, is_key: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The share of each colour that is left, and the share of white, for light from the top left.
 
     Differences between neighbours need no derivative, so they serve any formula and depth.
@@ -89,8 +91,25 @@ def _lighting(samples: Samples, band: slice, style: Style) -> tuple[np.ndarray, 
     across *= across
     down *= down
     steepness = np.sqrt(0.5 * (across[:, :-1] + across[:, 1:] + down[:-1] + down[1:]))
+    if is_key:
+        stretch = _stretch(rows, columns, band)
+        rise, steepness = rise * stretch, steepness * stretch
     facing = rise * 8**-0.5 / (steepness + _GENTLE / math.sqrt(rows * columns))
     openness = 1 / np.sqrt(1 + steepness * (style.supersample / _CLIFF))
     shadow = 1 + 0.7 * style.slope * np.fmin(facing, 0)
     shadow *= 1 - 0.9 * style.slope * np.fmax(1 - openness, 0)
     return shadow, 0.55 * style.slope * np.fmax(facing * abs(facing) * openness, 0)
+
+
+def _stretch(rows: int, columns: int, band: slice) -> np.ndarray:
+    """A factor on slopes that grows as the distance from the centre, except close to it.
+
+    A slope halves from one key frame to the next, and its distance doubles. So both light it
+    alike, and the edge of the inner one does not show.
+    """
+    down, across = (
+        (np.arange(side, dtype=np.float32) - (side - 1) / 2) / (min(rows, columns) / 2)
+        for side in (rows, columns)
+    )
+    squares = np.add.outer(down[band] ** 2, across**2)
+    return np.asarray(np.sqrt(np.sqrt(squares**2 + 0.04)))

@@ -1,5 +1,7 @@
 """Find the few points that a picture's orbits converge to, and give each a colour."""
 
+import math
+
 import numpy as np
 
 from kernelgen.fractals.images.palettes import cycle_of, is_list, palette_of, stops_of
@@ -67,6 +69,9 @@ def root_colors(style: Style, count: int) -> np.ndarray:
         colors = 255 * stops[:count]
     else:
         shades = cycle_of(cmap) if is_list(cmap) else palette_of(cmap)[:-1]
-        places = (np.arange(count) + (0 if is_list(cmap) else 0.5)) / count
+        # Many roots are dealt out in strides, so that neighbours differ.
+        first = 1 if count <= len(_COLORS) else count // 3
+        stride = next(n for n in range(first, count) if math.gcd(n, count) == 1)
+        places = (np.arange(count) * stride % count + (0 if is_list(cmap) else 0.5)) / count
         colors = shades[(places * len(shades)).astype(int)]
     return np.vstack([colors, [150, 150, 150]]).astype(np.float32)

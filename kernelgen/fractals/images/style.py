@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -73,8 +74,16 @@ class Style:
     def shades(self) -> np.ndarray:
         """Rows of RGB bytes: once round the cycle, or from one end of the map to the other."""
         if self.is_cyclic:
-            return cycle_of(DEFAULT_COLORS if self.cmap is None else self.cmap)
+            return _default_cycle() if self.cmap is None else cycle_of(self.cmap)
         return palette_of(DEFAULT_COLORS if self.cmap is None else self.cmap)[:-1]
+
+
+@cache
+def _default_cycle() -> np.ndarray:
+    """With its corners rounded, since the eye sees a line at each."""
+    cycle = cycle_of(DEFAULT_COLORS)
+    shifted = [np.roll(cycle, shift, axis=0) for shift in range(-64, 65, 4)]
+    return np.asarray(np.rint(np.mean(shifted, axis=0)), np.uint8)
 
 
 def _choice(value: object, name: str, choices: tuple[str, ...]) -> str:

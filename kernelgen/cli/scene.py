@@ -16,7 +16,7 @@ from kernelgen.fractals.images.style import MOST_SUPERSAMPLE, SCALES, Style
 from kernelgen.io.locations.png import png_settings
 
 #: Newton's method throws orbits far out before they converge.
-_RADIUS_WITH_UNTIL = 1e9
+_RADIUS_WITH_UNTIL = 1e30
 _DEFAULT_CMAP = "default"
 
 
@@ -58,7 +58,7 @@ def add_arguments(
     add("--size", "in pixels", size, metavar="WxH")
     add("--max-iter", "the most steps, or auto", max_iter, type=_steps, metavar="N")
     add("--start", "the first z, a formula in c; c for a Julia set", "0")
-    add("--radius", "where an orbit has escaped; 1e9 with --until", 2.0, type=float)
+    add("--radius", "where an orbit has escaped; 1e30 with --until", 2.0, type=float)
     add("--until", "where an orbit has converged, such as 'Abs(z - previous) < 1e-9'")
     add("--cmap", "a Matplotlib colour map, or colours such as navy,white,#ffaa00", cmap)
     add("--scale", "how values become colours", choices=SCALES)
@@ -106,9 +106,7 @@ class Scene:
         ):
             settings["radius"] = _RADIUS_WITH_UNTIL
         dtype = options.dtype or recorded.get("dtype")
-        # Without a condition, the call is the one of earlier releases.
-        given = {name: value for name, value in settings.items() if value is not None}
-        fractal = EscapeTime(formula, **given, device=options.device, dtype=dtype)
+        fractal = EscapeTime(formula, **settings, device=options.device, dtype=dtype)
         if settings["until"] and not any(
             "c" in map(str, each.free_symbols) for each in (fractal._formula, fractal._start)
         ):

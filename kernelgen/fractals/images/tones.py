@@ -90,7 +90,8 @@ class Tones:
         knots = _smoothed(np.quantile(values, ranks, weights=weights, method="inverted_cdf"))
         ends = [survey.ends for survey in surveys if survey.ends is not None]
         if ends and (roots := find_roots(np.concatenate(ends))).size:
-            return Tones(*_merged(knots, ranks), roots)
+            # A place only dims a root's colour. A film's deep end must not be all dim.
+            return Tones(*_merged(knots, ranks * (1 if len(surveys) == 1 else 0.6)), roots)
         if len(surveys) > 1:
             turns = _TURNS_FOR_A_KEY * weights.sum() * np.diff(ranks)
             places = np.cumsum([0, *np.minimum(turns, np.diff(knots) / _SHORTEST_PERIOD)])

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -18,7 +18,7 @@ from kernelgen.execution.progress import ProgressOption
 from kernelgen.fractals.images.painting import paint
 from kernelgen.fractals.images.probing import automatic_limit
 from kernelgen.fractals.images.samples import Sampler, Samples, supersampled
-from kernelgen.fractals.images.style import OUTPUTS, Style
+from kernelgen.fractals.images.style import OUTPUTS
 from kernelgen.fractals.images.tones import Tones
 from kernelgen.io.drafts import replacing
 
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("--supersample averages colours, so it needs a .png file")
     check_destination(options.output, [options.source])
     scene = scenes.Scene.of(options, takes_size_from_file=True)
-    style = _style(options, scene) if suffix == ".png" else _style_of_values(options)
+    style = scenes.style_of(options, _defaults(options, scene))
     view = supersampled(scene.view, style.supersample)
     # Made first, as is the draft, so that neither a setting nor a folder fails after the render.
     scene.text(style, 0)
@@ -64,22 +64,21 @@ def run(options: argparse.Namespace) -> None:
     if scene.max_iter is not None and samples.is_blank():
         print(
             f"kernelgen: warning: no pixel escaped in {limit} steps, so {options.output} is "
-            "blank; try --max-iter auto, or change --center or --width",
+            "blank; raise --max-iter or set it to auto, or change --center or --width",
             file=sys.stderr,
         )
 
 
-def _style(options: argparse.Namespace, scene: scenes.Scene) -> Style:
-    """Alone, a Matplotlib map or --values means what it did in the first release."""
+def _defaults(options: argparse.Namespace, scene: scenes.Scene) -> Mapping[str, str]:
+    """For the colour options that were not given."""
+    if options.output.suffix.lower() == ".npy":
+        return {"values": "count"}
+    # Alone, a Matplotlib map or --values means what it did in the first release.
     is_listed = "," in options.cmap or options.cmap == "default"
     is_new = is_listed or options.given & {"source", "until", "scale", "period"}
     if options.given & {"cmap", "values"} and not is_new:
-        return scenes.style_of(options, {"cmap": options.cmap, "scale": "log"})
-    return scenes.style_of(options, scene.recorded)
-
-
-def _style_of_values(options: argparse.Namespace) -> Style:
-    return scenes.style_of(options, {"values": "count"})
+        return {"cmap": options.cmap, "scale": "log"}
+    return scene.recorded
 
 
 def _as_typed(options: argparse.Namespace) -> dict[str, str]:

@@ -62,10 +62,14 @@ class KernelWriter(Tape):
         return self._array(name, shape, is_complex, dtype, is_output=True)
 
     def updated(
-        self, name: str, shape: tuple[Expression, ...], is_complex: bool = False
+        self,
+        name: str,
+        shape: tuple[Expression, ...],
+        is_complex: bool = False,
+        dtype: np.dtype | None = None,
     ) -> p.Variable:
         """An output that is also read. In a plan it must be a scratch array."""
-        array = self.output(name, shape, is_complex)
+        array = self.output(name, shape, is_complex, dtype)
         self._arguments[-1] = self._arguments[-1].copy(is_input=True)
         return array
 

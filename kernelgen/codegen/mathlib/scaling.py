@@ -38,6 +38,27 @@ def _power_of_two(c: Dialect, library: Library) -> str:
         return {c.from_bits("first")};"""
 
 
+@function("binade", also_returns="shrink")
+def _binade(c: Dialect, library: Library) -> str:
+    """For an x that is not negative: the n for which x / 2^n is from 1 to 2, and 2^-n."""
+    info = np.finfo(c.real_dtype)
+    unit, bias = 2.0**info.nmant, info.maxexp - 1
+    return f"""
+        x = x < {c.number(info.max / 4)} ? x : {c.splat(info.max / 4)};
+        {c.bits_type} n = {c.to_bits("x")} >> {info.nmant};
+        *shrink = {c.from_bits(f"({2 * bias} - n) << {info.nmant}")};
+        return {c.from_bits(f"n | {c.pattern(unit)}")} - {c.number(unit + bias)};"""
+
+
+@function("two_to")
+def _two_to(c: Dialect, library: Library) -> str:
+    """2^x for a whole x. Outside the range of the normal numbers, zero or infinity."""
+    info = np.finfo(c.real_dtype)
+    rounder = 1.5 * 2.0**info.nmant + info.maxexp - 1
+    return f"""{_clamp(c, "x", info.minexp - 1, info.maxexp)}
+        return {c.from_bits(f"{c.to_bits(f'x + {c.number(rounder)}')} << {info.nmant}")};"""
+
+
 @function("scaled_exp", also_returns="exponent")
 def _scaled_exp(c: Dialect, library: Library) -> str:
     """exp(x) / 2^n, and the whole number n that brings it near 1."""

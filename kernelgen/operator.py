@@ -115,6 +115,7 @@ class Operator(Constructed, ABC):
             return results
 
         call = CallArrays(self._dtype, out)
+        call.progress = progress
         plan = self._plan(call, *arguments, **keywords)
         if client is not None:
             options = self._device, self._schedule

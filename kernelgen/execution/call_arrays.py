@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kernelgen.errors import InputError
+from kernelgen.execution.progress import ProgressOption
 from kernelgen.ir.dtypes import DOUBLE, SINGLE, number_type
 from kernelgen.ir.plan import Shape
 from kernelgen.runtime import arrays
@@ -26,6 +27,9 @@ def precision_of(dtype: DTypeLike) -> np.dtype:
 
 
 class CallArrays:
+    #: The caller's choice, for planning that may itself take long.
+    progress: ProgressOption = False
+
     def __init__(self, dtype: np.dtype | None = None, out: ArrayLike = None) -> None:
         self._dtype = dtype
         self._needs_float64 = False

@@ -53,7 +53,7 @@ class ConvergingOrbit(Orbit):
 
     def advance(self, running: p.Variable) -> None:
         z = self.present[0]
-        self._assign(self.state, [*self._step([z], {}), z])
+        self._assign(self.state, [*self._step([z]), z])
 
     def run_blocks(self, count: p.Variable, n_blocks: p.Variable) -> Value:
         """None, since the condition may hold at any step."""

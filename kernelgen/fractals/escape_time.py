@@ -26,7 +26,6 @@ from kernelgen.fractals.rounds import in_rounds
 from kernelgen.fractals.view import Grid, View
 from kernelgen.fractals.zoom import deep as zoom
 from kernelgen.fractals.zoom.contraction import contraction_of
-from kernelgen.fractals.zoom.reference import Request
 from kernelgen.interop.dask import Client
 from kernelgen.ir import parameters as ir_parameters
 from kernelgen.ir.dtypes import number_type
@@ -39,7 +38,7 @@ from kernelgen.ir.plan import (
 from kernelgen.operator import Arguments, Operator
 from kernelgen.runtime.backend import Array, ArrayLike
 from kernelgen.runtime.selection import Request as DeviceRequest
-from kernelgen.symbolic.formula import Formula, as_condition, as_formula, names_in, weight
+from kernelgen.symbolic.formula import Formula, as_condition, as_formula, names_in
 from kernelgen.transforms.device import LONGEST_AXIS
 
 MAX_ITER = 2**31 - 1
@@ -93,7 +92,6 @@ class EscapeTime(Pictures, Operator):
         tests = [] if self._until is None else [self._until]
         names = names_in([self._formula, self._start]) | (names_in(tests) - {PREVIOUS.name})
         self._names = tuple(sorted(names - {"z", "c"}))
-        self._weight = 4 + weight([self._formula, *tests])
 
     def __call__(
         self,
@@ -124,8 +122,9 @@ class EscapeTime(Pictures, Operator):
             **values: The parameters by keyword.
 
         Raises:
-            InputError: A parameter is missing, or the view is deeper than the precision allows.
-            FormulaError: The view needs deep zoom, and the formula is not a polynomial.
+            InputError: A parameter is missing, or the view is past a limit of deep zoom.
+            FormulaError: The view needs deep zoom, and the formula is not a polynomial in z, c,
+                their conjugates and the `Abs` of real values.
         """
         values |= {"output": output, "parameters": parameters}
         results = self._call((c, max_iter), values, out, progress, client)
@@ -179,25 +178,11 @@ class EscapeTime(Pictures, Operator):
         contraction = partial(
             contraction_of, view, *formulas, parameter, real_dtype, radius, max_iter
         )
-        difference = zoom.difference_for(
-            view, formulas, numbers, real_dtype, radius, max_iter, contraction
-        )
+        difference = zoom.difference_for(view, spec, numbers, radius, contraction)
         if difference is None:
             return plan
-
-        spec = replace(spec, difference=difference)
-        plan = self._plain_plan(spec, where, max_iter, numbers, batched)
-        scalars = plan.scalars
-        reach: tuple[Any, Any] = scalars.get("horizon", radius), scalars.get("n_steps", max_iter)
-        request = Request(difference, (), view.center, view._spacing, radius, *reach, real_dtype)
-        references = zoom.zoom_of(request, _each_image(numbers, batched))
-        plan.inputs |= references.inputs
-        plan.scalars |= references.scalars
-        plan.scalars["n_leaps"] = min(plan.scalars["n_leaps"], max_iter // BLOCK_STEPS)
-        if batched:
-            per_image = dict.fromkeys(references.inputs.keys() - {"reference"}, 0)
-            plan.axes[0].arrays = {**plan.axes[0].arrays, **per_image}
-        return plan
+        spec, images = replace(spec, difference=difference), _each_image(numbers, batched)
+        return zoom.deepened(plan, spec, view, images, call.progress)
 
     def _outputs(self, output: object, is_view: bool) -> tuple[str, ...]:
         outputs = tuple(output) if isinstance(output, list | tuple) else (output,)
@@ -250,7 +235,6 @@ class EscapeTime(Pictures, Operator):
         numbers: Mapping[str, complex],
         batched: Mapping[str, Array],
     ) -> Plan:
-        """The plan, but for a deep zoom's references."""
         real_dtype, shape = spec.real_dtype, tuple(where.shape)
         scalars = {
             "radius": self._radius,
@@ -282,16 +266,12 @@ class EscapeTime(Pictures, Operator):
             axes += [
                 ChunkAxis("n_points", {"points": k} | along(first + k)) for k in range(len(shape))
             ]
-        pixels = ("n_images",) * first + (
-            ("n_rows", "n_columns") if spec.on_grid else ("n_points",)
-        )
-        step_work = spec.step_work(self._weight)
-        launch = Launch(spec, pixels, weight=step_work * max_iter)
+        launch = Launch(spec, spec.sizes, weight=spec.step_work * max_iter)
         outputs = {
             name: ((count, *shape) if batched else shape, measures.type_of(output, real_dtype))
             for name, output in spec.results.items()
         }
-        return Plan([in_rounds(launch, max_iter, step_work)], scalars, inputs, outputs, axes)
+        return Plan([in_rounds(launch, max_iter)], scalars, inputs, outputs, axes)
 
 
 def _split(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,6 @@ from kernelgen.fractals.convergence import ConvergingOrbit
 from kernelgen.fractals.growth import C
 from kernelgen.fractals.orbit import BLOCK_STEPS, RADIUS, SPACING, UNIT, Orbit
 from kernelgen.fractals.zoom.difference import SHIFT, Difference
-from kernelgen.fractals.zoom.perturbed import PerturbedOrbit
 from kernelgen.ir import parameters
 from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
@@ -26,6 +26,15 @@ from kernelgen.transforms import roles
 
 #: How many nearby calls tell whether a pixel is chaotic, and how near, in units of the last place.
 _NUDGES, _NUDGE = 12, 64
+
+
+@dataclass(frozen=True)
+class Pixel:
+    """A pixel's index in a result of this shape, and the index of its image and their number."""
+
+    index: tuple[Expression, ...]
+    shape: tuple[Expression, ...]
+    images: tuple[Expression, Expression]
 
 
 @dataclass(frozen=True)
@@ -51,13 +60,29 @@ class EscapeSpec(KernelSpec):
     @property
     def results(self) -> dict[str, str]:
         """The name of each array that the kernel writes, and its output."""
+        return self._named_outputs
+
+    @property
+    def _named_outputs(self) -> dict[str, str]:
         return {f"result{k or ''}": output for k, output in enumerate(self.outputs)}
 
-    def step_work(self, weight: int) -> int:
-        """Roughly the operations in a step, given those of the formula."""
-        if self.difference:
-            table = len(self.difference.columns) * (1 + len(self.difference.anchors))
-            weight = weight_of([self.difference.step]) + 20 * table
+    @property
+    def axes(self) -> list[str]:
+        return ["image"] * bool(self.batched) + (["row", "column"] if self.on_grid else ["point"])
+
+    @property
+    def sizes(self) -> tuple[str, ...]:
+        """The scalars that count the results along each axis."""
+        return tuple(f"n_{axis}s" for axis in self.axes)
+
+    @property
+    def directions(self) -> list[sp.Expr]:
+        return measures.directions_for(self.outputs, self.formula, self.start)
+
+    @property
+    def step_work(self) -> int:
+        """Roughly the operations in a step."""
+        weight = 4 + weight_of([self.formula, *([] if self.until is None else [self.until])])
         tangents = 0 if measures.DISTANCES.isdisjoint(self.outputs) else 2 * weight
         return weight + tangents + 10 * (self.outputs != ("count",))
 
@@ -69,17 +94,13 @@ class EscapeSpec(KernelSpec):
             "pixel_distance": "an estimate of the distance to the set in pixels, and 0 inside it",
             "z": "z_n at the first n with |z_n| > radius, or at max_iter",
         }
-        lines = [f"{name} is {results[output]}," for name, output in self.results.items()]
+        lines = [f"{name} is {results[output]}," for name, output in self._named_outputs.items()]
         lines[-1:] = [f"{lines[-1]} where", ""]
         lines += [f"    z_0 = {self.start},  z_(n+1) = {self.formula} at z = z_n", ""]
         if self.until is not None:
             lines.append(f"An orbit also ends where {self.until}, with previous = z_(n-1).")
         grid = "c is center at the pixel middle, and grows to the right and upwards by spacing."
-        lines.append(grid if self.on_grid else "c is each of the points.")
-        deep = (
-            "Each orbit is followed as its difference from a reference, which the host tabulates."
-        )
-        return lines + [deep] * bool(self.difference)
+        return [*lines, grid if self.on_grid else "c is each of the points."]
 
     def meanings(self) -> dict[str, str]:
         return parameters.meanings_of(self.parameters) | {
@@ -140,8 +161,7 @@ class EscapeSpec(KernelSpec):
         writer = KernelWriter("escape_time", self.real_dtype)
         values = parameters.declare(writer, self.parameters, self.complex_names)
         values[RADIUS], values[UNIT] = writer.number("radius", False), Value(writer, 1.0)
-        axes = ["image"] * bool(self.batched) + (["row", "column"] if self.on_grid else ["point"])
-        lengths = {axis: writer.size(f"n_{axis}s") for axis in axes}
+        lengths = dict(zip(self.axes, map(writer.size, self.sizes), strict=True))
         shape = tuple(lengths.values())
         results = [
             writer.output(name, shape, output == "z", INDEX if output == "count" else None)
@@ -170,30 +190,24 @@ class EscapeSpec(KernelSpec):
                 points = writer.input("points", (lengths["point"],), True)
                 values[C] = writer.fetch("c", points, index["point"])
 
-            directions = measures.directions_for(self.outputs, self.formula, self.start)
-            orbit: Orbit
-            if self.difference:
-                assert self.until is None
-                # Derivatives by the pixel, since those by c would overflow.
-                values[UNIT] = spacing.real
-                orbit = PerturbedOrbit(writer, values, self.difference, directions, image, n_images)
-            elif self.until is not None:
-                orbit = ConvergingOrbit(
-                    writer, values, self.formula, self.start, self.until, self.squares_fit
-                )
-            else:
-                orbit = Orbit(
-                    writer, values, self.formula, self.start, directions, self.squares_fit
-                )
-            pixel = tuple(index.values())
-            for result, value in zip(results, self._measure(orbit, shape, pixel), strict=True):
-                writer.store(value, result, *pixel)
+            pixel = Pixel(tuple(index.values()), shape, (image, n_images))
+            for result, value in zip(results, self._values(writer, values, pixel), strict=True):
+                writer.store(value, result, *pixel.index)
         return writer.program()
 
-    def _measure(
-        self, orbit: Orbit, shape: tuple[Expression, ...], pixel: tuple[Expression, ...]
+    def _values(
+        self, writer: KernelWriter, values: Mapping[sp.Symbol, Value], pixel: Pixel
     ) -> list[Value]:
-        """The results at the index `pixel`, in arrays of this shape."""
+        """The pixel's entry in each of the results."""
+        return self._measure(self._orbit(writer, values))
+
+    def _orbit(self, writer: KernelWriter, values: Mapping[sp.Symbol, Value]) -> Orbit:
+        formulas = self.formula, self.start
+        if self.until is None:
+            return Orbit(writer, values, *formulas, self.directions, self.squares_fit)
+        return ConvergingOrbit(writer, values, *formulas, self.until, self.squares_fit)
+
+    def _measure(self, orbit: measures.Followed) -> list[Value]:
         writer, keeps_z = orbit.writer, "z" in self.outputs
         if measures.SETTLED.isdisjoint(self.outputs):
             count, final = measures.count(orbit, keeps_z)

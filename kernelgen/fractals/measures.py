@@ -1,6 +1,7 @@
 """Follow an orbit until it escapes, and make a count, a smooth count or a distance of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 import pymbolic.primitives as p
@@ -8,8 +9,9 @@ import sympy as sp
 
 from kernelgen.fractals.convergence import ConvergingOrbit
 from kernelgen.fractals.growth import C, Z, asymptote_of
-from kernelgen.fractals.orbit import RADIUS, Orbit, Variable, is_set, taxicab
+from kernelgen.fractals.orbit import RADIUS, Variable, is_set, taxicab
 from kernelgen.ir.dtypes import number_type
+from kernelgen.ir.writer import KernelWriter
 from kernelgen.symbolic import vocabulary
 from kernelgen.symbolic.lowering import elementary
 from kernelgen.symbolic.lowering.lower import lower
@@ -25,6 +27,21 @@ SETTLED = DISTANCES | {"smooth"}
 SETTLING = 1000
 
 _HOLOMORPHIC = (*vocabulary.ELEMENTARY, *set(vocabulary.REWRITTEN) - {sp.ceiling, sp.Heaviside})
+
+
+class Followed(Protocol):
+    """What the outputs need of an orbit. `Orbit` describes each part."""
+
+    writer: KernelWriter
+    n_tangents: int
+
+    @property
+    def values(self) -> Mapping[sp.Symbol, Value]: ...
+    def run_blocks(self, count: p.Variable, n_blocks: p.Variable) -> Value: ...
+    def look(self) -> tuple[Value, p.Comparison]: ...
+    def tangents(self) -> list[Value]: ...
+    def unit_in(self, pixels: bool) -> Value: ...
+    def advance(self, running: p.Variable) -> None: ...
 
 
 def horizon(real_dtype: np.dtype, radius: float) -> float:
@@ -45,7 +62,7 @@ def directions_for(outputs: Sequence[str], *formulas: sp.Expr) -> list[sp.Expr]:
     return [sp.S.One] if holomorphic else [sp.S.One, sp.I]
 
 
-def count(orbit: Orbit, keeps_z: bool) -> tuple[p.Variable, Variable | None]:
+def count(orbit: Followed, keeps_z: bool) -> tuple[p.Variable, Variable | None]:
     """The count, and if asked the point at which it stopped."""
     writer = orbit.writer
     max_iter, total = writer.size("max_iter"), writer.variable("count", 0, INDEX)
@@ -101,7 +118,7 @@ class Escape:
     It stops one step short of overflow. Both outputs are the same from any step that far out.
     """
 
-    def __init__(self, orbit: Orbit, formula: sp.Expr, keeps_z: bool) -> None:
+    def __init__(self, orbit: Followed, formula: sp.Expr, keeps_z: bool) -> None:
         self.orbit, self.writer = orbit, orbit.writer
         zero = Value(self.writer, 0.0)
         #: The point at which the count stopped.
@@ -125,7 +142,7 @@ class Escape:
         skipped = orbit.run_blocks(self.count, writer.size("n_leaps"))
 
         zero = Value(writer, 0.0)
-        kept = [Variable("kept_dz" if k else "kept_z", zero) for k in range(1 + len(orbit.rates))]
+        kept = [Variable("kept_dz" if k else "kept_z", zero) for k in range(1 + orbit.n_tangents)]
         before = None if patience.re == SETTLING else Variable("before", zero)
         kept_at, inside_at = writer.variable("kept_at", 0.0), writer.variable("inside_at", -1.0)
         running, within = writer.variable("running", 1, INDEX), writer.variable("within", 1, INDEX)

@@ -54,11 +54,6 @@ class Variable:
 class Orbit:
     """The state is z, then its derivative along each of the `directions` in which c may move."""
 
-    #: What the formula calls the state and the point.
-    symbols = Z, C
-    #: What the code calls the state.
-    state_name = "z"
-
     def __init__(
         self,
         writer: KernelWriter,
@@ -69,11 +64,10 @@ class Orbit:
         squares_fit: bool = True,
     ) -> None:
         self.writer, self.values, self.formula = writer, dict(values), formula
-        self.squares_fit = squares_fit
-        z, c = self.symbols
-        self.rates = [derivative(formula, {z: _TANGENT, c: d * UNIT}) for d in directions]
-        starts = [start, *(derivative(start, {c: d * UNIT}) for d in directions)]
-        self.state = self._variables(self.state_name, lower(writer, starts, self.values))
+        self.squares_fit, self.n_tangents = squares_fit, len(directions)
+        self.rates = [derivative(formula, {Z: _TANGENT, C: d * UNIT}) for d in directions]
+        starts = [start, *(derivative(start, {C: d * UNIT}) for d in directions)]
+        self.state = self._variables("z", lower(writer, starts, self.values))
         #: The state at the last `look`.
         self.present: list[Value] = []
 
@@ -84,15 +78,15 @@ class Orbit:
 
     def tangents(self) -> list[Value]:
         """The derivatives of z at the last `look`."""
-        return self.present[1 : 1 + len(self.rates)]
+        return self.present[1 : 1 + self.n_tangents]
 
     def unit_in(self, pixels: bool) -> Value:
         """The change in c that the tangents answer to, as a length or in pixels."""
-        return self.values[UNIT] / (self.values[SPACING] if pixels else 1)
+        return 1 / self.values[SPACING] if pixels else Value(self.writer, 1.0)
 
     def advance(self, running: p.Variable) -> None:
         """Step on from the last `look`. Once `running` is zero, the state is of no use."""
-        self._assign(self.state, self._step(self.present, {}))
+        self._assign(self.state, self._step(self.present))
 
     def run_blocks(self, count: p.Variable, n_blocks: p.Variable) -> Value:
         """Advance by blocks of unchecked steps while they end inside. Returns the steps taken.
@@ -113,7 +107,7 @@ class Orbit:
             writer.comment(f"Blocks of {BLOCK_STEPS} unchecked steps, until one ends outside.")
             trial = self._variables("trial", [variable.read() for variable in self.state])
             with writer.loop("step", BLOCK_STEPS, roles.Unrolled()):
-                self._assign(trial, self._step([variable.read() for variable in trial], {}))
+                self._assign(trial, self._step([variable.read() for variable in trial]))
             accepted = writer.variable("accepted", 0, INDEX)
             inside = self._is_inside(trial[0].read())
             writer.assign(accepted, p.If(inside, no_return, 0), roles.Exit())
@@ -135,15 +129,12 @@ class Orbit:
         for kept, tried in zip(self.state, trial, strict=True):
             kept.assign(tried.read(), accepted)
 
-    def _step(self, state: Sequence[Value], more: Mapping[sp.Symbol, Value]) -> list[Value]:
-        values = {**self.values, **more, self.symbols[0]: state[0]}
-        return lower(self.writer, [self._arranged(self.formula)], values) + [
-            lower(self.writer, [self._arranged(rate)], {**values, _TANGENT: tangent})[0]
+    def _step(self, state: Sequence[Value]) -> list[Value]:
+        values = {**self.values, Z: state[0]}
+        return lower(self.writer, [self.formula], values) + [
+            lower(self.writer, [rate], {**values, _TANGENT: tangent})[0]
             for rate, tangent in zip(self.rates, state[1:], strict=True)
         ]
-
-    def _arranged(self, expression: sp.Expr) -> sp.Expr:
-        return expression
 
     def _is_inside(self, z: Value) -> p.Comparison:
         radius = self.values[RADIUS]

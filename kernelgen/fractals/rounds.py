@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import cast
 
 import numpy as np
+import sympy as sp
 
 from kernelgen.fractals import measures
-from kernelgen.fractals.iteration import EscapeSpec
-from kernelgen.fractals.orbit import BLOCK_STEPS, Orbit, Variable
+from kernelgen.fractals.iteration import EscapeSpec, Pixel
+from kernelgen.fractals.orbit import BLOCK_STEPS, Variable
 from kernelgen.ir.dtypes import number_type
 from kernelgen.ir.plan import (
     Host,
@@ -21,7 +22,8 @@ from kernelgen.ir.plan import (
     Scratch,
     Step,
 )
-from kernelgen.symbolic.lowering.tape import INDEX, Expression
+from kernelgen.ir.writer import KernelWriter
+from kernelgen.symbolic.lowering.tape import INDEX
 from kernelgen.symbolic.lowering.value import Value
 
 #: The operations of one orbit in one round. They run one after another, on any device.
@@ -42,16 +44,17 @@ class RoundSpec(EscapeSpec):
     def results(self) -> dict[str, str]:
         return super().results if self.is_last else {"inside": "count"}
 
-    def _measure(
-        self, orbit: Orbit, shape: tuple[Expression, ...], pixel: tuple[Expression, ...]
+    def _values(
+        self, writer: KernelWriter, values: Mapping[sp.Symbol, Value], pixel: Pixel
     ) -> list[Value]:
-        writer, shape = orbit.writer, (*shape, len(orbit.state))
+        orbit = self._orbit(writer, values)
+        shape = (*pixel.shape, len(orbit.state))
         states, is_first = writer.input("states", shape, True), writer.number("is_first", False)
         for k, variable in enumerate(orbit.state):
-            saved = writer.fetch("saved", states, *pixel, k)
+            saved = writer.fetch("saved", states, *pixel.index, k)
             variable.assign(is_first.select("!=", 0, variable.read(), saved))
         if self.is_last:
-            return super()._measure(orbit, shape, pixel)
+            return self._measure(orbit)
 
         max_iter, count = writer.size("max_iter"), writer.variable("count", 0, INDEX)
         orbit.run_blocks(count, writer.size("n_leaps"))
@@ -64,15 +67,14 @@ class RoundSpec(EscapeSpec):
             orbit.advance(running)
         reached = writer.output("reached", shape, True)
         for k, variable in enumerate(kept):
-            writer.store(variable.read(), reached, *pixel, k)
+            writer.store(variable.read(), reached, *pixel.index, k)
         return [Value(writer, count)]
 
 
-def in_rounds(launch: Launch, max_iter: int, step_work: int) -> Step:
-    """The launch itself if it is short enough, as a deep zoom is, since its steps are limited."""
-    spec = cast(EscapeSpec, launch.spec)
-    steps = steps_in_a_round(step_work)
-    if max_iter <= max(1000, 3 * steps) or spec.difference:
+def in_rounds(launch: Launch, max_iter: int) -> Step:
+    """The launch itself if it is short enough."""
+    steps = steps_in_a_round(cast(EscapeSpec, launch.spec).step_work)
+    if max_iter <= max(1000, 3 * steps):
         return launch
     return HostStep("follows long orbits in rounds", partial(_rounds, launch, steps), [launch])
 
@@ -100,8 +102,7 @@ def _rounds(launch: Launch, steps: int, host: Host) -> Iterator[Step]:
     if output != "z" and not (result == (0 if output in measures.DISTANCES else steps)).any():
         return
 
-    directions = measures.directions_for(spec.outputs, spec.formula, spec.start)
-    width = 1 + len(directions) + (spec.until is not None)
+    width = 1 + len(spec.directions) + (spec.until is not None)
     states = np.zeros((*result.shape, width), number_type(spec.real_dtype, True))
     taken, is_running = np.zeros(result.shape, np.int64), np.ones(result.shape, bool)
     yield Scratch({"inside": (result.shape, INDEX), "reached": (states.shape, states.dtype)})

@@ -108,7 +108,7 @@ class View(Constructed):
         """The direction of a row. Quarter turns are exact."""
         quarters, rest = divmod(self.rotation % 360, 90)
         angle = math.radians(rest)
-        return 1j ** int(quarters) * complex(math.cos(angle), math.sin(angle))
+        return (1, 1j, -1, -1j)[int(quarters) % 4] * complex(math.cos(angle), math.sin(angle))
 
 
 @dataclass(frozen=True)

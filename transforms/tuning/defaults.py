@@ -197,7 +197,9 @@ def _for_cpu(traits: Traits, device: Device, size: SizeClass) -> Schedule:
     is_simple = is_light and traits.calls == {"rsqrt"} and not traits.ragged
     overlaps = is_narrow and has_few_sums and is_simple
     may_spill = has_many_sums and is_narrow and not overlaps
-    width = (4 if traits.exits else 1 if may_spill else 2) * per_register
+    # Lanes that each read their own place in a table also end far apart, and wait for the last.
+    chains = 2 if traits.by_lane else 4
+    width = (chains if traits.exits else 1 if may_spill else 2) * per_register
     if traits.loads_vectors and not traits.by_lane and traits.weight <= _STREAMING:
         # Eight registers of sums hide an addition's latency. A row is best read in long runs.
         width = (32 if traits.walks_columns else 8) * per_register

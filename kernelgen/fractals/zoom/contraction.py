@@ -60,7 +60,7 @@ def contraction_of(
     if _is_driven(formula):
         return Contraction()
     rows, columns = view.shape
-    offsets = (_PROBES.real * columns + 1j * _PROBES.imag * rows) * view._spacing
+    offsets = (_PROBES.real * columns + 1j * _PROBES.imag * rows) * view._spacing * view._turn
     known = functools.cache(parameter)
     c, dc = complex(*map(float, view.center)) + offsets, np.complex128(view._spacing)
     first, first_rate, step_of, rate = (

@@ -1,29 +1,37 @@
-"""Decide when a view needs perturbation, and gather what the kernel then reads."""
+"""Decide when a view needs perturbation, and plan it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
 from decimal import Decimal
-from typing import Any
+from functools import partial
 
 import numpy as np
 import sympy as sp
 
 from kernelgen.errors import FormulaError, InputError
+from kernelgen.execution.progress import ProgressBar, ProgressOption
+from kernelgen.fractals import measures
 from kernelgen.fractals.growth import C, Z
-from kernelgen.fractals.orbit import BLOCK_STEPS
+from kernelgen.fractals.iteration import EscapeSpec
 from kernelgen.fractals.view import View
+from kernelgen.fractals.zoom import tables
 from kernelgen.fractals.zoom.contraction import Contraction
 from kernelgen.fractals.zoom.difference import Difference, difference_of
-from kernelgen.fractals.zoom.reference import Request, tabulate
-from kernelgen.ir.dtypes import DOUBLE, SINGLE, number_type
-from kernelgen.ir.plan import Plan
+from kernelgen.fractals.zoom.follow import LEAPS, STEPS
+from kernelgen.fractals.zoom.kernels import FollowSpec, MeasureSpec
+from kernelgen.fractals.zoom.precise import Center
+from kernelgen.fractals.zoom.reference import wide_number
+from kernelgen.ir.dtypes import DOUBLE, SINGLE
+from kernelgen.ir.plan import Host, HostStep, Launch, Plan, Progress, Scratch, Size, Step
 from kernelgen.symbolic.formula import names_in, substitute
 from kernelgen.symbolic.lowering.tape import INDEX
 from kernelgen.symbolic.parse import MAX_EXPONENT
 
-NARROWEST = {DOUBLE: Decimal("1e-290"), SINGLE: Decimal("1e-30")}
-#: The reference orbit is iterated in Python, and kept whole.
-MOST_STEPS = 10**7
+#: In a narrower view, a distance would underflow.
+_NARROWEST_DISTANCES = {DOUBLE: Decimal("1e-290"), SINGLE: Decimal("1e-30")}
+#: The turns of one launch, which is then short enough for Ctrl-C to answer.
+_TURNS = 256
 
 
 def is_deep(view: View, real_dtype: np.dtype, radius: float) -> bool:
@@ -38,41 +46,38 @@ def _scale(view: View, radius: float) -> float:
 
 def difference_for(
     view: View,
-    formulas: Sequence[sp.Expr],
+    spec: EscapeSpec,
     numbers: Mapping[str, complex],
-    real_dtype: np.dtype,
     radius: float,
-    max_iter: int,
     find_contraction: Callable[[], Contraction],
 ) -> Difference | None:
     """The difference formula if the view needs one. Raises where the picture would be blocky."""
-    if not all(view.shape):
-        return None
-    info = np.finfo(real_dtype)
+    real_dtype, info = spec.real_dtype, np.finfo(spec.real_dtype)
     if (
         not is_deep(view, real_dtype, radius)
         and find_contraction().spacing >= float(info.eps) ** 0.8
     ):
         return None
-    advice = "widen the view" + " or use dtype='float64'" * (real_dtype == SINGLE)
-    if view.width < NARROWEST[real_dtype]:
+    if "distance" in spec.outputs and view.width < _NARROWEST_DISTANCES[real_dtype]:
         raise InputError(
-            f"the view is {view.width:.3g} wide, and the limit in {real_dtype} is "
-            f"{NARROWEST[real_dtype]:g}; {advice}"
+            f"the view is {view.width:.3g} wide, and below {_NARROWEST_DISTANCES[real_dtype]:g} "
+            f"{real_dtype} cannot hold its distances; use output='pixel_distance'"
         )
     try:
-        if max_iter > MOST_STEPS:
-            raise InputError(f"max_iter is {max_iter}, and its limit there is {MOST_STEPS}")
+        if spec.until is not None:
+            raise InputError("it has a condition in until=")
         if radius > float(info.max) ** 0.4:
             raise InputError(f"the radius is above {float(info.max) ** 0.4:.1g}")
-        return difference_of(*(_with_whole_powers(each, numbers) for each in formulas))
+        formula, start = (_with_whole_powers(each, numbers) for each in (spec.formula, spec.start))
+        return difference_of(formula, start, spec.complex_names)
     except (FormulaError, InputError) as error:
         is_resolved = view._spacing >= 4 * float(info.eps) * _scale(view, radius)
         if is_resolved and find_contraction().decisive_spacing >= 4 * float(info.eps):
             return None
         how = "have orbits that come" if is_resolved else "are"
+        advice = "widen the view" + " or use dtype='float64'" * (real_dtype == SINGLE)
         raise type(error)(
-            f"pixels {view._spacing:.3g} apart {how} closer than {real_dtype} resolves, and "
+            f"pixels {view._exact_spacing:.3g} apart {how} closer than {real_dtype} resolves, and "
             f"deep zoom cannot serve this call: {error}; change that, or {advice}"
         ) from None
 
@@ -88,25 +93,66 @@ def _with_whole_powers(formula: sp.Expr, numbers: Mapping[str, complex]) -> sp.E
     return substitute(formula, whole)
 
 
-def zoom_of(request: Request, images: Sequence[Mapping[str, Any]]) -> Plan:
-    """The kernel's arguments for the references of the images, each given by its parameters."""
-    tables = tabulate(
-        tuple(replace(request, parameters=tuple(values.items())) for values in images)
+def deepened(
+    plain: Plan,
+    spec: EscapeSpec,
+    view: View,
+    images: Sequence[Mapping[str, complex]],
+    progress: ProgressOption,
+) -> Plan:
+    """The plan of a view's plain steps, with perturbation in their place.
+
+    The spec has the difference formula, and each image is given by its parameters.
+    """
+    assert spec.difference
+    radius, max_iter = plain.scalars["radius"], plain.scalars["max_iter"]
+    place = view.center, radius, measures.horizon(DOUBLE, radius)
+    request = tables.Request(
+        tuple(Center(spec.difference, tuple(each.items()), *place) for each in images),
+        view._exact_spacing,
+        math.ceil(math.log2(math.hypot(*view.shape) / 2)),
+        max_iter + measures.SETTLING + 2,
+        spec.real_dtype,
     )
-    offsets = np.cumsum([0, *(len(table.rows) for table in tables)])
-    rows = tables[0].rows if len(tables) == 1 else np.concatenate([table.rows for table in tables])
-    inputs = {
-        "reference": (rows, request.real_dtype),
-        "origins": (offsets[:-1], INDEX),
-        "starts": (np.array([table.starts for table in tables]), INDEX),
-        "periods": (np.array([table.period for table in tables]), INDEX),
-        "jumps": (
-            np.array([table.jump for table in tables]),
-            number_type(request.real_dtype, True),
-        ),
+    # The caller's own function counts the pixels.
+    bar = ProgressBar(False if callable(progress) else progress)
+    try:
+        found = tables.tables_for(request, bar.show)
+    finally:
+        bar.close()
+
+    spacing = wide_number(request.spacing).mantissa.item()
+    scalars = plain.scalars | found.scalars | {"n_steps": measures.SETTLING + 3}
+    scalars |= {"spacing_re": spacing, "spacing_im": -spacing if view.flip else spacing}
+    inputs = plain.inputs | {name: (array, array.dtype) for name, array in found.arrays.items()}
+    axes = [*plain.axes]
+    if spec.batched:
+        own = {name: 0 for name in tables.PER_IMAGE if name in inputs}
+        axes[0] = replace(axes[0], arrays={**axes[0].arrays, **own})
+    return Plan(_steps(spec, max_iter), scalars, inputs, plain.outputs, axes)
+
+
+def _steps(spec: EscapeSpec, max_iter: int) -> list[Step]:
+    settings = {field.name: getattr(spec, field.name) for field in fields(EscapeSpec)}
+    follow, pixels = FollowSpec(**settings), spec.sizes
+    turns = min(2 + max_iter // LEAPS, _TURNS)
+    scalars = {"first_turn": 0, "n_turns": turns}
+    launch = Launch(follow, pixels, weight=follow.step_work * STEPS * turns, scalars=scalars)
+    scratch: dict[str, tuple[Size, np.dtype]] = {
+        "wide_states": ((follow.n_states, *pixels), spec.real_dtype),
+        "places": ((2, *pixels), INDEX),
+        "steps_left": (pixels, INDEX),
     }
-    if request.difference.constants:
-        constants = np.array([table.constants for table in tables])
-        inputs["constants"] = constants, number_type(request.real_dtype, True)
-    reach = min(table.reach for table in tables)
-    return Plan(scalars={"n_reference": len(rows), "n_leaps": reach // BLOCK_STEPS}, inputs=inputs)
+    purpose = "launches the kernel before it again, with a later first_turn, until steps_left is 0"
+    steps: list[Step] = [Scratch(scratch), launch, HostStep(purpose, partial(_rounds, launch))]
+    if not follow.results:
+        steps.append(Launch(MeasureSpec(**settings), pixels, is_auxiliary=True))
+    return steps
+
+
+def _rounds(launch: Launch, host: Host) -> Iterator[Step]:
+    while left := host.extremes("steps_left")[1]:
+        yield Progress(1 - left / host.scalars["max_iter"])
+        taken = launch.scalars["first_turn"] + launch.scalars["n_turns"]
+        launch = replace(launch, scalars=launch.scalars | {"first_turn": taken})
+        yield launch

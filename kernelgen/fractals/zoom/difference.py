@@ -12,12 +12,22 @@ import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import sympy as sp
 
 from kernelgen.errors import FormulaError
 from kernelgen.fractals.growth import C, Z
+from kernelgen.fractals.zoom.folds import (
+    FoldedDifferences,
+    bar,
+    change_of_power,
+    has_fold,
+    is_even_modulus,
+    is_whole_power,
+    not_served,
+    with_atoms,
+)
 from kernelgen.ir.spec import key_of
 
 # No formula's text can spell these names.
@@ -56,6 +66,9 @@ class Difference:
     critical: tuple[sp.Expr, ...]
     #: Whether the formula is in the conjugate of z alone, so that those roots are conjugates.
     mirrored: bool
+    #: For each `Abs` in the formula, the symbol of its argument on the reference, and that argument.
+    #: With these, the formula and the columns are polynomials only piecewise.
+    folds: tuple[tuple[sp.Expr, sp.Expr], ...] = ()
 
     def tuning_key(self) -> str:
         return key_of(
@@ -73,16 +86,24 @@ class Difference:
         )
 
     @property
-    def is_driven(self) -> bool:
-        """Whether each step adds a fixed multiple of the shift, which keeps delta from fading."""
-        sizes = (term.as_coeff_Mul()[1] for term in sp.Add.make_args(self.step))
-        return not {SHIFT, sp.conjugate(SHIFT)}.isdisjoint(sizes)
+    def is_holomorphic(self) -> bool:
+        return not self.step.atoms(sp.Function)
+
+    @property
+    def starts_at_anchor(self) -> bool:
+        """Whether the centre's orbit is sure to be the first anchor's."""
+        return self.first == 0 and self.anchors[0] == 0
 
 
 @lru_cache(maxsize=32)
-def difference_of(formula: sp.Expr, start: sp.Expr) -> Difference:
-    """Raises `FormulaError` unless both are polynomials in z, c and their conjugates."""
+def difference_of(
+    formula: sp.Expr, start: sp.Expr, complex_names: frozenset[str] = frozenset()
+) -> Difference:
+    """Raises `FormulaError` unless both are polynomials in z, c, their conjugates and the `Abs` of
+    real values."""
     parts = _Parts()
+    if has_fold(formula) or has_fold(start):
+        return _folded(parts, *(with_atoms(f, complex_names, parts.atom) for f in (formula, start)))
     polynomial, first = parts.polynomial(formula), parts.polynomial(start)
     expanded = _expanded(polynomial)
     powers = {monomial[:2] for monomial in expanded.monoms()} - {(0, 0)}
@@ -122,25 +143,27 @@ def difference_of(formula: sp.Expr, start: sp.Expr) -> Difference:
     )
 
 
+def _folded(parts: "_Parts", formula: sp.Expr, first: sp.Expr) -> Difference:
+    if (size := sum(1 for _ in sp.preorder_traversal(formula + first))) > MOST_TERMS:
+        raise FormulaError(f"it has {size} operations, and with Abs the limit is {MOST_TERMS}")
+    changes = {Z: DELTA, C: SHIFT}
+    differences = FoldedDifferences(changes, parts.tabulated)
+    step = differences.change(formula)
+    first_delta = FoldedDifferences(changes, parts.tabulated).change(first)
+    tabulated = tuple(parts.columns), tuple(parts.constants)
+    folds = tuple(differences.folds.items())
+    return Difference(
+        step, first_delta, *tabulated, (0,), formula, first, tuple(parts.atoms), (), False, folds
+    )
+
+
 def _change_of_monomial(i: int, j: int) -> sp.Expr:
-    """Of z**i conjugate(z)**j, by repeated squaring."""
+    """Of z**i conjugate(z)**j."""
     old = symbol("column", 0)
-    new = old + DELTA
-
-    def change(n: int) -> sp.Expr:
-        if n < 2:
-            return n * DELTA
-        if n % 2:
-            return change(n - 1) * new + old ** (n - 1) * DELTA
-        return change(n // 2) * (new ** (n // 2) + old ** (n // 2))
-
+    change = partial(change_of_power, old, DELTA)
     if not j:
         return change(i)
-    return change(i) * _bar(new**j) + old**i * _bar(change(j))
-
-
-def _bar(expression: sp.Expr) -> sp.Expr:
-    return sp.conjugate(expression, evaluate=False)
+    return change(i) * bar((old + DELTA) ** j) + old**i * bar(change(j))
 
 
 def _index(known: list[sp.Expr], expression: sp.Expr) -> int:
@@ -172,11 +195,18 @@ class _Parts:
         self.columns: list[sp.Expr] = [Z]
         self.constants: list[sp.Expr] = []
 
+    def atom(self, node: sp.Expr) -> sp.Symbol:
+        return symbol("atom", _index(self.atoms, node))
+
+    def tabulated(self, node: sp.Expr) -> sp.Symbol:
+        kind, known = ("column", self.columns) if node.has(Z) else ("constant", self.constants)
+        return symbol(kind, _index(known, node))
+
     def polynomial(self, node: sp.Expr, conjugated: bool = False) -> sp.Expr:
         if node.is_Rational or node.is_Float:
             return sp.Rational(node)
         if not node.has(Z, C):
-            return symbol("atom", _index(self.atoms, _bar(node) if conjugated else node))
+            return self.atom(bar(node) if conjugated else node)
         if node.is_Symbol:
             return {Z: Z_BAR, C: C_BAR}[node] if conjugated else node
         if node.is_Add or node.is_Mul:
@@ -189,13 +219,12 @@ class _Parts:
         if isinstance(node, sp.im):
             gap = self.polynomial(inner, True) - self.polynomial(inner)
             return self.polynomial(sp.I) * gap / 2
-        if node.is_Pow and node.exp.is_Number and node.exp > 0 and sp.Rational(node.exp).q == 1:
-            n = int(node.exp)
-            if isinstance(inner, sp.Abs) and n % 2 == 0:
-                both = self.polynomial(inner.args[0]) * self.polynomial(inner.args[0], True)
-                return both ** (n // 2)
-            return self.polynomial(inner, conjugated) ** n
-        raise FormulaError(f"{node} is not a polynomial in z, c and their conjugates")
+        if is_even_modulus(node):
+            both = self.polynomial(inner.args[0]) * self.polynomial(inner.args[0], True)
+            return both ** (int(node.exp) // 2)
+        if is_whole_power(node):
+            return self.polynomial(inner, conjugated) ** int(node.exp)
+        raise not_served(node)
 
     def coefficient(self, polynomial: sp.Expr) -> sp.Expr:
         """The same value, in terms that the device can evaluate without cancellation."""
@@ -207,7 +236,7 @@ class _Parts:
         (((i, j), factor),) = terms
         if not factor.is_Rational:
             factor = symbol("constant", _index(self.constants, factor))
-        return factor * symbol("column", 0) ** i * _bar(symbol("column", 0)) ** j
+        return factor * symbol("column", 0) ** i * bar(symbol("column", 0)) ** j
 
     def change(self, polynomial: sp.Poly, moves_z: bool) -> sp.Expr:
         """Taylor's series about Z and C, without its constant term."""
@@ -221,7 +250,7 @@ class _Parts:
                 )
                 if len(series) > MOST_TERMS:
                     raise FormulaError(f"it expands to more than {MOST_TERMS} terms")
-        small = (DELTA, _bar(DELTA), SHIFT, _bar(SHIFT))
+        small = (DELTA, bar(DELTA), SHIFT, bar(SHIFT))
         return sp.Add(
             *(
                 self.coefficient(factor) * sp.Mul(*map(pow, small, orders))

@@ -1,126 +1,232 @@
-"""An orbit that is held as its difference from a tabulated reference."""
+"""An orbit that is held as its difference from a tabulated reference, in floats or wide numbers."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
 import pymbolic.primitives as p
 import sympy as sp
 
-from kernelgen.fractals.orbit import BLOCK_STEPS, Orbit, is_set, taxicab
+from kernelgen.fractals.growth import Z
+from kernelgen.fractals.orbit import RADIUS, UNIT, Variable, is_set, taxicab
+from kernelgen.fractals.zoom.arithmetic import evaluate
 from kernelgen.fractals.zoom.difference import DELTA, SHIFT, Difference, symbol
-from kernelgen.fractals.zoom.reference import MARGIN, ROOM
+from kernelgen.fractals.zoom.wide import WideValue
 from kernelgen.ir.writer import KernelWriter
+from kernelgen.symbolic.derivative import derivative
 from kernelgen.symbolic.factor import factor_sums
 from kernelgen.symbolic.lowering.tape import INDEX, Expression
 from kernelgen.symbolic.lowering.value import Value
-from kernelgen.transforms import roles
+
+Number = TypeVar("Number", Value, WideValue)
+_TANGENT = sp.Symbol("#tangent")
 
 
-class PerturbedOrbit(Orbit):
-    """The state starts with delta, and each pixel has its own place in the reference."""
+class WideVariable:
+    """A wide value that changes."""
 
-    symbols = DELTA, SHIFT
-    state_name = "delta"
+    def __init__(self, name: str, initial: WideValue) -> None:
+        self.mantissa, self.tape = Variable(name, initial.mantissa), initial.mantissa.tape
+        self.exponent = self.tape.variable(f"{name}_exponent", initial.exponent.re)
+        self.parts = [*self.mantissa.parts, self.exponent]
+
+    def read(self) -> WideValue:
+        return WideValue(self.mantissa.read(), Value(self.tape, self.tape.read(self.exponent)))
+
+    def assign(self, value: WideValue, only_if: p.Variable | None = None) -> None:
+        self.mantissa.assign(value.mantissa, only_if)
+        new = value.exponent.re
+        self.tape.assign(
+            self.exponent, new if only_if is None else p.If(is_set(only_if), new, self.exponent)
+        )
+
+
+def wide_entry(
+    writer: KernelWriter, name: str, table: p.Variable, row: Expression, k: int
+) -> WideValue:
+    """The k-th wide number in a row of a table."""
+    re, im, exponent = (
+        writer.load(f"{name}_{part}", table[row, 3 * k + j])
+        for j, part in enumerate(("re", "im", "exponent"))
+    )
+    return WideValue(Value(writer, re, im), Value(writer, exponent))
+
+
+class Stepped(NamedTuple, Generic[Number]):
+    #: Delta and its tangents, after the step.
+    state: list[Number]
+    #: The row from which the step was taken, whether that is by rebasing, and delta there.
+    row: p.Variable
+    has_rebased: p.Variable
+    delta: Number
+
+
+class Stepper(ABC, Generic[Number]):
+    """Writes a step of the difference formula, in one kind of number."""
 
     def __init__(
         self,
         writer: KernelWriter,
-        values: Mapping[sp.Symbol, Value],
         difference: Difference,
         directions: Sequence[sp.Expr],
-        image: Expression,
-        n_images: Expression,
+        spans: Sequence[tuple[p.Variable, p.Variable]],
+        values: Mapping[sp.Symbol, Number],
     ) -> None:
-        self.difference, self.width = difference, 2 * len(difference.columns) + 2
-        self.table = writer.input("reference", (writer.size("n_reference"), self.width))
-        starts = writer.input("starts", (n_images, len(difference.anchors)), dtype=INDEX)
-        self.anchors = [
-            writer.load("anchor", starts[image, k], INDEX) for k in range(len(difference.anchors))
+        """`spans` has the first and last row of the centre's orbit, and of each anchor's."""
+        self.writer, self.difference, self.directions = writer, difference, directions
+        self.spans = spans
+        self.values: dict[sp.Symbol, Number] = dict(values)
+
+    @abstractmethod
+    def columns(self, row: Expression, name: str = "reference") -> list[Number]: ...
+
+    @abstractmethod
+    def _number(self, number: sp.Expr) -> Number: ...
+
+    @abstractmethod
+    def _sizes(self, a: Number, b: Number) -> tuple[Value, Value]:
+        """Two floats that compare as the sizes of these do."""
+
+    @abstractmethod
+    def _chosen(self, flag: p.Variable, then: Number, otherwise: Number) -> Number: ...
+
+    def evaluate(
+        self, formula: sp.Expr, columns: Sequence[Number], more: Mapping[sp.Symbol, Number]
+    ) -> Number:
+        named = {symbol("column", k): value for k, value in enumerate(columns)}
+        return evaluate([factor_sums(formula)], {**self.values, **named, **more}, self._number)[0]
+
+    def step(
+        self, state: Sequence[Number], place: p.Variable, columns: Sequence[Number]
+    ) -> Stepped[Number]:
+        """First rebase, at an orbit's last row or if z is nearer to an anchor than to Z."""
+        writer, difference, delta, base = self.writer, self.difference, state[0], columns
+        row, has_rebased = (
+            writer.variable("from", place, INDEX),
+            writer.variable("rebases", 0, INDEX),
+        )
+        for _, last in self.spans[difference.starts_at_anchor :]:
+            writer.assign(has_rebased, p.If(p.Comparison(place, "==", last), 1, has_rebased))
+        for n, ((first, _), k) in enumerate(zip(self.spans[1:], difference.anchors, strict=True)):
+            offset = columns[k] + state[0]
+            near, far = self._sizes(offset, delta)
+            is_nearer = p.If(p.Comparison(near.re, "<", far.re), 1, 0 if n else has_rebased)
+            flag = writer.variable("moves", is_nearer, INDEX)
+            delta = self._chosen(flag, offset, delta)
+            pairs = zip(self.columns(first, "anchor"), base, strict=True)
+            base = [self._chosen(flag, there, here) for there, here in pairs]
+            writer.assign(row, p.If(is_set(flag), first, row))
+            writer.assign(has_rebased, p.If(is_set(flag), 1, has_rebased) if n else flag)
+        new = [self.evaluate(difference.step, base, {DELTA: delta})]
+        for direction, tangent in zip(self.directions, state[1:], strict=True):
+            rate = derivative(difference.step, {DELTA: _TANGENT, SHIFT: direction * UNIT})
+            new.append(self.evaluate(rate, base, {DELTA: delta, _TANGENT: tangent}))
+        return Stepped(new, row, has_rebased, delta)
+
+
+def _choice(flag: p.Variable, then: Value, otherwise: Value) -> Value:
+    tape, pairs = then.tape, zip(then.parts(True), otherwise.parts(True), strict=True)
+    return Value(tape, *(tape.select(flag, "!=", 0, a, b) for a, b in pairs))
+
+
+class FloatStepper(Stepper[Value]):
+    """For a delta within the range of floats."""
+
+    def __init__(self, wide: "WideStepper") -> None:
+        values = {name: each.rounded() for name, each in wide.values.items()}
+        super().__init__(wide.writer, wide.difference, wide.directions, wide.spans, values)
+        self.radius = wide.radius
+        self.table = self.writer.input("reference", (wide.n_rows, 2 * len(self.difference.columns)))
+
+    def columns(self, row: Expression, name: str = "reference") -> list[Value]:
+        def entry(k: int) -> Value:
+            parts = zip(("re", "im"), (2 * k, 2 * k + 1), strict=True)
+            loads = (self.writer.load(f"{name}{k}_{x}", self.table[row, j]) for x, j in parts)
+            return Value(self.writer, *loads)
+
+        # Only as wide numbers do the parts of Z need columns of their own.
+        parts = {sp.re(Z): entry(0).real, sp.im(Z): entry(0).imag}
+        return [parts.get(each) or entry(k) for k, each in enumerate(self.difference.columns)]
+
+    def is_well_inside(self, z: Value) -> p.Comparison:
+        """Rounding may decide a point that is closer to the circle than this."""
+        bound = self.radius * self.radius * (1 - 64 * float(np.finfo(self.writer.real_dtype).eps))
+        return p.Comparison(z.norm_squared().named("z_abs2").re, "<=", bound.named("bound").re)
+
+    def _number(self, number: sp.Expr) -> Value:
+        return Value.of(self.writer, complex(number))
+
+    def _sizes(self, a: Value, b: Value) -> tuple[Value, Value]:
+        return taxicab(a).named("near"), taxicab(b).named("far")
+
+    def _chosen(self, flag: p.Variable, then: Value, otherwise: Value) -> Value:
+        return _choice(flag, then, otherwise)
+
+
+class WideStepper(Stepper[WideValue]):
+    def __init__(
+        self,
+        writer: KernelWriter,
+        difference: Difference,
+        directions: Sequence[sp.Expr],
+        values: Mapping[sp.Symbol, Value],
+        images: tuple[Expression, Expression],
+    ) -> None:
+        """The shift and the unit in `values` lack the spacing's exponent. `images` is the index of
+        the image and their number."""
+        (image, n_images), n_orbits = images, 1 + len(difference.anchors)
+        table = writer.input("spans", (n_images, n_orbits, 2), dtype=INDEX)
+        spans: Any = [
+            [writer.load(end, table[image, k, j], INDEX) for j, end in enumerate(("first", "last"))]
+            for k in range(n_orbits)
         ]
-        self.origin = writer.input("origins", (n_images,), dtype=INDEX)[image]
-        periods = writer.input("periods", (n_images,), dtype=INDEX)
-        self.period = writer.load("period", periods[image], INDEX)
-        self.jump = writer.fetch("jump", writer.input("jumps", (n_images,), True), image)
-        values = dict(values)
-        if difference.constants:
-            constants = writer.input("constants", (n_images, len(difference.constants)), True)
-            for k in range(len(difference.constants)):
-                values[symbol("constant", k)] = writer.fetch("fixed", constants, image, k)
-        super().__init__(writer, values, difference.step, difference.start, directions)
-        self.place = writer.variable("place", 0, INDEX)
-        self.columns: list[Value] = []
+        exponent = writer.number("spacing_exponent", False)
+        known = {name: WideValue(values[name], exponent).normal() for name in (SHIFT, UNIT)}
+        if count := len(difference.constants):
+            table = writer.input("constants", (n_images, 3 * count))
+            for k in range(count):
+                known[symbol("constant", k)] = wide_entry(writer, "fixed", table, image, k)
+        super().__init__(writer, difference, directions, spans, known)
+        self.radius, self.n_rows = values[RADIUS], writer.size("n_reference")
+        self.table = writer.input("wide_reference", (self.n_rows, 3 * len(difference.columns) + 2))
 
-    def _entry(self, name: str, row: Expression, k: int) -> Expression:
-        return self.writer.load(name, self.table[self.origin + row, k % self.width])
+    def columns(self, row: Expression, name: str = "wide_reference") -> list[WideValue]:
+        count = len(self.difference.columns)
+        return [wide_entry(self.writer, f"{name}{k}", self.table, row, k) for k in range(count)]
 
-    def _columns(self, row: Expression, name: str = "reference") -> list[Value]:
-        return [
-            Value(
-                self.writer,
-                self._entry(f"{name}{k}_re", row, 2 * k),
-                self._entry(f"{name}{k}_im", row, 2 * k + 1),
+    def starts(self) -> list[WideValue]:
+        """Delta and its tangents at the first row of the centre's orbit."""
+        start = self.difference.start
+        rates = [derivative(start, {SHIFT: d * UNIT}) for d in self.directions]
+        return [_normal(self.evaluate(each, [], {})) for each in (start, *rates)]
+
+    def look(self, row: Expression, delta: WideValue) -> tuple[WideValue, p.Comparison]:
+        """z, and whether it is inside."""
+        reference, at = self.columns(row)[0], 3 * len(self.difference.columns)
+        margin = WideValue(
+            *(
+                Value(self.writer, self.writer.load(name, self.table[row, at + j]))
+                for j, name in enumerate(("margin", "margin_exponent"))
             )
-            for k in range(len(self.difference.columns))
-        ]
-
-    def look(self) -> tuple[Value, p.Comparison]:
-        self.present = [variable.read() for variable in self.state]
-        row = self.writer.read(self.place, "at")
-        self.columns, margin = self._columns(row), self._entry("margin", row, MARGIN)
-        reference, delta = self.columns[0], self.present[0]
-        z = (reference + delta).named("orbit")
+        )
         # |z|^2 - |Z|^2, which tells the pixels apart even where Z is on the circle.
-        gain = (delta * (reference + z).conjugate()).real.named("gain").re
-        return z, p.Comparison(gain, "<=", margin)
+        gain = (delta * (reference.scaled(2) + delta).conjugate()).real
+        return reference + delta, p.Comparison((gain + -margin).mantissa.re, "<=", 0.0)
 
-    def advance(self, running: p.Variable) -> None:
-        """First rebase, if z is nearer to an anchor than to its reference."""
-        writer, columns = self.writer, self.columns
-        delta, *tangents = self.present
-        for anchor, k in zip(self.anchors, self.difference.anchors, strict=True):
-            offset = self.columns[k] + self.present[0]
-            near, far = taxicab(offset).named("near"), taxicab(delta).named("far")
-            delta = near.select("<", far, offset, delta).named("rebased")
-            columns = [
-                near.select("<", far, there, here).named("base")
-                for there, here in zip(self._columns(anchor, "anchor"), columns, strict=True)
-            ]
-            writer.assign(self.place, p.If(p.Comparison(near.re, "<", far.re), anchor, self.place))
-        writer.assign(self.place, self.place + running)
-        self._assign(self.state, self._step([delta, *tangents], _named(columns)))
+    def _number(self, number: sp.Expr) -> WideValue:
+        return WideValue.of(self.writer, complex(number))
 
-    def run_blocks(self, count: p.Variable, n_blocks: p.Variable) -> Value:
-        """While they keep close to the reference, all pixels read the same row, which spares a
-        gather. They rebase together, and only at the end of the reference's period."""
-        writer = self.writer
-        size = taxicab(self.state[0].read()).re
-        starts_close = p.Comparison(size, "<=", self._entry("first_room", 0, ROOM))
-        accepted = writer.variable("accepted", p.If(starts_close, 1, 0), INDEX)
-        blocks, row = writer.variable("blocks_kept", 0.0), writer.variable("shared_row", 0, INDEX)
-        with writer.loop("block", n_blocks) as block:
-            writer.comment(
-                f"Blocks of {BLOCK_STEPS} steps, while the orbit keeps close to the reference."
-            )
-            trial = self._variables("trial", [variable.read() for variable in self.state])
-            close = writer.variable("close", accepted, INDEX)
-            with writer.loop("step", BLOCK_STEPS, roles.Unrolled()):
-                here = writer.read(row, "here")
-                wraps = p.Comparison(here + 1, "==", self.period)
-                there = writer.load("there", p.If(wraps, 0, here + 1), INDEX)
-                jump = (writer.load("wrap", p.If(wraps, x, 0.0)) for x in self.jump.parts(True))
-                state = self._step([each.read() for each in trial], _named(self._columns(here)))
-                state[0] = (state[0] + Value(writer, *jump)).named("next")
-                fits = p.Comparison(taxicab(state[0]).re, "<=", self._entry("room", there, ROOM))
-                writer.assign(row, there)
-                writer.assign(close, p.If(fits, close, 0))
-                self._assign(trial, state)
-            writer.assign(accepted, close, roles.Exit())
-            writer.assign(self.place, p.If(is_set(accepted), row, self.place))
-            self._keep(trial, accepted, count, blocks, block)
-        return Value(writer, writer.read(blocks)) * BLOCK_STEPS
+    def _sizes(self, a: WideValue, b: WideValue) -> tuple[Value, Value]:
+        near = WideValue(taxicab(a.mantissa), a.exponent).rounded(b.exponent)
+        return near.named("near"), taxicab(b.mantissa).named("far")
 
-    def _arranged(self, expression: sp.Expr) -> sp.Expr:
-        return factor_sums(expression)
+    def _chosen(self, flag: p.Variable, then: WideValue, otherwise: WideValue) -> WideValue:
+        return WideValue(
+            _choice(flag, then.mantissa, otherwise.mantissa),
+            _choice(flag, then.exponent, otherwise.exponent),
+        )
 
 
-def _named(columns: Sequence[Value]) -> dict[sp.Symbol, Value]:
-    return {symbol("column", k): value for k, value in enumerate(columns)}
+def _normal(number: WideValue) -> WideValue:
+    return number if number.mantissa.is_zero else number.normal()

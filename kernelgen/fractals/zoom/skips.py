@@ -1,0 +1,195 @@
+"""Maps that take a small difference across many steps of a reference orbit at once.
+
+This is bivariate linear approximation: delta -> A delta + B shift, while delta is within a radius.
+For a holomorphic formula A is a short power series in delta, which widens the radius from the
+tolerance to its sixth root. For any other, A and B are 2 x 2 matrices.
+
+Skips fail where the orbit passes close to a critical point, a fold or the escape circle. So the
+orbit is cut at such rows, and again at the closest of those, and so on. A skip crosses one piece,
+but for the first step, which the kernel takes exactly.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelgen.fractals.zoom.difference import Difference
+from kernelgen.fractals.zoom.precise import MARGIN, Orbits
+from kernelgen.fractals.zoom.slopes import Slopes, applied, stretches
+from kernelgen.fractals.zoom.wide import NOTHING, WideArray
+
+#: The terms in delta of a holomorphic formula's skip.
+_TERMS = 6
+#: The most pieces that one piece of the next level joins.
+_JOINED = 4
+#: The finest level that is kept has about this many pieces at most.
+_MOST_PIECES = 2**19
+_BLOCK_ROWS = 2**15
+
+
+def terms_of(difference: Difference) -> int:
+    return _TERMS if difference.is_holomorphic else 1
+
+
+@dataclass(frozen=True)
+class Maps:
+    """delta -> a(delta) (1 + series(delta / 2^radius)) + b(shift), for |delta| up to 2^radius."""
+
+    a: list[WideArray]
+    b: list[WideArray]
+    #: The coefficients from the first power on.
+    series: list[np.ndarray]
+    radius: np.ndarray
+
+    @staticmethod
+    def identity(difference: Difference, radius: np.ndarray) -> Maps:
+        a = [WideArray.of(x).filled(len(radius)) for x in (1, 1j)[: 2 - difference.is_holomorphic]]
+        series = [np.zeros(len(radius), complex)] * (terms_of(difference) - 1)
+        return Maps(a, [WideArray.of(0).filled(len(radius))] * len(a), series, radius)
+
+    @staticmethod
+    def combined(function: Callable[..., np.ndarray], *maps: Maps) -> Maps:
+        """Each array of the result is the function of the same array of each of the maps."""
+
+        def wide(*numbers: WideArray) -> WideArray:
+            parts = zip(*((x.mantissa, x.exponent) for x in numbers), strict=True)
+            return WideArray(*(function(*each) for each in parts))
+
+        return Maps(
+            list(map(wide, *(each.a for each in maps))),
+            list(map(wide, *(each.b for each in maps))),
+            list(map(function, *(each.series for each in maps))),
+            function(*(each.radius for each in maps)),
+        )
+
+    @staticmethod
+    def joined(maps: Sequence[Maps]) -> Maps:
+        return Maps.combined(lambda *arrays: np.concatenate(arrays), *maps)
+
+    def __getitem__(self, index: Any) -> Maps:
+        return Maps.combined(lambda array: array[index], self)
+
+    def __setitem__(self, index: Any, maps: Maps) -> None:
+        Maps.combined(lambda array, new: array.__setitem__(index, new), self, maps)
+
+    def within(self, radius: np.ndarray) -> Maps:
+        """The same maps with a smaller radius."""
+        ratio = _fraction(radius - self.radius)
+        series = [each * ratio ** (k + 1) for k, each in enumerate(self.series)]
+        return Maps(self.a, self.b, series, radius)
+
+
+def _fraction(bits: np.ndarray) -> np.ndarray:
+    """2^bits, or zero for what could only slow the arithmetic down."""
+    return np.exp2(np.clip(bits, -64, 64)) * (bits > -64)
+
+
+@dataclass(frozen=True)
+class Level:
+    #: The first row of each piece, and the last row of all.
+    cuts: np.ndarray
+    #: Each piece's first step, and the rest of it.
+    firsts: Maps
+    rests: Maps
+
+
+class SkipBuilder:
+    """Sizes are given as their log2."""
+
+    def __init__(self, orbits: Orbits, shift: WideArray, real_dtype: np.dtype) -> None:
+        """No pixel's shift is larger than `shift`."""
+        self._orbits, self._difference, self._shift = orbits, orbits.center.difference, shift
+        #: What a skip leaves out is this small beside what it keeps, as rounding is.
+        self._tolerance = -np.finfo(real_dtype).nmant
+        self._ratio = self._tolerance / terms_of(self._difference)
+
+    def levels(self, rows: WideArray) -> list[Level]:
+        """From the finest to the one with a single piece."""
+        steps = len(rows.mantissa) - 1
+        dropped = max(math.ceil(math.log(max(steps, 1) / _MOST_PIECES, 3)), 1)
+        blocks = []
+        for start in range(0, steps, _BLOCK_ROWS):
+            level = self._single_steps(rows[start : start + _BLOCK_ROWS + 1], start)
+            for _ in range(dropped):
+                level = self._coarser(level)
+            blocks.append(level)
+        if not blocks:
+            return []
+        cuts = np.concatenate([*(block.cuts[:-1] for block in blocks), [steps]])
+        firsts, rests = [b.firsts for b in blocks], [b.rests for b in blocks]
+        levels = [Level(cuts, Maps.joined(firsts), Maps.joined(rests))]
+        while len(levels[-1].cuts) > 2:
+            levels.append(self._coarser(levels[-1]))
+        return levels
+
+    def _single_steps(self, rows: WideArray, start: int) -> Level:
+        slopes, circle = (
+            Slopes(self._difference, self._orbits.values, rows),
+            self._orbits.center.radius,
+        )
+        scale, folds = slopes.reach(self._shift, self._tolerance)
+        # A point that is nearer to the reference than this is inside the circle.
+        margin = rows[:, MARGIN]
+        room = np.where(margin.mantissa.real > 0, margin.bits() - math.log2(4 * circle), NOTHING)
+        radius, (a, *_) = np.minimum(np.minimum(scale + self._ratio, folds), room), slopes.by_delta
+        series = []
+        for k in range(1, terms_of(self._difference)):
+            term = slopes.taylor(k + 1)
+            ratio = term.mantissa / np.where(a.mantissa == 0, 1, a.mantissa)
+            series.append(ratio * _fraction(term.exponent - a.exponent + k * radius))
+        steps = Maps(slopes.by_delta, slopes.by_shift, series, radius)
+        cuts = start + np.arange(len(room))
+        return Level(cuts, steps[:-1], Maps.identity(self._difference, room[1:]))
+
+    def _coarser(self, level: Level) -> Level:
+        """Keep the cuts at which the radius dips, and enough others for the pieces to be few."""
+        radius, count = np.r_[-np.inf, level.firsts.radius[1:], -np.inf], len(level.cuts) - 1
+        dips = np.r_[True, (radius[1:-1] < radius[:-2]) & (radius[1:-1] <= radius[2:])]
+        places = np.arange(count)
+        kept = np.flatnonzero((places - np.maximum.accumulate(places * dips)) % _JOINED == 0)
+        sizes, rests = np.diff(kept, append=count), level.rests[kept]
+        wholes = self._then(level.firsts, level.rests)
+        for k in range(1, sizes.max()):
+            longer = np.flatnonzero(sizes > k)
+            rests[longer] = self._then(rests[longer], wholes[kept[longer] + k])
+        return Level(level.cuts[np.r_[kept, count]], level.firsts[kept], rests)
+
+    def _then(self, first: Maps, second: Maps) -> Maps:
+        radius = np.minimum(first.radius, second.radius - stretches(first.a)[1])
+        # The shift's part is kept only to first order, and many such parts must fit in a radius.
+        allowed = second.radius + min(self._tolerance - self._ratio, -6)
+        pushed = stretches(first.b)[1] + self._shift.bits()
+        radius = np.where(pushed <= allowed, np.maximum(radius, NOTHING), NOTHING)
+        a = [applied(second.a, each).normal() for each in first.a]
+        b = [(applied(second.a, x) + y).normal() for x, y in zip(first.b, second.b, strict=True)]
+        if not first.series:
+            return Maps(a, b, [], radius)
+        inner, (slope,) = first.within(radius).series, first.a
+        factor = slope.mantissa * _fraction(slope.exponent + radius - second.radius)
+        maps = Maps(a, b, _composed(inner, factor, second.series), radius)
+        # The terms of many steps add up, and with them those that were left out.
+        sizes = [abs(each) ** (1 / k) for k, each in enumerate(maps.series, 1)]
+        excess = np.log2(np.maximum(np.max(sizes, axis=0) * 2**-self._ratio, 1))
+        return maps.within(radius - excess)
+
+
+def _composed(
+    inner: list[np.ndarray], factor: np.ndarray, outer: list[np.ndarray]
+) -> list[np.ndarray]:
+    """g(u) (1 + outer(factor u g(u))) - 1, where g = 1 + inner. Each starts at the first power."""
+    result, power, scale = [*inner], inner, factor
+    for k, coefficient in enumerate(outer):
+        # The next power of g, as far as it is needed.
+        power = [
+            power[n] + inner[n] + sum(power[j] * inner[n - 1 - j] for j in range(n))
+            for n in range(len(inner) - k - 1)
+        ]
+        weight, scale = coefficient * scale, scale * factor
+        for n, term in enumerate([1, *power], k):
+            result[n] = result[n] + weight * term
+    return result

@@ -41,4 +41,4 @@ def survey(
         limits.append(enough)
         surveys.append(Survey.of(samples))
         advance(1)
-    return limits, Tones.of(surveys, style)
+    return limits, Tones.of(surveys, style, course.keys)

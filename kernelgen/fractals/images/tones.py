@@ -71,8 +71,11 @@ class Tones:
         return Tones.of([Survey(extremes, np.ones(len(extremes)), None)], style)
 
     @staticmethod
-    def of(surveys: Sequence[Survey], style: Style) -> "Tones":
-        """The surveys are of one picture, or of each key frame of a film, deepest first."""
+    def of(surveys: Sequence[Survey], style: Style, octaves: Sequence[int] = (0,)) -> "Tones":
+        """The surveys are of one picture, or of a film's key frames at these rising octaves."""
+        # Where a fast zoom passes key frames by, the next one stands for them, up to a whole turn.
+        spans = np.minimum(np.diff(octaves, prepend=-_LAST_WEIGHT), 1 / _TURNS_FOR_A_KEY)
+        spans = spans[[survey.values.size > 0 for survey in surveys]]
         surveys = [survey for survey in surveys if survey.values.size]
         roots = np.zeros(0, complex)
         if not surveys or style.scale == "cyclic":
@@ -86,7 +89,7 @@ class Tones:
 
         # Colours are spent where the detail is, so that an empty background stays calm.
         shares = [survey.detail / survey.detail.sum() for survey in surveys]
-        weights = np.concatenate([_LAST_WEIGHT * shares[0], *shares[1:]])
+        weights = np.concatenate([span * share for span, share in zip(spans, shares, strict=True)])
         knots = _smoothed(np.quantile(values, ranks, weights=weights, method="inverted_cdf"))
         ends = [survey.ends for survey in surveys if survey.ends is not None]
         if ends and (roots := find_roots(np.concatenate(ends))).size:

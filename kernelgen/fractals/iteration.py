@@ -15,7 +15,7 @@ from kernelgen.fractals import measures
 from kernelgen.fractals.convergence import ConvergingOrbit
 from kernelgen.fractals.growth import C
 from kernelgen.fractals.orbit import BLOCK_STEPS, RADIUS, SPACING, UNIT, Orbit
-from kernelgen.fractals.zoom.difference import SHIFT, Difference
+from kernelgen.fractals.zoom.formulas.difference import SHIFT, Difference
 from kernelgen.ir import parameters
 from kernelgen.ir.spec import KernelSpec, key_of
 from kernelgen.ir.writer import KernelWriter
@@ -141,7 +141,7 @@ class EscapeSpec(KernelSpec):
                 other["middle_re"], other["middle_im"] = moved.real, moved.imag
         return nearby
 
-    def tuning_key(self) -> str:
+    def tuning_key(self) -> str | None:
         return key_of(
             "EscapeRecipe",
             self.real_dtype,

@@ -27,7 +27,7 @@ from kernelgen.io.locations.files import read_location, write_location
 from kernelgen.io.locations.formulas import MAX_POWER, FoldedPower
 from kernelgen.io.locations.record import MANDELBROT, Record
 from kernelgen.io.locations.settings import MAX_ITER, shortened
-from kernelgen.symbolic.formula import as_formula
+from kernelgen.symbolic.formula import as_condition, as_formula
 
 Number = int | float | complex
 
@@ -119,6 +119,8 @@ class Location(Constructed):
             raise InputError(f"radius must be a positive, finite number, not {radius!r}")
         as_formula(self.formula)
         as_formula(self.start)
+        if self.until is not None:
+            as_condition(self.until)
 
     @classmethod
     def of(cls, view: View, **settings: Any) -> "Location":

@@ -90,7 +90,7 @@ class View(Constructed):
         return View(self.center, width, self.shape, self.rotation, self.flip)
 
     def _constructor_call(self) -> tuple[tuple[object, ...], dict[str, object]]:
-        turns = {"rotation": self.rotation, "flip": self.flip}
+        turns: dict[str, object] = {"rotation": self.rotation, "flip": self.flip}
         given = {name: value for name, value in turns.items() if value}
         return (tuple(map(str, self.center)), str(self.width), self.shape), given
 

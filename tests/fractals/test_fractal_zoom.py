@@ -8,7 +8,7 @@ from support import compile_cuda
 
 import kernelgen as kg
 from kernelgen.fractals.zoom import deep as zoom
-from kernelgen.fractals.zoom.difference import DELTA, SHIFT, difference_of, symbol
+from kernelgen.fractals.zoom.formulas.difference import DELTA, SHIFT, difference_of, symbol
 from kernelgen.symbolic.formula import as_formula
 
 mp = mpmath.MPContext()

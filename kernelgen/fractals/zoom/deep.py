@@ -15,13 +15,13 @@ from kernelgen.fractals import measures
 from kernelgen.fractals.growth import C, Z
 from kernelgen.fractals.iteration import EscapeSpec
 from kernelgen.fractals.view import View
-from kernelgen.fractals.zoom import tables
 from kernelgen.fractals.zoom.contraction import Contraction
-from kernelgen.fractals.zoom.difference import Difference, difference_of
-from kernelgen.fractals.zoom.follow import LEAPS, STEPS
-from kernelgen.fractals.zoom.kernels import FollowSpec, MeasureSpec
-from kernelgen.fractals.zoom.precise import Center
-from kernelgen.fractals.zoom.reference import wide_number
+from kernelgen.fractals.zoom.formulas.difference import Difference, difference_of
+from kernelgen.fractals.zoom.kernels.follow import LEAPS, STEPS
+from kernelgen.fractals.zoom.kernels.specs import FollowSpec, MeasureSpec
+from kernelgen.fractals.zoom.references import tables
+from kernelgen.fractals.zoom.references.lengths import wide_number
+from kernelgen.fractals.zoom.references.precise import Center
 from kernelgen.ir.dtypes import DOUBLE, SINGLE
 from kernelgen.ir.plan import Host, HostStep, Launch, Plan, Progress, Scratch, Size, Step
 from kernelgen.symbolic.formula import names_in, substitute

@@ -12,10 +12,15 @@ import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.fractals.orbit import UNIT, Variable, is_set, taxicab
-from kernelgen.fractals.zoom.difference import SHIFT
-from kernelgen.fractals.zoom.perturbed import FloatStepper, WideStepper, WideVariable, wide_entry
-from kernelgen.fractals.zoom.skips import terms_of
-from kernelgen.fractals.zoom.slopes import applied
+from kernelgen.fractals.zoom.formulas.difference import SHIFT
+from kernelgen.fractals.zoom.kernels.steppers import (
+    FloatStepper,
+    WideStepper,
+    WideVariable,
+    wide_entry,
+)
+from kernelgen.fractals.zoom.references.skips import terms_of
+from kernelgen.fractals.zoom.references.slopes import applied
 from kernelgen.fractals.zoom.wide import NOTHING, WideValue
 from kernelgen.symbolic.lowering.tape import INDEX, Expression
 from kernelgen.symbolic.lowering.value import Value

@@ -11,7 +11,7 @@ import sympy as sp
 
 from kernelgen.errors import FormulaError
 from kernelgen.fractals.growth import C, Z
-from kernelgen.fractals.zoom.arithmetic import Fold
+from kernelgen.fractals.zoom.formulas.arithmetic import Fold
 from kernelgen.symbolic.formula import is_complex
 
 

@@ -12,8 +12,8 @@ import sympy as sp
 from mpmath.libmp import MPZ
 
 from kernelgen.fractals.growth import C, Z
-from kernelgen.fractals.zoom.arithmetic import evaluate
-from kernelgen.fractals.zoom.difference import C_BAR, Z_BAR
+from kernelgen.fractals.zoom.formulas.arithmetic import evaluate
+from kernelgen.fractals.zoom.formulas.difference import C_BAR, Z_BAR
 from kernelgen.fractals.zoom.wide import NOTHING, WideArray
 from kernelgen.symbolic.lowering.value import Value
 

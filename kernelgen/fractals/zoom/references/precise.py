@@ -12,9 +12,9 @@ import sympy as sp
 
 from kernelgen.errors import InputError
 from kernelgen.fractals.growth import C
-from kernelgen.fractals.zoom import fixed_point
-from kernelgen.fractals.zoom.difference import Difference, symbol
-from kernelgen.fractals.zoom.fixed_point import Fixed, fixed
+from kernelgen.fractals.zoom.formulas.difference import Difference, symbol
+from kernelgen.fractals.zoom.references import fixed_point
+from kernelgen.fractals.zoom.references.fixed_point import Fixed, fixed
 from kernelgen.fractals.zoom.wide import WideArray
 
 #: A row has each column of the difference formula, and last this one: radius^2 - |Z|^2.
@@ -71,7 +71,7 @@ class Orbits:
             known[symbol("anchor", k)] = root
         self._follow = fixed_point.iteration(difference.formula, difference.columns, known, bits)
         # From here on, every pixel still being followed is nearer to an anchor, and leaves.
-        self._bound = fixed(6 * center.horizon, bits) + 2 * min(abs(x) + abs(y) for x, y in anchors)
+        self._bound = fixed(6 * center.horizon, bits) + 2 * max(abs(x) + abs(y) for x, y in anchors)
 
         named = known | {symbol("constant", k): each for k, each in enumerate(constants)}
         wide = fixed_point.wide_complex([x for each in named.values() for x in each], bits)

@@ -18,7 +18,7 @@ import sympy as sp
 
 from kernelgen.errors import FormulaError
 from kernelgen.fractals.growth import C, Z
-from kernelgen.fractals.zoom.folds import (
+from kernelgen.fractals.zoom.formulas.folds import (
     FoldedDifferences,
     bar,
     change_of_power,
@@ -66,7 +66,7 @@ class Difference:
     critical: tuple[sp.Expr, ...]
     #: Whether the formula is in the conjugate of z alone, so that those roots are conjugates.
     mirrored: bool
-    #: For each `Abs` in the formula, the symbol of its argument on the reference, and that argument.
+    #: For each `Abs`, the symbol of its argument on the reference, and that argument.
     #: With these, the formula and the columns are polynomials only piecewise.
     folds: tuple[tuple[sp.Expr, sp.Expr], ...] = ()
 

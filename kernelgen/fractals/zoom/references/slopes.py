@@ -8,8 +8,15 @@ import numpy as np
 import sympy as sp
 
 from kernelgen.fractals.growth import C, Z
-from kernelgen.fractals.zoom.arithmetic import evaluate
-from kernelgen.fractals.zoom.difference import C_BAR, DELTA, SHIFT, Z_BAR, Difference, symbol
+from kernelgen.fractals.zoom.formulas.arithmetic import evaluate
+from kernelgen.fractals.zoom.formulas.difference import (
+    C_BAR,
+    DELTA,
+    SHIFT,
+    Z_BAR,
+    Difference,
+    symbol,
+)
 from kernelgen.fractals.zoom.wide import NOTHING, Wide, WideArray
 from kernelgen.symbolic.derivative import derivative
 from kernelgen.symbolic.formula import substitute
@@ -18,7 +25,7 @@ AnyWide = TypeVar("AnyWide", bound=Wide)
 
 
 def applied(linear: Sequence[AnyWide], x: AnyWide) -> AnyWide:
-    """A linear map is one complex factor, or a 2 x 2 matrix whose columns are the images of 1 and i."""
+    """A linear map is a complex factor, or a 2 x 2 matrix as its images of 1 and i."""
     if len(linear) == 1:
         return linear[0] * x
     return linear[0] * x.real + linear[1] * x.imag

@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from kernelgen.fractals.zoom.difference import symbol
-from kernelgen.fractals.zoom.precise import MARGIN, Center
-from kernelgen.fractals.zoom.reference import references_of, wide_number
-from kernelgen.fractals.zoom.skips import Level, Maps, SkipBuilder
+from kernelgen.fractals.zoom.formulas.difference import symbol
+from kernelgen.fractals.zoom.references.lengths import references_of, wide_number
+from kernelgen.fractals.zoom.references.precise import MARGIN, Center
+from kernelgen.fractals.zoom.references.skips import Level, Maps, SkipBuilder
 from kernelgen.fractals.zoom.wide import NOTHING, WideArray
 from kernelgen.symbolic.lowering.tape import INDEX
 
@@ -64,7 +64,7 @@ _lock = threading.Lock()
 def tables_for(request: Request, show: Callable[[float], None]) -> Tables:
     """`show` gets the share of the work that is done."""
     with _lock:
-        _kept[request] = _kept.pop(request, None) or _Packer(request, show).tables()
+        _kept[request] = _kept.pop(request) if request in _kept else _Packer(request, show).tables()
         if len(_kept) > _KEPT_TABLES:
             del _kept[next(iter(_kept))]
         return _kept[request]
@@ -89,7 +89,7 @@ class _Packer:
     def tables(self) -> Tables:
         for k, center in enumerate(self._request.centers):
             self._add_image(center, partial(self._show_image, k))
-        scalars = {"n_reference": self._n_rows, "n_skips": self._n_skips}
+        scalars: dict[str, float] = {"n_reference": self._n_rows, "n_skips": self._n_skips}
         scalars |= {"n_levels": self._n_levels, "spacing_exponent": self._spacing.exponent.item()}
         arrays = {name: np.concatenate(pieces) for name, pieces in self._pieces.items()}
         return Tables(arrays, scalars)

@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelgen.fractals.zoom.difference import Difference
-from kernelgen.fractals.zoom.precise import MARGIN, Orbits
-from kernelgen.fractals.zoom.slopes import Slopes, applied, stretches
+from kernelgen.fractals.zoom.formulas.difference import Difference
+from kernelgen.fractals.zoom.references.precise import MARGIN, Orbits
+from kernelgen.fractals.zoom.references.slopes import Slopes, applied, stretches
 from kernelgen.fractals.zoom.wide import NOTHING, WideArray
 
 #: The terms in delta of a holomorphic formula's skip.

@@ -10,8 +10,8 @@ import sympy as sp
 
 from kernelgen.fractals.growth import Z
 from kernelgen.fractals.orbit import RADIUS, UNIT, Variable, is_set, taxicab
-from kernelgen.fractals.zoom.arithmetic import evaluate
-from kernelgen.fractals.zoom.difference import DELTA, SHIFT, Difference, symbol
+from kernelgen.fractals.zoom.formulas.arithmetic import evaluate
+from kernelgen.fractals.zoom.formulas.difference import DELTA, SHIFT, Difference, symbol
 from kernelgen.fractals.zoom.wide import WideValue
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.symbolic.derivative import derivative

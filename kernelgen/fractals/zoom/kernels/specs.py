@@ -11,9 +11,9 @@ import sympy as sp
 from kernelgen.fractals import measures
 from kernelgen.fractals.iteration import EscapeSpec, Pixel
 from kernelgen.fractals.orbit import SPACING, UNIT, is_set
-from kernelgen.fractals.zoom.difference import Difference
-from kernelgen.fractals.zoom.follow import LEAPS, STEPS, Follower
-from kernelgen.fractals.zoom.perturbed import WideStepper, WideVariable
+from kernelgen.fractals.zoom.formulas.difference import Difference
+from kernelgen.fractals.zoom.kernels.follow import LEAPS, STEPS, Follower
+from kernelgen.fractals.zoom.kernels.steppers import WideStepper, WideVariable
 from kernelgen.fractals.zoom.wide import WideValue
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.symbolic.lowering.tape import INDEX

@@ -13,10 +13,10 @@ from decimal import Decimal
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.fractals.zoom import fixed_point, precise
-from kernelgen.fractals.zoom.difference import DELTA, SHIFT
-from kernelgen.fractals.zoom.precise import Center, Orbits, PreciseOrbit
-from kernelgen.fractals.zoom.slopes import Slopes, degree_of, stretches
+from kernelgen.fractals.zoom.formulas.difference import DELTA, SHIFT
+from kernelgen.fractals.zoom.references import fixed_point, precise
+from kernelgen.fractals.zoom.references.precise import Center, Orbits, PreciseOrbit
+from kernelgen.fractals.zoom.references.slopes import Slopes, degree_of, stretches
 from kernelgen.fractals.zoom.wide import NOTHING, WideArray
 
 #: A row takes about 150 bytes on the host.
@@ -117,7 +117,7 @@ class _Walk:
         if is_settled:
             # A gap that never opens again decides nothing.
             gaps = gaps[np.maximum.accumulate(gaps[::-1])[::-1] > gaps + _GUARD_BITS / 2]
-        self.narrowest = float(gaps[gaps > NOTHING / 2].min(initial=pixel.bits()))
+        self.narrowest = float(gaps[gaps > NOTHING / 2].min(initial=float(pixel.bits())))
 
     def _add(self, rows: WideArray) -> tuple[np.ndarray, np.ndarray]:
         """Returns each row's least gap and its distance from the nearest anchor."""

@@ -1,0 +1,1 @@
+"""The difference formula, as it is derived from the user's."""

@@ -1,0 +1,1 @@
+"""What the host tabulates: the reference orbits, and the skips along them."""

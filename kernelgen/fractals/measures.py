@@ -7,7 +7,7 @@ import numpy as np
 import pymbolic.primitives as p
 import sympy as sp
 
-from kernelgen.fractals.convergence import ConvergingOrbit
+from kernelgen.fractals.convergence import ConvergingOrbit, Landing
 from kernelgen.fractals.growth import C, Z, asymptote_of
 from kernelgen.fractals.orbit import RADIUS, Variable, is_set, taxicab
 from kernelgen.ir.dtypes import number_type
@@ -88,30 +88,6 @@ def count_if(
     writer.assign(total, total + running)
 
 
-class _Landing:
-    """How an orbit met its condition, if it did: the excess at that step and at the one before."""
-
-    def __init__(self, orbit: ConvergingOrbit) -> None:
-        self.orbit, self.writer = orbit, orbit.writer
-        self.has_landed = self.writer.variable("has_landed", 0.0)
-        self.before, self.after = (self.writer.variable(f"excess_{k}", np.nan) for k in range(2))
-
-    def watch(self, within: p.Variable) -> None:
-        news = self.writer.read(self.after), self.orbit.excess().re, self.orbit.has_converged.re
-        for variable, new in zip((self.before, self.after, self.has_landed), news, strict=True):
-            self.writer.assign(variable, p.If(is_set(within), new, variable))
-
-    def smooth(self, last_inside: Value, otherwise: Value) -> Value:
-        """Where the excess crosses zero, between two steps."""
-        before, after, has_landed = (
-            Value(self.writer, self.writer.read(each))
-            for each in (self.before, self.after, self.has_landed)
-        )
-        fraction = before / (before - after)
-        fraction = fraction.select("<", 1, fraction.select(">", 0, fraction, 0), 1)
-        return has_landed.select("==", 1, last_inside + fraction, otherwise)
-
-
 class Escape:
     """An orbit followed on past the radius, to where the formula acts as a pure power.
 
@@ -123,7 +99,7 @@ class Escape:
         zero = Value(self.writer, 0.0)
         #: The point at which the count stopped.
         self.final = Variable("final_z", zero) if keeps_z else None
-        self.landing = _Landing(orbit) if isinstance(orbit, ConvergingOrbit) else None
+        self.landing = Landing(orbit) if isinstance(orbit, ConvergingOrbit) else None
         asymptote = asymptote_of(formula) or (sp.S.One, sp.S.Zero)
         self.leading, self.degree = (
             value.real for value in lower(self.writer, asymptote, orbit.values)

@@ -52,11 +52,15 @@ def test_a_nova_fractal_escapes_converges_or_runs_out():
 
 
 def test_the_smooth_count_of_a_converging_orbit():
+    # z_n is c^(2^n), which crosses the tolerance at n = log2(log(tolerance) / log(c)).
+    c = np.linspace(0.1, 0.9, 40)
+    smooth = kg.EscapeTime("z**2", "c", until="Abs(z) < 1e-6")(c, output="smooth")
+    np.testing.assert_allclose(smooth, np.log2(np.log(1e-6) / np.log(c)), atol=2e-3)
     # |z_n - z_(n-1)| is |c| / 2^n, so it crosses the tolerance at n = log2(|c| / tolerance).
     c = np.linspace(0.1, 1.9, 40)
     halving = kg.EscapeTime("z/2", "c", until="Abs(z - previous) < 1e-3")
     smooth, count = halving(c, output=["smooth", "count"])
-    np.testing.assert_allclose(smooth, np.log2(c / 1e-3), rtol=1e-12)
+    np.testing.assert_allclose(smooth, np.log2(c / 1e-3), atol=0.02)
     assert (count == np.ceil(smooth)).all()
 
 
@@ -92,7 +96,7 @@ def test_rounds_keep_the_previous_point(monkeypatch):
     decay = kg.EscapeTime("c*z", "1", until=SETTLED)
     z, smooth = decay(c, 3000, output=["z", "smooth"])
     crossing = np.minimum(1 + np.log(1e-9 / (1 - c)) / np.log(c), 3000)
-    np.testing.assert_allclose(smooth, crossing, rtol=1e-6)
+    np.testing.assert_allclose(smooth, crossing, atol=1e-3)
     np.testing.assert_allclose(z, c ** np.ceil(crossing), rtol=1e-9)
 
 

@@ -8,7 +8,13 @@ from collections.abc import Iterator
 import numpy as np
 import pymbolic.primitives as p
 from pymbolic.mapper import IdentityMapper
-from pymbolic.mapper.stringifier import PREC_COMPARISON, PREC_NONE, PREC_PRODUCT, PREC_SUM
+from pymbolic.mapper.stringifier import (
+    PREC_COMPARISON,
+    PREC_NONE,
+    PREC_PRODUCT,
+    PREC_SHIFT,
+    PREC_SUM,
+)
 from pymbolic.typing import Expression
 
 from kernelgen.transforms.loopy_compat import (
@@ -188,6 +194,12 @@ class Printer(CExpressionToCodeMapper):
         inner = PREC_PRODUCT + (_negated(negated) is not None)
         text = f"-{self.rec(negated, inner)}"
         return self.parenthesize_if_needed(text, enclosing_prec, PREC_PRODUCT)
+
+    def map_comparison(self, expr: p.Comparison, enclosing_prec: int) -> str:
+        """loopy goes by Python's precedence, and in C `&`, `|` and `^` bind less than `==` does."""
+        left, right = (self.rec(side, PREC_SHIFT) for side in (expr.left, expr.right))
+        text = f"{left} {expr.operator} {right}"
+        return self.parenthesize_if_needed(text, enclosing_prec, PREC_COMPARISON)
 
     def map_if(self, expr: p.If, enclosing_prec: int) -> str:
         return self.parenthesize_if_needed(" ".join(self.parts(expr)), enclosing_prec, PREC_NONE)

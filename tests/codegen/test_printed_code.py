@@ -4,6 +4,7 @@ import re
 
 import loopy as lp
 import numpy as np
+import pymbolic.primitives as p
 import pyopencl as cl
 import pyopencl.array
 import pytest
@@ -11,6 +12,7 @@ from support import assert_close, code, compile_cuda, coulomb, gaps, make, parti
 
 import kernelgen as kg
 from kernelgen.codegen.emit import emit, printed_as_emitted
+from kernelgen.codegen.expressions import Printer
 from kernelgen.runtime.code import evaluate
 from kernelgen.transforms import Schedule
 
@@ -116,3 +118,8 @@ def test_a_value_keeps_its_scope_and_its_copy_where_it_must(queue):
     assert program.executor(queue)(queue)[1][0].get().tolist() == [2, 3, 5, 8, 13, 21, 34, 55, 89]
     assert "int const old = a;" in code(program)
     assert "again" not in code(program)
+
+
+def test_a_mask_is_bracketed_in_a_comparison():
+    masked = p.BitwiseAnd((p.Variable("i"), 7))
+    assert Printer()(p.Comparison(masked, "==", 0), 0) == "(i & 7) == 0"

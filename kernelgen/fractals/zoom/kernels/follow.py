@@ -19,7 +19,7 @@ from kernelgen.fractals.zoom.kernels.steppers import (
     WideVariable,
     wide_entry,
 )
-from kernelgen.fractals.zoom.references.skips import terms_of
+from kernelgen.fractals.zoom.references import series
 from kernelgen.fractals.zoom.references.slopes import applied
 from kernelgen.fractals.zoom.wide import NOTHING, WideValue
 from kernelgen.symbolic.lowering.tape import INDEX, Expression
@@ -123,23 +123,33 @@ class Follower:
     ) -> tuple[list[WideValue], p.Variable]:
         """The state after the skip that starts one step past this row, and the steps skipped."""
         writer, wide, (delta, *tangents) = self.writer, self.wide, state
-        n_skips, terms = writer.size("n_skips"), terms_of(wide.difference)
+        n_skips, n_terms = writer.size("n_skips"), series.count_for(wide.difference)
         skip, length, radius = self._longest_skip(delta.exponent, row, n_skips)
-        each = 1 if wide.difference.is_holomorphic else 2
-        table = writer.input("skips", (n_skips, 6 * each + 2 * (terms - 1)))
+        each = 1 if n_terms else 2
+        table = writer.input("skips", (n_skips, 6 * each + 2 * n_terms))
         a, b = (
             [wide_entry(writer, name, table, skip, each * j + k) for k in range(each)]
             for j, name in enumerate("ab")
         )
-        u, factor, slope = delta.rounded(radius).named("u"), Value(writer, 0.0), Value(writer, 0.0)
-        for k in range(terms - 1, 0, -1):
-            parts = (writer.load("term", table[skip, 6 * each + 2 * k - j]) for j in (2, 1))
-            term = Value(writer, *parts)
-            factor, slope = (factor + term) * u, (slope + (k + 1) * term) * u
-        new = [applied(a, delta).scaled(1 + factor) + applied(b, wide.values[SHIFT])]
-        for tangent, along in zip(tangents, b, strict=False):
-            new.append(applied(a, tangent).scaled(1 + slope) + along * wide.values[UNIT])
-        return [each.normal() for each in new], length
+        shift, unit = wide.values[SHIFT], wide.values[UNIT]
+        if not n_terms:
+            new = [applied(a, delta) + applied(b, shift)]
+            new += [applied(a, t) + along * unit for t, along in zip(tangents, b, strict=False)]
+            return [number.normal() for number in new], length
+
+        loads = [writer.load("term", table[skip, 6 + k]) for k in range(2 * n_terms)]
+        by_u, by_w, e = series.parts(
+            [Value(writer, *loads[k : k + 2]) for k in range(0, len(loads), 2)]
+        )
+        widest = writer.number("shift_exponent", False)
+        u, w = delta.rounded(radius).named("u"), shift.rounded(widest).named("w")
+        (pure, pure_slope), (mixed, mixed_slope) = _horner([0, *by_u], u), _horner(by_w, u)
+        new = [(a[0] * delta).scaled(1 + (pure + w * mixed)) + (b[0] * shift).scaled(1 + e * w)]
+        for tangent in tangents:
+            moved = tangent.scaled(1 + pure_slope + w * mixed_slope)
+            moved += delta.scaled(mixed * unit.rounded(widest))
+            new.append(a[0] * moved + (b[0] * unit).scaled(1 + 2 * e * w))
+        return [number.normal() for number in new], length
 
     def _step(self, alive: p.Variable, landing: WideVariable | None) -> None:
         writer, floats = self.writer, self.floats
@@ -150,13 +160,14 @@ class Follower:
         state = [Variable("d" * (k > 0) + "float_delta", x.rounded()) for k, x in enumerate(before)]
         columns = [Variable("base", x) for x in floats.columns(writer.read(self.place, "at"))]
         landed = Variable("landed", Value(writer, np.nan, np.nan)) if landing else None
+        row = writer.variable("row", self.place, INDEX)
         with writer.loop("step", STEPS):
             writer.comment("Plain steps, each kept if it ends inside and leaves delta large.")
-            stepped = floats.step(
-                [each.read() for each in state], self.place, [each.read() for each in columns]
-            )
-            writer.assign(stepped.row, stepped.row + 1)
-            reached, delta = floats.columns(writer.read(stepped.row, "at")), stepped.state[0]
+            # The next row is read at once, so that no step waits for its own decision to rebase.
+            rows = [each.read() for each in columns] + floats.columns(writer.read(row, "at") + 1)
+            stepped = floats.step([each.read() for each in state], row, rows)
+            writer.assign(row, stepped.row + 1)
+            reached, delta = stepped.ahead, stepped.state[0]
             writer.assign(running, p.If(self._has_steps_left(), running, 0))
             writer.assign(
                 running, p.If(p.Comparison(taxicab(delta).re, ">=", floor.re), running, 0)
@@ -167,7 +178,7 @@ class Follower:
                 variable.assign(value, running)
             for variable, value in zip(columns, reached, strict=True):
                 variable.assign(value)
-            writer.assign(self.place, p.If(is_set(running), stepped.row, self.place))
+            writer.assign(self.place, p.If(is_set(running), row, self.place))
             writer.assign(self.count, self.count + running)
             if landed:
                 writer.assign(stepped.has_rebased, p.If(is_set(running), stepped.has_rebased, 0))
@@ -184,15 +195,28 @@ class Follower:
     def _stop_at_cycle(self, landing: WideVariable, saved: WideVariable, turn: Expression) -> None:
         """Brent's method, on the last delta that a turn has rebased to.
 
-        Only an exact repetition counts, so the orbit could never have done anything else.
+        An orbit that still moves by a share d of its size takes at least 1 / sqrt(d) periods to
+        leave, so the tolerance is too small for it to escape within `max_iter` steps.
         """
         writer = self.writer
         new, old = landing.read().normal(), saved.read()
         gap = taxicab(new.mantissa - old.mantissa) + (new.exponent - old.exponent).call("abs")
-        writer.assign(self.count, p.If(p.Comparison(gap.re, "==", 0.0), self.max_iter, self.count))
+        most = Value(writer, writer.load("most", self.max_iter))
+        loosest = Value(writer, float(np.finfo(writer.real_dtype).eps) ** 0.8)
+        tolerance = (1 / (most * most)).call("min", loosest).named("tolerance")
+        repeats = p.Comparison(gap.re, "<=", tolerance.re)
+        writer.assign(self.count, p.If(repeats, self.max_iter, self.count))
         # A NaN stands for no landing. Each is kept for twice as many turns as the one before.
         is_due = p.Comparison(p.BitwiseAnd((turn, turn + 1)), "==", 0)
         expired = writer.load("expired", p.If(is_due, np.nan, 0.0))
         kept = (old.mantissa.real + Value(writer, expired)).re
         renews = writer.variable("renews", p.If(p.Comparison(kept, "==", kept), 0, 1), INDEX)
         saved.assign(new, renews)
+
+
+def _horner(coefficients: Sequence[Value | float], u: Value) -> tuple[Value, Value]:
+    """The polynomial at u, and the derivative of u times it."""
+    value = slope = Value(u.tape, 0.0)
+    for k, coefficient in reversed([*enumerate(coefficients)]):
+        value, slope = value * u + coefficient, slope * u + (k + 1) * coefficient
+    return value, slope

@@ -37,6 +37,7 @@ class DeepSpec(EscapeSpec):
         return super().meanings() | {
             "spacing_re": "the distance between two columns, over 2^spacing_exponent",
             "spacing_im": "that between two rows, likewise",
+            "shift_exponent": "the exponent of a power of two that no shift exceeds",
             "first_turn": "the turns that earlier launches have taken",
             "n_turns": f"those of this one, each up to {LEAPS} leaps and {STEPS} plain steps",
             "n_steps": f"{measures.SETTLING + 3}",
@@ -150,7 +151,7 @@ class _ResumedOrbit:
         self._taken = places[(1, *pixel.index)]
         self._present: Sequence[WideValue] = []
 
-    def run_blocks(self, count: p.Variable, n_blocks: p.Variable) -> Value:
+    def run_blocks(self, count: p.Variable, max_iter: p.Variable) -> Value:
         self.writer.assign(count, self._taken)
         return Value(self.writer, self.writer.variable("taken", self._taken, role=roles.ByLane()))
 

@@ -1,5 +1,6 @@
 """An orbit that is held as its difference from a tabulated reference, in floats or wide numbers."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -60,6 +61,8 @@ class Stepped(NamedTuple, Generic[Number]):
     row: p.Variable
     has_rebased: p.Variable
     delta: Number
+    #: The columns of the row after that one, if those after the old row were given.
+    ahead: Sequence[Number]
 
 
 class Stepper(ABC, Generic[Number]):
@@ -100,7 +103,11 @@ class Stepper(ABC, Generic[Number]):
     def step(
         self, state: Sequence[Number], place: p.Variable, columns: Sequence[Number]
     ) -> Stepped[Number]:
-        """First rebase, at an orbit's last row or if z is nearer to an anchor than to Z."""
+        """First rebase, at an orbit's last row or if z is nearer to an anchor than to Z.
+
+        `columns` are those of the row `place`, and maybe then those of the next.
+        """
+        width = len(self.difference.columns)
         writer, difference, delta, base = self.writer, self.difference, state[0], columns
         row, has_rebased = (
             writer.variable("from", place, INDEX),
@@ -114,7 +121,8 @@ class Stepper(ABC, Generic[Number]):
             is_nearer = p.If(p.Comparison(near.re, "<", far.re), 1, 0 if n else has_rebased)
             flag = writer.variable("moves", is_nearer, INDEX)
             delta = self._chosen(flag, offset, delta)
-            pairs = zip(self.columns(first, "anchor"), base, strict=True)
+            rows = (self.columns(first + j, "anchor") for j in range(len(columns) // width))
+            pairs = zip(itertools.chain(*rows), base, strict=True)
             base = [self._chosen(flag, there, here) for there, here in pairs]
             writer.assign(row, p.If(is_set(flag), first, row))
             writer.assign(has_rebased, p.If(is_set(flag), 1, has_rebased) if n else flag)
@@ -122,7 +130,7 @@ class Stepper(ABC, Generic[Number]):
         for direction, tangent in zip(self.directions, state[1:], strict=True):
             rate = derivative(difference.step, {DELTA: _TANGENT, SHIFT: direction * UNIT})
             new.append(self.evaluate(rate, base, {DELTA: delta, _TANGENT: tangent}))
-        return Stepped(new, row, has_rebased, delta)
+        return Stepped(new, row, has_rebased, delta, base[width:])
 
 
 def _choice(flag: p.Variable, then: Value, otherwise: Value) -> Value:

@@ -54,7 +54,7 @@ def references_of(
     size = max(center.radius, *(abs(float(part)) for part in center.point))
     # A large z magnifies the rounding of the coefficients.
     guard = _GUARD_BITS + degree_of(center.difference.formula) * max(math.log2(size) - 2, 0)
-    bits = max(-pixel.bits(), 0) + guard + 16
+    bits = max(-float(pixel.bits()), 0) + guard + 16
     while True:
         orbits = precise.orbits_about(center, 64 * math.ceil(bits / 64))
         central = _Walk(orbits, orbits.central, pixel, steps, show)
@@ -110,7 +110,7 @@ class _Walk:
                     f"the centre's orbit neither repeats nor escapes in {MOST_ROWS:,} steps, "
                     "which is the limit; lower max_iter, or move the centre"
                 )
-            show(max(length / steps, 1 - gaps.max() / min(pixel.bits(), -1)))
+            show(max(length / steps, 1 - gaps.max() / min(float(pixel.bits()), -1)))
         stop = min(steps + 1 if end is None else end, steps + 1) + 1
         self.rows = WideArray.joined(self._blocks)[:stop]
         gaps = np.concatenate(self._tracks)[:stop, 0]

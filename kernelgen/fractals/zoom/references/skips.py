@@ -1,8 +1,9 @@
 """Maps that take a small difference across many steps of a reference orbit at once.
 
 This is bivariate linear approximation: delta -> A delta + B shift, while delta is within a radius.
-For a holomorphic formula A is a short power series in delta, which widens the radius from the
-tolerance to its sixth root. For any other, A and B are 2 x 2 matrices.
+A and B are complex numbers for a holomorphic formula, and 2 x 2 matrices for any other. The first
+kind also gets the further terms in `series.py`, which widen the radius from the tolerance to its
+sixth root.
 
 Skips fail where the orbit passes close to a critical point, a fold or the escape circle. So the
 orbit is cut at such rows, and again at the closest of those, and so on. A skip crosses one piece,
@@ -19,12 +20,11 @@ from typing import Any
 import numpy as np
 
 from kernelgen.fractals.zoom.formulas.difference import Difference
+from kernelgen.fractals.zoom.references import series
 from kernelgen.fractals.zoom.references.precise import MARGIN, Orbits
 from kernelgen.fractals.zoom.references.slopes import Slopes, applied, stretches
 from kernelgen.fractals.zoom.wide import NOTHING, WideArray
 
-#: The terms in delta of a holomorphic formula's skip.
-_TERMS = 6
 #: The most pieces that one piece of the next level joins.
 _JOINED = 4
 #: The finest level that is kept has about this many pieces at most.
@@ -32,25 +32,20 @@ _MOST_PIECES = 2**19
 _BLOCK_ROWS = 2**15
 
 
-def terms_of(difference: Difference) -> int:
-    return _TERMS if difference.is_holomorphic else 1
-
-
 @dataclass(frozen=True)
 class Maps:
-    """delta -> a(delta) (1 + series(delta / 2^radius)) + b(shift), for |delta| up to 2^radius."""
+    """delta -> a(delta) + b(shift) and the further terms, for |delta| up to 2^radius."""
 
     a: list[WideArray]
     b: list[WideArray]
-    #: The coefficients from the first power on.
-    series: list[np.ndarray]
+    terms: list[np.ndarray]
     radius: np.ndarray
 
     @staticmethod
     def identity(difference: Difference, radius: np.ndarray) -> Maps:
         a = [WideArray.of(x).filled(len(radius)) for x in (1, 1j)[: 2 - difference.is_holomorphic]]
-        series = [np.zeros(len(radius), complex)] * (terms_of(difference) - 1)
-        return Maps(a, [WideArray.of(0).filled(len(radius))] * len(a), series, radius)
+        terms = [np.zeros(len(radius), complex)] * series.count_for(difference)
+        return Maps(a, [WideArray.of(0).filled(len(radius))] * len(a), terms, radius)
 
     @staticmethod
     def combined(function: Callable[..., np.ndarray], *maps: Maps) -> Maps:
@@ -63,7 +58,7 @@ class Maps:
         return Maps(
             list(map(wide, *(each.a for each in maps))),
             list(map(wide, *(each.b for each in maps))),
-            list(map(function, *(each.series for each in maps))),
+            list(map(function, *(each.terms for each in maps))),
             function(*(each.radius for each in maps)),
         )
 
@@ -80,8 +75,8 @@ class Maps:
     def within(self, radius: np.ndarray) -> Maps:
         """The same maps with a smaller radius."""
         ratio = _fraction(radius - self.radius)
-        series = [each * ratio ** (k + 1) for k, each in enumerate(self.series)]
-        return Maps(self.a, self.b, series, radius)
+        terms = [x * ratio**k if k else x for x, k in zip(self.terms, series.POWERS, strict=False)]
+        return Maps(self.a, self.b, terms, radius)
 
 
 def _fraction(bits: np.ndarray) -> np.ndarray:
@@ -102,11 +97,11 @@ class SkipBuilder:
     """Sizes are given as their log2."""
 
     def __init__(self, orbits: Orbits, shift: WideArray, real_dtype: np.dtype) -> None:
-        """No pixel's shift is larger than `shift`."""
+        """No pixel's shift is larger than `shift`, which is a power of two."""
         self._orbits, self._difference, self._shift = orbits, orbits.center.difference, shift
         #: What a skip leaves out is this small beside what it keeps, as rounding is.
         self._tolerance = -np.finfo(real_dtype).nmant
-        self._ratio = self._tolerance / terms_of(self._difference)
+        self._ratio = self._tolerance / (series.ORDER if self._difference.is_holomorphic else 1)
 
     def levels(self, rows: WideArray) -> list[Level]:
         """From the finest to the one with a single piece."""
@@ -137,12 +132,12 @@ class SkipBuilder:
         margin = rows[:, MARGIN]
         room = np.where(margin.mantissa.real > 0, margin.bits() - math.log2(4 * circle), NOTHING)
         radius, (a, *_) = np.minimum(np.minimum(scale + self._ratio, folds), room), slopes.by_delta
-        series = []
-        for k in range(1, terms_of(self._difference)):
+        terms = Maps.identity(self._difference, radius).terms
+        for k in range(1, series.ORDER if terms else 0):
             term = slopes.taylor(k + 1)
             ratio = term.mantissa / np.where(a.mantissa == 0, 1, a.mantissa)
-            series.append(ratio * _fraction(term.exponent - a.exponent + k * radius))
-        steps = Maps(slopes.by_delta, slopes.by_shift, series, radius)
+            terms[k - 1] = ratio * _fraction(term.exponent - a.exponent + k * radius)
+        steps = Maps(slopes.by_delta, slopes.by_shift, terms, radius)
         cuts = start + np.arange(len(room))
         return Level(cuts, steps[:-1], Maps.identity(self._difference, room[1:]))
 
@@ -161,35 +156,29 @@ class SkipBuilder:
 
     def _then(self, first: Maps, second: Maps) -> Maps:
         radius = np.minimum(first.radius, second.radius - stretches(first.a)[1])
-        # The shift's part is kept only to first order, and many such parts must fit in a radius.
-        allowed = second.radius + min(self._tolerance - self._ratio, -6)
+        # The shift's part is kept to a lower order, and many such parts must fit in one radius.
+        share = self._tolerance / 2 - self._ratio if first.terms else -6
         pushed = stretches(first.b)[1] + self._shift.bits()
-        radius = np.where(pushed <= allowed, np.maximum(radius, NOTHING), NOTHING)
+        radius = np.where(pushed <= second.radius + share, np.maximum(radius, NOTHING), NOTHING)
         a = [applied(second.a, each).normal() for each in first.a]
-        b = [(applied(second.a, x) + y).normal() for x, y in zip(first.b, second.b, strict=True)]
-        if not first.series:
+        carried = [applied(second.a, each) for each in first.b]
+        b = [(x + y).normal() for x, y in zip(carried, second.b, strict=True)]
+        if not first.terms:
             return Maps(a, b, [], radius)
-        inner, (slope,) = first.within(radius).series, first.a
-        factor = slope.mantissa * _fraction(slope.exponent + radius - second.radius)
-        maps = Maps(a, b, _composed(inner, factor, second.series), radius)
+
+        def over(number: WideArray, bits: np.ndarray) -> np.ndarray:
+            return number.mantissa * _fraction(number.exponent - bits)
+
+        inverse = 1 / np.where(b[0].mantissa == 0, np.inf, b[0].mantissa)
+        terms = series.composed(
+            first.within(radius).terms,
+            second.terms,
+            over(first.a[0], second.radius - radius),
+            over(first.b[0] * self._shift, second.radius),
+            *(over(part, b[0].exponent) * inverse for part in (carried[0], second.b[0])),
+        )
         # The terms of many steps add up, and with them those that were left out.
-        sizes = [abs(each) ** (1 / k) for k, each in enumerate(maps.series, 1)]
-        excess = np.log2(np.maximum(np.max(sizes, axis=0) * 2**-self._ratio, 1))
-        return maps.within(radius - excess)
-
-
-def _composed(
-    inner: list[np.ndarray], factor: np.ndarray, outer: list[np.ndarray]
-) -> list[np.ndarray]:
-    """g(u) (1 + outer(factor u g(u))) - 1, where g = 1 + inner. Each starts at the first power."""
-    result, power, scale = [*inner], inner, factor
-    for k, coefficient in enumerate(outer):
-        # The next power of g, as far as it is needed.
-        power = [
-            power[n] + inner[n] + sum(power[j] * inner[n - 1 - j] for j in range(n))
-            for n in range(len(inner) - k - 1)
-        ]
-        weight, scale = coefficient * scale, scale * factor
-        for n, term in enumerate([1, *power], k):
-            result[n] = result[n] + weight * term
-    return result
+        by_delta, by_shift = series.sizes(terms)
+        excess = np.log2(np.maximum(by_delta * 2**-self._ratio, 1))
+        holds = by_shift <= 2 ** (self._tolerance / 2 + 1)
+        return Maps(a, b, terms, radius).within(np.where(holds, radius - excess, NOTHING))

@@ -46,7 +46,7 @@ class Tables:
     first_skips     for each row, the place just before its skips, which go from short to long
     skip_radii      for each place, the greatest exponent of a delta that its skip can take
     skip_lengths    the steps that it skips
-    skips           A and B as wide numbers, then A's further terms. Between two rows' skips there
+    skips           A and B as wide numbers, then the further terms. Between two rows' skips there
                     is one that no delta can take, and that changes nothing.
     spans           the first and last row of the centre's orbit, and of each anchor's
     bands           the exponents of delta below which a pixel starts to leap, and goes on leaping
@@ -83,14 +83,19 @@ def _parts(numbers: Sequence[WideArray]) -> list[np.ndarray]:
 class _Packer:
     def __init__(self, request: Request, show: Callable[[float], None]) -> None:
         self._request, self._show, self._spacing = request, show, wide_number(request.spacing)
+        self._shift = WideArray(np.ones(()), self._spacing.exponent + 1 + request.extent)
         self._pieces: dict[str, list[np.ndarray]] = {}
         self._n_rows = self._n_skips = self._n_levels = 0
 
     def tables(self) -> Tables:
         for k, center in enumerate(self._request.centers):
             self._add_image(center, partial(self._show_image, k))
-        scalars: dict[str, float] = {"n_reference": self._n_rows, "n_skips": self._n_skips}
+        # A kernel reads one row ahead.
+        for name in ("reference", "wide_reference", "first_skips"):
+            self._add(name, self._pieces[name][-1][-1:])
+        scalars: dict[str, float] = {"n_reference": self._n_rows + 1, "n_skips": self._n_skips}
         scalars |= {"n_levels": self._n_levels, "spacing_exponent": self._spacing.exponent.item()}
+        scalars["shift_exponent"] = self._shift.exponent.item()
         arrays = {name: np.concatenate(pieces) for name, pieces in self._pieces.items()}
         return Tables(arrays, scalars)
 
@@ -103,10 +108,9 @@ class _Packer:
             self._pieces.setdefault(name, []).append(array.astype(dtype, copy=False))
 
     def _add_image(self, center: Center, show: Callable[[float], None]) -> None:
-        request, spacing = self._request, self._spacing
+        request = self._request
         found = references_of(center, request.spacing, request.steps, show)
-        shift = WideArray(spacing.mantissa, spacing.exponent + request.extent)
-        builder = SkipBuilder(found.orbits, shift, request.real_dtype)
+        builder = SkipBuilder(found.orbits, self._shift, request.real_dtype)
         orbits, spans, bands = [found.central, *found.anchored], {}, []
         for rows in {id(rows): rows for rows in orbits}.values():
             spans[id(rows)] = self._n_rows, self._n_rows + len(rows.mantissa) - 1
@@ -147,7 +151,7 @@ class _Packer:
         self._add("first_skips", self._n_skips + firsts)
         self._add("skip_radii", maps.radius)
         self._add("skip_lengths", lengths[order])
-        series = [part for each in maps.series for part in (each.real, each.imag)]
+        series = [part for each in maps.terms for part in (each.real, each.imag)]
         self._add("skips", np.column_stack([*_parts([*maps.a, *maps.b]), *series]))
         self._n_skips += len(order)
         self._n_levels = max(self._n_levels, len(levels))

@@ -51,7 +51,7 @@ class ConvergingOrbit(Orbit):
         z = self.present[0]
         self._assign(self.state, [*self._step([z]), z])
 
-    def run_blocks(self, count: p.Variable, n_blocks: p.Variable) -> Value:
+    def run_blocks(self, count: p.Variable, max_iter: p.Variable) -> Value:
         """None, since the condition may hold at any step."""
         return Value(self.writer, 0.0)
 

@@ -204,7 +204,9 @@ class EscapeSpec(KernelSpec):
     def _orbit(self, writer: KernelWriter, values: Mapping[sp.Symbol, Value]) -> Orbit:
         formulas = self.formula, self.start
         if self.until is None:
-            return Orbit(writer, values, *formulas, self.directions, self.squares_fit)
+            # The final z depends on where in its cycle an orbit is.
+            stops = "z" not in self.outputs
+            return Orbit(writer, values, *formulas, self.directions, self.squares_fit, stops)
         return ConvergingOrbit(writer, values, *formulas, self.until, self.squares_fit)
 
     def _measure(self, orbit: measures.Followed) -> list[Value]:

@@ -37,7 +37,7 @@ class Followed(Protocol):
 
     @property
     def values(self) -> Mapping[sp.Symbol, Value]: ...
-    def run_blocks(self, count: p.Variable, n_blocks: p.Variable) -> Value: ...
+    def run_blocks(self, count: p.Variable, max_iter: p.Variable) -> Value: ...
     def look(self) -> tuple[Value, p.Comparison]: ...
     def tangents(self) -> list[Value]: ...
     def unit_in(self, pixels: bool) -> Value: ...
@@ -66,7 +66,7 @@ def count(orbit: Followed, keeps_z: bool) -> tuple[p.Variable, Variable | None]:
     """The count, and if asked the point at which it stopped."""
     writer = orbit.writer
     max_iter, total = writer.size("max_iter"), writer.variable("count", 0, INDEX)
-    orbit.run_blocks(total, writer.size("n_leaps"))
+    orbit.run_blocks(total, max_iter)
     running = writer.variable("running", 1, INDEX)
     final = Variable("final_z", Value(writer, 0.0)) if keeps_z else None
     with writer.loop("step", writer.size("n_steps") if final else max_iter):
@@ -115,7 +115,7 @@ class Escape:
         cap = self.degree.select(">", 1, largest**0.48, largest)
         patience = self.degree.select(">", 1, SETTLING, 0)
         horizon = writer.scalar("horizon")
-        skipped = orbit.run_blocks(self.count, writer.size("n_leaps"))
+        skipped = orbit.run_blocks(self.count, self.max_iter)
 
         zero = Value(writer, 0.0)
         kept = [Variable("kept_dz" if k else "kept_z", zero) for k in range(1 + orbit.n_tangents)]

@@ -1,5 +1,6 @@
 """One pixel's orbit in a kernel: its state, a look at it, and a step."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import pymbolic.primitives as p
@@ -15,6 +16,7 @@ from kernelgen.transforms import roles
 
 #: Steps between two tests for the exit.
 BLOCK_STEPS = 8
+_BLOCKS_UNWATCHED = 8
 
 RADIUS = sp.Symbol("#radius", positive=True)
 #: The length of the change in c that the tangents answer to.
@@ -61,13 +63,16 @@ class Orbit:
         formula: sp.Expr,
         start: sp.Expr,
         directions: Sequence[sp.Expr],
-        squares_fit: bool = True,
+        squares_fit: bool,
+        stops_at_cycles: bool = False,
     ) -> None:
         self.writer, self.values, self.formula = writer, dict(values), formula
         self.squares_fit, self.n_tangents = squares_fit, len(directions)
         self.rates = [derivative(formula, {Z: _TANGENT, C: d * UNIT}) for d in directions]
         starts = [start, *(derivative(start, {C: d * UNIT}) for d in directions)]
         self.state = self._variables("z", lower(writer, starts, self.values))
+        #: Set where blocks of steps have led back to the very same z, and so never will escape.
+        self.is_periodic = writer.variable("is_periodic", 0, INDEX) if stops_at_cycles else None
         #: The state at the last `look`.
         self.present: list[Value] = []
 
@@ -88,7 +93,7 @@ class Orbit:
         """Step on from the last `look`. Once `running` is zero, the state is of no use."""
         self._assign(self.state, self._step(self.present))
 
-    def run_blocks(self, count: p.Variable, n_blocks: p.Variable) -> Value:
+    def run_blocks(self, count: p.Variable, max_iter: p.Variable) -> Value:
         """Advance by blocks of unchecked steps while they end inside. Returns the steps taken.
 
         That is sound only where an orbit that has left cannot come back.
@@ -99,11 +104,12 @@ class Orbit:
             return Value(writer, 0.0)
         room, need = lower(writer, growth.slack(RADIUS), self.values)
         allowed = room.named("room").select(">=", 0, room * room, -1).named("allowed")
-        no_return = writer.load(
+        no_return = writer.variable(
             "no_return", p.If(p.Comparison(need.named("need").re, "<=", allowed.re), 1, 0), INDEX
         )
+        seen = Variable("seen", Value(writer, math.nan, math.nan)) if self.is_periodic else None
         blocks = writer.variable("blocks_kept", 0.0)
-        with writer.loop("block", n_blocks) as block:
+        with writer.loop("block", writer.size("n_leaps")) as block:
             writer.comment(f"Blocks of {BLOCK_STEPS} unchecked steps, until one ends outside.")
             trial = self._variables("trial", [variable.read() for variable in self.state])
             with writer.loop("step", BLOCK_STEPS, roles.Unrolled()):
@@ -112,7 +118,28 @@ class Orbit:
             inside = self._is_inside(trial[0].read())
             writer.assign(accepted, p.If(inside, no_return, 0), roles.Exit())
             self._keep(trial, accepted, count, blocks, block)
+            if seen:
+                self._watch_for_cycle(seen, accepted, no_return, block)
+        if self.is_periodic:
+            writer.assign(count, p.If(is_set(self.is_periodic), max_iter, count))
         return Value(writer, writer.read(blocks)) * BLOCK_STEPS
+
+    def _watch_for_cycle(
+        self, seen: Variable, accepted: p.Variable, goes_on: p.Variable, block: p.Variable
+    ) -> None:
+        """Brent's method, after every few blocks."""
+        writer, pairs = self.writer, [*zip(seen.parts, self.state[0].parts, strict=True)]
+        is_due = p.Comparison(p.BitwiseAnd((block + 1, _BLOCKS_UNWATCHED - 1)), "==", 0)
+        watches = writer.variable("watches", p.If(is_due, 1, 0), INDEX)
+        repeats: Expression = accepted
+        for old, new in pairs:
+            repeats = p.If(p.Comparison(old, "==", new), repeats, self.is_periodic)
+        writer.assign(self.is_periodic, p.If(is_set(self.is_periodic), 1, repeats), when=watches)
+        writer.assign(goes_on, p.If(is_set(self.is_periodic), 0, goes_on), when=watches)
+        is_doubled = p.Comparison(p.BitwiseAnd((block, block + 1)), "==", 0)
+        renews = writer.variable("renews", p.If(is_doubled, 1, 0), INDEX)
+        for old, new in pairs:
+            writer.assign(old, new, when=renews)
 
     def _keep(
         self,

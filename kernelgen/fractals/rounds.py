@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import cast
 
@@ -35,7 +35,8 @@ class RoundSpec(EscapeSpec):
     """The orbits go on from `states`, unless `is_first`.
 
     The last round measures them. Any other counts the points of each that are inside, up to
-    `max_iter`, and stores the last of them in `reached`.
+    `max_iter`, and stores the last of them in `reached`. An orbit that repeats itself counts one
+    more.
     """
 
     is_last: bool
@@ -57,7 +58,7 @@ class RoundSpec(EscapeSpec):
             return self._measure(orbit)
 
         max_iter, count = writer.size("max_iter"), writer.variable("count", 0, INDEX)
-        orbit.run_blocks(count, writer.size("n_leaps"))
+        orbit.run_blocks(count, max_iter)
         kept = [Variable("kept", variable.read()) for variable in orbit.state]
         running = writer.variable("running", 1, INDEX)
         with writer.loop("step", max_iter):
@@ -68,6 +69,7 @@ class RoundSpec(EscapeSpec):
         reached = writer.output("reached", shape, True)
         for k, variable in enumerate(kept):
             writer.store(variable.read(), reached, *pixel.index, k)
+        writer.assign(count, count + (orbit.is_periodic or 0))
         return [Value(writer, count)]
 
 
@@ -76,6 +78,8 @@ def in_rounds(launch: Launch, max_iter: int) -> Step:
     steps = steps_in_a_round(cast(EscapeSpec, launch.spec).step_work)
     if max_iter <= max(1000, 3 * steps):
         return launch
+    # Ctrl-C gets its turn after each round, so a chunk need be short for only one.
+    launch = replace(launch, weight=launch.weight * steps / max_iter)
     return HostStep("follows long orbits in rounds", partial(_rounds, launch, steps), [launch])
 
 
@@ -116,7 +120,9 @@ def _rounds(launch: Launch, steps: int, host: Host) -> Iterator[Step]:
             length // BLOCK_STEPS,
             k == 0,
         )
-        is_running &= host.fetch("inside") > length
+        inside = host.fetch("inside")
+        taken[is_running & (inside > length + 1)] = whole * steps + rest
+        is_running &= inside == length + 1
         np.copyto(states, host.fetch("reached"), where=is_running[..., None] | (k == 0))
         taken += length * is_running
         yield Progress(k / (whole + 2))

@@ -76,6 +76,15 @@ def test_rounds_give_what_one_launch_gives(output, place, short_rounds):
     assert max(each.scalars["max_iter"] for each in steps) == 102
 
 
+@pytest.mark.parametrize("output", ["count", "smooth", "distance"])
+def test_an_orbit_that_repeats_itself_stops(output, device, launches):
+    # In the cardioid, in bulbs of period 2 and 3, and outside.
+    c, most = [0.1 + 0.2j, -1.1 + 0.1j, -0.12 + 0.7j, 1], 2 * 10**9
+    values = kg.EscapeTime("z**2 + c", start="c", device=device)(c, most, output=output)
+    assert values[:3].tolist() == [0 if output == "distance" else most] * 3 and 0 < values[3] < 5
+    assert len(launches) < 6
+
+
 def test_rounds_over_views_and_images(short_rounds):
     julia, view = kg.EscapeTime("z**2 + k", start="c"), kg.View(0, 1, (5, 7))
     k = [0.25002, 0.2501, 0.2]

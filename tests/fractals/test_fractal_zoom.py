@@ -1,49 +1,16 @@
 """Deep zoom, against orbits that mpmath iterates pixel by pixel."""
 
 import mpmath
-import numpy as np
 import pytest
 import sympy as sp
+from orbits import boundary_point, exact, mp, pixels, square, view_at
 from support import compile_cuda
 
 import kernelgen as kg
 from kernelgen.fractals.zoom import deep as zoom
 from kernelgen.fractals.zoom.formulas.difference import DELTA, SHIFT, difference_of, symbol
+from kernelgen.fractals.zoom.references import lengths
 from kernelgen.symbolic.formula import as_formula
-
-mp = mpmath.MPContext()
-mp.dps = 330
-
-
-def square(z, c):
-    return z * z + c
-
-
-def pixels(view):
-    (rows, columns), center = view.shape, mp.mpc(*map(str, view.center))
-    spacing = mp.mpf(str(view.width)) / columns
-    return [
-        center + mp.mpc(j - (columns - 1) / 2, (rows - 1) / 2 - i) * spacing
-        for i, j in np.ndindex(view.shape)
-    ]
-
-
-def escape_time(step, c, z, max_iter, radius=2):
-    for n in range(max_iter):
-        if z.real**2 + z.imag**2 > radius**2:
-            return n
-        z = step(z, c)
-    return max_iter
-
-
-def exact(view, step, max_iter, start=lambda c: 0, radius=2):
-    counts = [escape_time(step, c, start(c), max_iter, radius) for c in pixels(view)]
-    assert len(set(counts)) > 1, "a flat view proves nothing"
-    return np.reshape(counts, view.shape)
-
-
-def view_at(center, width, shape=(4, 5)):
-    return kg.View((str(center.real), str(center.imag)), width, shape)
 
 
 def test_known_counts_beside_i(place):
@@ -88,18 +55,6 @@ def test_a_reference_that_escapes_early(device, monkeypatch):
     assert (f(view) == exact(view, square, 1000)).all()
 
 
-def boundary_point(step, inside, outside, start, radius, digits):
-    """Bisect between an orbit that lasts for 150 steps and one that does not."""
-    inside, outside = mp.mpc(inside), mp.mpc(outside)
-    for _ in range(int(3.4 * digits)):
-        middle = (inside + outside) / 2
-        if escape_time(step, middle, start(middle), 150, radius) == 150:
-            inside = middle
-        else:
-            outside = middle
-    return inside
-
-
 POLYNOMIALS = {
     "conjugate(z)**2 + c": (lambda z, c: z.conjugate() ** 2 + c, "0", 0, -1.2 + 0.4j),
     "z**p + c": (lambda z, c: z**5 + c, "0", 0, 1 + 0.3j),
@@ -133,8 +88,11 @@ def test_julia_sets_rebase_at_a_critical_point(device):
     counts = f(view, 400, k=ks)
     assert (counts[0] == exact(view, lambda z, c: (z - 1) ** 2 + 1 + 1j, 400, mp.mpc, 4)).all()
     assert (counts[1] == 2).all()
-    with pytest.raises(kg.InputError, match="cannot hold"):
-        f(kg.View(1, "1e-200", (3, 5)), 2000, k=ks)
+    # About the critical point itself, the first step squares the pixels' distance.
+    view = kg.View(1, "1e-200", (2, 5))
+    with mp.workdps(450):
+        expected = exact(view, lambda z, c: (z - 1) ** 2 + 1 + 1j, 2000, mp.mpc, 4)
+    assert (f(view, 2000, k=ks)[0] == expected).all()
 
 
 def test_smooth_counts_and_distances(device):
@@ -153,6 +111,8 @@ def test_smooth_counts_and_distances(device):
 def test_float32_zooms_without_doubles(device, tmp_path):
     f, view = kg.EscapeTime("z**2 + c", device=device, dtype="float32"), kg.View(1j, 1e-9, (4, 4))
     assert (f(view) == exact(view, square, 1000)).all()
+    deep = kg.View(1j, "1e-300", (4, 4))
+    assert (f(deep) == exact(deep, square, 1000)).all()
     f.verify(view, 100)
     assert ".f64" not in compile_cuda(f.source("cuda", view, device="gpu"), tmp_path)
 
@@ -165,11 +125,10 @@ def test_the_difference_of_the_square_is_the_known_one():
 @pytest.mark.parametrize(
     ("formula", "width", "options", "message"),
     [
-        ("z**2 + c", "1e-291", {}, "1e-290"),
-        ("z**2 + c", "1e-400", {}, "1e-290"),
-        ("z**2 + c", "1e-31", {"dtype": "float32"}, "float64"),
+        ("z**2 + c", "1e-20", {"until": "Abs(z - previous) < 1e-9"}, "until"),
         ("z**2 + c", "1e-20", {"radius": 1e200}, "radius"),
-        ("(Abs(re(z)) + I*Abs(im(z)))**2 + c", "1e-20", {}, "not a polynomial"),
+        ("z*Abs(z) + c", "1e-20", {}, "not a polynomial"),
+        ("Abs(re(z))**2.5 + c", "1e-400", {}, "not a polynomial"),
         ("z**2.5 + c", "1e-7", {"dtype": "float32"}, "not a polynomial"),
         ("z**40 + z + c", "1e-20", {}, "degree above 32"),
         ("(z + conjugate(z) + c + 1)**900", "1e-20", {}, "200 terms"),
@@ -180,9 +139,16 @@ def test_a_view_that_would_be_blocky_is_refused(formula, width, options, message
         kg.EscapeTime(formula, **options)(kg.View(1j, width, (8, 8)))
 
 
-def test_the_reference_has_a_limit_and_leaves_mpmath_alone():
-    f, view, before = kg.EscapeTime("z**2 + c"), kg.View(1j, 1e-20, (2, 2)), mpmath.mp.prec
-    with pytest.raises(kg.InputError, match="max_iter"):
-        f(view, 10**8)
-    assert f(view, 0).tolist() == [[0, 0], [0, 0]]
+@pytest.mark.parametrize(("width", "dtype"), [("1e-291", "float64"), ("1e-31", "float32")])
+def test_distances_that_would_underflow_are_refused(width, dtype):
+    with pytest.raises(kg.InputError, match="pixel_distance"):
+        kg.EscapeTime("z**2 + c", dtype=dtype)(kg.View(1j, width, (8, 8)), output="distance")
+
+
+def test_the_reference_has_a_limit_and_leaves_mpmath_alone(monkeypatch):
+    f, before = kg.EscapeTime("z**2 + c"), mpmath.mp.prec
+    monkeypatch.setattr(lengths, "MOST_ROWS", 5000)
+    with pytest.raises(kg.InputError, match="neither repeats nor escapes"):
+        f(kg.View(0.25, 1e-20, (2, 2)), 10**8)
+    assert f(kg.View(1j, 1e-20, (2, 2)), 0).tolist() == [[0, 0], [0, 0]]
     assert mpmath.mp.prec == before

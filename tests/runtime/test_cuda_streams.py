@@ -189,6 +189,9 @@ def test_what_a_graph_cannot_hold_is_refused(name, torch):
         "parameter": lambda x: kg.P2P(kg.yukawa(3))(x, x, lam=x[0, 0]),
         "new plan": lambda x: kg.FFTPlan(2011).forward(x.T[:, :2011]),
     }
+    # With the cache of plans full, a new entry would free memory during the capture.
+    for n in range(2, 20) if name == "new plan" else ():
+        kg.FFTPlan(n).forward(x.T[:, :n])
     with torch.cuda.graph(graph):
         with pytest.raises(kg.InputError, match="CUDA graph cannot capture"):
             call[name](x)

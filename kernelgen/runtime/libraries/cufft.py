@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 from kernelgen.errors import InputError
 from kernelgen.runtime.backend import Array
@@ -87,7 +88,12 @@ def _has_large_factor(n: int) -> bool:
     return n > 1
 
 
-_plans = lru_cache(maxsize=16)(Plans)
+_alive: WeakValueDictionary[tuple[int, int, int], Plans] = WeakValueDictionary()
+
+
+@lru_cache(maxsize=16)
+def _plans(n: int, kind: int, device: int) -> Plans:
+    return _alive.setdefault((n, kind, device), Plans(n, kind, device))
 
 
 @lru_cache(maxsize=16)
@@ -114,13 +120,15 @@ def run(
     may_repeat = source.data.ptr != result.data.ptr and result.dtype.kind == "c"
     spare = max(_LAUNCH // transform.n, count // 16)
     step = 2 if transform.halved and transform.n % 2 else 1
-    plans = _plans(transform.n, kind, device)
+    # A new entry in the cache could free an old one's memory, which would spoil a capture.
+    key = transform.n, kind, device
+    plans = _alive.get(key) if hold else _plans(*key)
+    if plans is None or (hold and count > plans.suffice_for):
+        raise InputError(
+            "a CUDA graph cannot capture the making of an FFT's plans; "
+            "make the same call once before the capture"
+        )
     if count > plans.suffice_for:
-        if hold:
-            raise InputError(
-                "a CUDA graph cannot capture the making of an FFT's plans; "
-                "make the same call once before the capture"
-            )
         plans.extend_to(count)
     if hold:
         hold(plans)

@@ -119,8 +119,8 @@ class Operator(Constructed, ABC):
         plan = self._plan(call, *arguments, **keywords)
         if client is not None:
             options = self._device, self._schedule
-            return call.hand_over(run_on_cluster(plan, call, options, client, progress))
-        executor = self._executor(call, plan, self._device, progress)
+            return call.hand_over(run_on_cluster(plan, call, options, client, call.progress))
+        executor = self._executor(call, plan, self._device, call.progress)
         executor.recording = Recording() if kind else None
         results = executor.run(plan)
         self._replays.keep(kind, executor.recording, executor.workspace, self._device)

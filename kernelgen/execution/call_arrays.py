@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from kernelgen.errors import InputError
-from kernelgen.execution.progress import ProgressOption
+from kernelgen.execution.progress import ProgressBar, ProgressOption
 from kernelgen.ir.dtypes import DOUBLE, SINGLE, number_type
 from kernelgen.ir.plan import Shape
 from kernelgen.runtime import arrays
@@ -27,7 +28,7 @@ def precision_of(dtype: DTypeLike) -> np.dtype:
 
 
 class CallArrays:
-    #: The caller's choice, for planning that may itself take long.
+    #: How to show the progress of what is left of the call.
     progress: ProgressOption = False
 
     def __init__(self, dtype: np.dtype | None = None, out: ArrayLike = None) -> None:
@@ -91,6 +92,16 @@ class CallArrays:
                 f"and is {array.dtype.name} of shape {array.shape}"
             )
         return array
+
+    @contextmanager
+    def progress_of_planning(self) -> Iterator[Callable[[float], None]]:
+        """A function to tell the share that is done. Planning that takes long counts as half."""
+        bar = ProgressBar(self.progress)
+        try:
+            yield bar.show_first_half
+        finally:
+            bar.close()
+        self.progress = bar.rest()
 
     def fix_precision(self) -> None:
         """Later arrays have no say in it."""

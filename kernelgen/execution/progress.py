@@ -36,6 +36,18 @@ class ProgressBar:
                 total=1, initial=done, bar_format=layout, leave=False, disable=None, file=sys.stderr
             )
 
+    def show_first_half(self, done: float) -> None:
+        """For a stage that is mostly too short to count."""
+        if time.monotonic() - self._start >= _PATIENCE:
+            self.show(done / 2 if callable(self._option) else done)
+
+    def rest(self) -> ProgressOption:
+        """The option for the work after that stage. On a terminal, it gets a bar of its own."""
+        option, start = self._option, self._done
+        if callable(option) and start:
+            return lambda done: option(start + (1 - start) * done)
+        return option
+
     def close(self) -> None:
         if self._bar:
             self._bar.close()

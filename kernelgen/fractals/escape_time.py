@@ -182,7 +182,7 @@ class EscapeTime(Pictures, Operator):
         if difference is None:
             return plan
         spec, images = replace(spec, difference=difference), _each_image(numbers, batched)
-        return zoom.deepened(plan, spec, view, images, call.progress)
+        return zoom.deepened(plan, spec, view, images, call)
 
     def _outputs(self, output: object, is_view: bool) -> tuple[str, ...]:
         outputs = tuple(output) if isinstance(output, list | tuple) else (output,)

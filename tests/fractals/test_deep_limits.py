@@ -7,6 +7,7 @@ import pytest
 from orbits import exact, mp, nucleus_near_the_tip, pixels, square, view_at
 
 import kernelgen as kg
+from kernelgen.execution import progress
 from kernelgen.fractals.zoom import deep
 from kernelgen.fractals.zoom.references import precise, series, skips, tables
 
@@ -66,6 +67,14 @@ def test_a_slow_passage_is_not_taken_for_a_cycle(device):
     expected = [np.pi / float(c.real - 0.25) ** 0.5 for c in pixels(view)]
     counts = kg.EscapeTime("z**2 + c", device=device)(view, 10**6)
     np.testing.assert_allclose(counts[0], expected, atol=3)
+
+
+def test_a_long_reference_orbit_counts_as_progress(rows_computed, chunks_of, monkeypatch):
+    monkeypatch.setattr(progress, "_PATIENCE", 0)
+    chunks_of(2)
+    shares = []
+    kg.EscapeTime("z**2 + c")(kg.View(1j, "1e-500", (2, 2)), 2000, progress=shares.append)
+    assert 0 < shares[0] < shares[1] < 0.5 and shares == sorted(shares) and shares[-1] == 1
 
 
 def test_wider_frames_and_tiles_share_the_orbit(rows_computed, chunks_of):

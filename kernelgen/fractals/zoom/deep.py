@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 
 from kernelgen.errors import FormulaError, InputError
-from kernelgen.execution.progress import ProgressBar, ProgressOption
+from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.fractals import measures
 from kernelgen.fractals.growth import C, Z
 from kernelgen.fractals.iteration import EscapeSpec
@@ -98,7 +98,7 @@ def deepened(
     spec: EscapeSpec,
     view: View,
     images: Sequence[Mapping[str, complex]],
-    progress: ProgressOption,
+    call: CallArrays,
 ) -> Plan:
     """The plan of a view's plain steps, with perturbation in their place.
 
@@ -114,12 +114,8 @@ def deepened(
         max_iter + measures.SETTLING + 2,
         spec.real_dtype,
     )
-    # The caller's own function counts the pixels.
-    bar = ProgressBar(False if callable(progress) else progress)
-    try:
-        found = tables.tables_for(request, bar.show)
-    finally:
-        bar.close()
+    with call.progress_of_planning() as show:
+        found = tables.tables_for(request, show)
 
     spacing = wide_number(request.spacing).mantissa.item()
     scalars = plain.scalars | found.scalars | {"n_steps": measures.SETTLING + 3}

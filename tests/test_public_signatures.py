@@ -10,7 +10,7 @@ import pytest
 
 RELEASED = Path(__file__).with_name("released_signatures.json")
 MODULES = ["kernelgen", *(f"kernelgen.{name}" for name in ("bloch", "linalg", "transforms"))]
-COMMANDS = ["bloch", "devices", "fractal", "show", "sum", "tune"]
+COMMANDS = ["bloch", "devices", "fractal", "show", "sum", "tune", "zoom"]
 REQUIRED = "required"
 
 

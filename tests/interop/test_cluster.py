@@ -43,6 +43,8 @@ def test_a_cluster_agrees_with_one_machine(client, random):
         qbx(x + 2, y, q, centers=y, client=client)
     f, view = kg.EscapeTime("z**2 + c"), kg.View(-0.5, 3, (37, 50))
     assert (f(view, 99, client=client) == f(view, 99)).all()
+    deep = kg.View(1j, "1e-400", (9, 5), rotation=10)
+    assert (f(deep, 2000, client=client) == f(deep, 2000)).all()
     assert without_self(x[:0], y, q, client=client).shape == (0,)
 
 

@@ -1,4 +1,4 @@
-"""A deep zoom's steps, against as many plain float64 steps inside the Mandelbrot set.
+"""A deep zoom's steps, against as many plain float64 steps of orbits that never settle.
 
 The reference orbit is computed once, before the timing, as it is for all the tiles of a view.
 """
@@ -18,8 +18,12 @@ VIEWS = {
         "1e-22",
         20_000,
     ),
-    # About a centre of period 3, every pixel rebases at every third step.
-    "always rebasing": (("-1.754877666246692760049508896358528691895", "0"), "1e-22", 10_000),
+    # Here few steps can be skipped.
+    "spirals at 1e-11": (
+        ("-0.743643887037158704752191506114774", "0.131825904205311970493132056385139"),
+        "1e-11",
+        20_000,
+    ),
     "a copy of the set at 1e-22": (("-1.999999999986535470632397364", "1e-24"), "1.6e-22", 10_000),
 }
 
@@ -52,7 +56,8 @@ def race(device, shape, center, width, max_iter):
         right = sum(ours[i, j] == _exact_count(view, i, j, max_iter) for i, j in pixels)
         assert right >= 7, f"only {right} of 8 counts are mpmath's"
 
-    plain = partial(render, kg.View(-0.1, 0.1, shape), steps)
+    # Orbits about the cusp creep, so none escapes or repeats itself in time.
+    plain = partial(render, kg.View(0.25, 1e-9, shape), steps)
     return Race(partial(render, view, max_iter), plain, check, steps * np.prod(shape), "Gstep/s")
 
 

@@ -14,6 +14,7 @@ from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.fractals import measures
 from kernelgen.fractals.growth import C, Z
 from kernelgen.fractals.iteration import EscapeSpec
+from kernelgen.fractals.orbit import BLOCK_STEPS
 from kernelgen.fractals.view import View
 from kernelgen.fractals.zoom.contraction import Contraction
 from kernelgen.fractals.zoom.formulas.difference import Difference, difference_of
@@ -132,7 +133,9 @@ def _steps(spec: EscapeSpec, max_iter: int) -> list[Step]:
     settings = {field.name: getattr(spec, field.name) for field in fields(EscapeSpec)}
     follow, pixels = FollowSpec(**settings), spec.sizes
     turns = min(2 + max_iter // LEAPS, _TURNS)
-    scalars = {"first_turn": 0, "n_turns": turns}
+    # Orbits in lockstep are not watched for a cycle, so that should end well before a launch does.
+    blocks = min(max_iter, _TURNS * STEPS // 2) // BLOCK_STEPS
+    scalars = {"first_turn": 0, "n_turns": turns, "n_leaps": blocks}
     launch = Launch(follow, pixels, weight=follow.step_work * STEPS * turns, scalars=scalars)
     scratch: dict[str, tuple[Size, np.dtype]] = {
         "wide_states": ((follow.n_states, *pixels), spec.real_dtype),
@@ -150,5 +153,5 @@ def _rounds(launch: Launch, host: Host) -> Iterator[Step]:
     while left := host.extremes("steps_left")[1]:
         yield Progress(1 - left / host.scalars["max_iter"])
         taken = launch.scalars["first_turn"] + launch.scalars["n_turns"]
-        launch = replace(launch, scalars=launch.scalars | {"first_turn": taken})
+        launch = replace(launch, scalars=launch.scalars | {"first_turn": taken, "n_leaps": 0})
         yield launch

@@ -13,6 +13,7 @@ import pymbolic.primitives as p
 
 from kernelgen.fractals.orbit import UNIT, Variable, is_set, taxicab
 from kernelgen.fractals.zoom.formulas.difference import SHIFT
+from kernelgen.fractals.zoom.kernels.lockstep import run_in_lockstep
 from kernelgen.fractals.zoom.kernels.steppers import (
     FloatStepper,
     WideStepper,
@@ -57,6 +58,8 @@ class Follower:
         With `saved`, an orbit that repeats itself goes straight to the end.
         """
         writer = self.writer
+        floor = self.floor.call("two_to")
+        run_in_lockstep(self.floats, self.state, self.place, self.count, alive, floor)
         with writer.loop("turn", writer.size("n_turns")) as turn:
             writer.assign(alive, p.If(self._has_steps_left(), alive, 0), roles.Exit())
             unknown = WideValue(Value(writer, np.nan, np.nan), Value(writer, np.nan))

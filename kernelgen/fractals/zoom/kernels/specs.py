@@ -39,6 +39,7 @@ class DeepSpec(EscapeSpec):
             "spacing_im": "that between two rows, likewise",
             "shift_exponent": "the exponent of a power of two that no shift exceeds",
             "first_turn": "the turns that earlier launches have taken",
+            "n_leaps": "the most blocks of steps in lockstep, and 0 after the first launch",
             "n_turns": f"those of this one, each up to {LEAPS} leaps and {STEPS} plain steps",
             "n_steps": f"{measures.SETTLING + 3}",
         }
@@ -101,8 +102,7 @@ class FollowSpec(DeepSpec):
         has_begun = writer.variable("has_begun", p.If(inside, 1, 0), INDEX)
         writer.assign(alive, p.If(is_set(alive), has_begun, 0))
 
-        # The final z depends on where in its cycle an orbit is.
-        follower.run(alive, None if "z" in self.outputs else saved)
+        follower.run(alive, saved if self.stops_at_cycles else None)
 
         for k, part in enumerate(part for variable in variables for part in variable.parts):
             writer.assign(states[(k, *index)], part)

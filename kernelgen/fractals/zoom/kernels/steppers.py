@@ -109,12 +109,7 @@ class Stepper(ABC, Generic[Number]):
         """
         width = len(self.difference.columns)
         writer, difference, delta, base = self.writer, self.difference, state[0], columns
-        row, has_rebased = (
-            writer.variable("from", place, INDEX),
-            writer.variable("rebases", 0, INDEX),
-        )
-        for _, last in self.spans[difference.starts_at_anchor :]:
-            writer.assign(has_rebased, p.If(p.Comparison(place, "==", last), 1, has_rebased))
+        row, has_rebased = writer.variable("from", place, INDEX), self.is_last(place)
         for n, ((first, _), k) in enumerate(zip(self.spans[1:], difference.anchors, strict=True)):
             offset = columns[k] + state[0]
             near, far = self._sizes(offset, delta)
@@ -126,11 +121,26 @@ class Stepper(ABC, Generic[Number]):
             base = [self._chosen(flag, there, here) for there, here in pairs]
             writer.assign(row, p.If(is_set(flag), first, row))
             writer.assign(has_rebased, p.If(is_set(flag), 1, has_rebased) if n else flag)
-        new = [self.evaluate(difference.step, base, {DELTA: delta})]
-        for direction, tangent in zip(self.directions, state[1:], strict=True):
-            rate = derivative(difference.step, {DELTA: _TANGENT, SHIFT: direction * UNIT})
-            new.append(self.evaluate(rate, base, {DELTA: delta, _TANGENT: tangent}))
+        new = self.advance(delta, state[1:], base)
         return Stepped(new, row, has_rebased, delta, base[width:])
+
+    def is_last(self, row: p.Variable) -> p.Variable:
+        """A new flag for whether an orbit ends at this row."""
+        flag = self.writer.variable("rebases", 0, INDEX)
+        for _, last in self.spans[1:] if self.difference.starts_at_anchor else self.spans:
+            self.writer.assign(flag, p.If(p.Comparison(row, "==", last), 1, flag))
+        return flag
+
+    def advance(
+        self, delta: Number, tangents: Sequence[Number], columns: Sequence[Number]
+    ) -> list[Number]:
+        """Delta and its tangents after a step from the row that has these columns."""
+        step = self.difference.step
+        new = [self.evaluate(step, columns, {DELTA: delta})]
+        for direction, tangent in zip(self.directions, tangents, strict=True):
+            rate = derivative(step, {DELTA: _TANGENT, SHIFT: direction * UNIT})
+            new.append(self.evaluate(rate, columns, {DELTA: delta, _TANGENT: tangent}))
+        return new
 
 
 def _choice(flag: p.Variable, then: Value, otherwise: Value) -> Value:
@@ -144,7 +154,7 @@ class FloatStepper(Stepper[Value]):
     def __init__(self, wide: "WideStepper") -> None:
         values = {name: each.rounded() for name, each in wide.values.items()}
         super().__init__(wide.writer, wide.difference, wide.directions, wide.spans, values)
-        self.radius = wide.radius
+        self.radius, self.n_rows = wide.radius, wide.n_rows
         self.table = self.writer.input("reference", (wide.n_rows, 2 * len(self.difference.columns)))
 
     def columns(self, row: Expression, name: str = "reference") -> list[Value]:

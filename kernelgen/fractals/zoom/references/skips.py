@@ -79,6 +79,12 @@ class Maps:
         return Maps(self.a, self.b, terms, radius)
 
 
+def room_to_edge(rows: WideArray, radius: float) -> np.ndarray:
+    """log2 of a distance from each row's Z within which every point is well inside the circle."""
+    margin = rows[:, MARGIN]
+    return np.where(margin.mantissa.real > 0, margin.bits() - math.log2(4 * radius), NOTHING)
+
+
 def _fraction(bits: np.ndarray) -> np.ndarray:
     """2^bits, or zero for what could only slow the arithmetic down."""
     return np.exp2(np.clip(bits, -64, 64)) * (bits > -64)
@@ -128,9 +134,7 @@ class SkipBuilder:
             self._orbits.center.radius,
         )
         scale, folds = slopes.reach(self._shift, self._tolerance)
-        # A point that is nearer to the reference than this is inside the circle.
-        margin = rows[:, MARGIN]
-        room = np.where(margin.mantissa.real > 0, margin.bits() - math.log2(4 * circle), NOTHING)
+        room = room_to_edge(rows, circle)
         radius, (a, *_) = np.minimum(np.minimum(scale + self._ratio, folds), room), slopes.by_delta
         terms = Maps.identity(self._difference, radius).terms
         for k in range(1, series.ORDER if terms else 0):

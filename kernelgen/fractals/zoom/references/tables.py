@@ -11,7 +11,7 @@ import numpy as np
 from kernelgen.fractals.zoom.formulas.difference import symbol
 from kernelgen.fractals.zoom.references.lengths import references_of, wide_number
 from kernelgen.fractals.zoom.references.precise import MARGIN, Center
-from kernelgen.fractals.zoom.references.skips import Level, Maps, SkipBuilder
+from kernelgen.fractals.zoom.references.skips import Level, Maps, SkipBuilder, room_to_edge
 from kernelgen.fractals.zoom.wide import NOTHING, WideArray
 from kernelgen.symbolic.lowering.tape import INDEX
 
@@ -43,6 +43,7 @@ class Tables:
 
     reference       each row's columns as floats
     wide_reference  those as wide numbers, then the margin's mantissa and exponent
+    rooms           for each row, a delta that can neither escape nor need to rebase
     first_skips     for each row, the place just before its skips, which go from short to long
     skip_radii      for each place, the greatest exponent of a delta that its skip can take
     skip_lengths    the steps that it skips
@@ -91,7 +92,7 @@ class _Packer:
         for k, center in enumerate(self._request.centers):
             self._add_image(center, partial(self._show_image, k))
         # A kernel reads one row ahead.
-        for name in ("reference", "wide_reference", "first_skips"):
+        for name in ("reference", "wide_reference", "rooms", "first_skips"):
             self._add(name, self._pieces[name][-1][-1:])
         scalars: dict[str, float] = {"n_reference": self._n_rows + 1, "n_skips": self._n_skips}
         scalars |= {"n_levels": self._n_levels, "spacing_exponent": self._spacing.exponent.item()}
@@ -115,7 +116,7 @@ class _Packer:
         for rows in {id(rows): rows for rows in orbits}.values():
             spans[id(rows)] = self._n_rows, self._n_rows + len(rows.mantissa) - 1
             levels = builder.levels(rows)
-            self._add_rows(rows)
+            self._add_rows(center, rows)
             self._add_skips(center, levels, len(rows.mantissa))
             bands.append([_typical_radius(levels, length) for length in _WORTH_LEAPING])
         self._add("spans", np.array([[spans[id(rows)] for rows in orbits]]))
@@ -125,7 +126,7 @@ class _Packer:
         if constants := [found.orbits.values[name] for name in names]:
             self._add("constants", np.array([_parts(constants)]))
 
-    def _add_rows(self, rows: WideArray) -> None:
+    def _add_rows(self, center: Center, rows: WideArray) -> None:
         columns, margin = rows[:, :MARGIN], rows[:, MARGIN]
         wide = _parts([columns[:, k] for k in range(columns.mantissa.shape[1])])
         self._add("wide_reference", np.column_stack([*wide, margin.mantissa.real, margin.exponent]))
@@ -133,6 +134,10 @@ class _Packer:
             floats = np.ascontiguousarray(columns.rounded()).view(float)
         floats[abs(floats) < np.finfo(self._request.real_dtype).tiny] = 0
         self._add("reference", floats)
+        halfway = rows[:, [*center.difference.anchors]].bits().min(axis=1) - 1
+        # At the last row all rebase, but only to the first anchor.
+        halfway[-1] = np.inf if len(center.difference.anchors) == 1 else NOTHING
+        self._add("rooms", np.exp2(np.minimum(halfway, room_to_edge(rows, center.radius))))
         self._n_rows += len(floats)
 
     def _add_skips(self, center: Center, levels: list[Level], n_rows: int) -> None:

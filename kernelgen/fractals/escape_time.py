@@ -42,6 +42,8 @@ from kernelgen.symbolic.formula import Formula, as_condition, as_formula, names_
 from kernelgen.transforms.device import LONGEST_AXIS
 
 MAX_ITER = 2**31 - 1
+#: Few orbits repeat themselves in fewer steps, so watching for that would only cost time.
+_STEPS_TO_SETTLE = 256
 
 _MISTAKEN = dict.fromkeys("xyZC", "The orbit is z and the point c, with parts re(z) and im(z)")
 
@@ -162,7 +164,8 @@ class EscapeTime(Pictures, Operator):
         where = Grid.of(c) if isinstance(c, View) else c
         where = where if isinstance(where, Grid) else call.array(c, "c")
         spec = self._spec(call.real_dtype, numbers, batched, outputs, where)
-        plan = self._plain_plan(spec, where, max_iter, numbers, batched)
+        plain = spec if max_iter >= _STEPS_TO_SETTLE else replace(spec, stops_at_cycles=False)
+        plan = self._plain_plan(plain, where, max_iter, numbers, batched)
         if not (isinstance(c, View) and all(plan.outputs["result"][0])):
             return plan
         view, real_dtype = c, spec.real_dtype
@@ -225,6 +228,8 @@ class EscapeTime(Pictures, Operator):
             difference=None,
             is_turned=isinstance(where, Grid) and where.turn != 1,
             until=self._until,
+            # The final z depends on where in its cycle an orbit is.
+            stops_at_cycles="z" not in outputs,
         )
 
     def _plain_plan(

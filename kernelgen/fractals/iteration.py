@@ -56,6 +56,8 @@ class EscapeSpec(KernelSpec):
     is_turned: bool
     #: The condition that also ends an orbit.
     until: sp.Basic | None
+    #: Whether an orbit that repeats itself goes straight to its end.
+    stops_at_cycles: bool
 
     @property
     def results(self) -> dict[str, str]:
@@ -204,8 +206,7 @@ class EscapeSpec(KernelSpec):
     def _orbit(self, writer: KernelWriter, values: Mapping[sp.Symbol, Value]) -> Orbit:
         formulas = self.formula, self.start
         if self.until is None:
-            # The final z depends on where in its cycle an orbit is.
-            stops = "z" not in self.outputs
+            stops = self.stops_at_cycles
             return Orbit(writer, values, *formulas, self.directions, self.squares_fit, stops)
         return ConvergingOrbit(writer, values, *formulas, self.until, self.squares_fit)
 

@@ -53,12 +53,9 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) escape_time(
   double16 const c_re = *(double16 *) c_re_lanes;
   double16 z_re = 0.0;
   double16 z_im = 0.0;
-  long16 is_periodic = (long) (0);
   long16 count = (long) (0);
   double16 const need = c_re * c_re + c_im * c_im;
-  long16 no_return = need <= allowed ? 1l : 0l;
-  double16 seen_re = (double)(NAN);
-  double16 seen_im = (double)(NAN);
+  long16 const no_return = need <= allowed ? 1l : 0l;
 
   // Blocks of 8 unchecked steps, until one ends outside.
   for (int block = 0; block < n_leaps; ++block)
@@ -83,22 +80,7 @@ __kernel void __attribute__ ((reqd_work_group_size(1, 1, 1))) escape_time(
     count += 8 * accepted;
     z_re = accepted != 0 ? trial_re : z_re;
     z_im = accepted != 0 ? trial_im : z_im;
-    int const watches = (block + 1 & 7) == 0 ? 1 : 0;
-    if (watches != 0)
-    {
-      is_periodic = is_periodic != 0
-          ? 1l
-          : (seen_im == z_im ? (seen_re == z_re ? accepted : is_periodic) : is_periodic);
-      no_return = is_periodic != 0 ? 0l : no_return;
-    }
-    int const renews = (block & block + 1) == 0 ? 1 : 0;
-    if (renews != 0)
-    {
-      seen_re = z_re;
-      seen_im = z_im;
-    }
   }
-  count = is_periodic != 0 ? (long) (max_iter) : count;
   long16 running = (long) (1);
 
   // Single steps, each with its test for escape.

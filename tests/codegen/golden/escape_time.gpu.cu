@@ -17,9 +17,6 @@
  */
 #define bIdx(N) ((int) blockIdx.N)
 #define tIdx(N) ((int) threadIdx.N)
-#ifndef NAN
-#define NAN __int_as_float(0x7fffffff)
-#endif
 
 extern "C" __global__ void __launch_bounds__(128) escape_time(
     double const radius,
@@ -39,12 +36,9 @@ extern "C" __global__ void __launch_bounds__(128) escape_time(
   double const c_im = points[2 * clamped + 1];
   double z_re = 0.0;
   double z_im = 0.0;
-  int is_periodic = 0;
   int count = 0;
   double const need = c_re * c_re + c_im * c_im;
-  int no_return = need <= allowed ? 1 : 0;
-  double seen_re = (double)(NAN);
-  double seen_im = (double)(NAN);
+  int const no_return = need <= allowed ? 1 : 0;
 
   // Blocks of 8 unchecked steps, until one ends outside.
   for (int block = 0; block < n_leaps; ++block)
@@ -65,22 +59,7 @@ extern "C" __global__ void __launch_bounds__(128) escape_time(
     count += 8 * accepted;
     z_re = accepted != 0 ? trial_re : z_re;
     z_im = accepted != 0 ? trial_im : z_im;
-    int const watches = (block + 1 & 7) == 0 ? 1 : 0;
-    if (watches != 0)
-    {
-      is_periodic = is_periodic != 0
-          ? 1
-          : (seen_im == z_im ? (seen_re == z_re ? accepted : is_periodic) : is_periodic);
-      no_return = is_periodic != 0 ? 0 : no_return;
-    }
-    int const renews = (block & block + 1) == 0 ? 1 : 0;
-    if (renews != 0)
-    {
-      seen_re = z_re;
-      seen_im = z_im;
-    }
   }
-  int count_1 = is_periodic != 0 ? max_iter : count;
   int running = 1;
 
   // Single steps, each with its test for escape.
@@ -90,13 +69,13 @@ extern "C" __global__ void __launch_bounds__(128) escape_time(
     double const z_re_squared = old_z_re * old_z_re;
     double const z_im_squared = z_im * z_im;
     double const z_abs2 = z_re_squared + z_im_squared;
-    running = z_abs2 <= radius_squared ? (count_1 < max_iter ? running : 0) : 0;
+    running = z_abs2 <= radius_squared ? (count < max_iter ? running : 0) : 0;
     int going_0 = (running != 0);
     if (!going_0) break;
-    count_1 += running;
+    count += running;
     z_re = z_re_squared - z_im_squared + c_re;
     z_im = c_im + 2.0 * old_z_re * z_im;
   }
   if (tIdx(x) + bIdx(x) * 128 < n_points)
-    result[128 * bIdx(x) + tIdx(x)] = count_1;
+    result[128 * bIdx(x) + tIdx(x)] = count;
 }

@@ -148,10 +148,11 @@ class Follower:
         u, w = delta.rounded(radius).named("u"), shift.rounded(widest).named("w")
         (pure, pure_slope), (mixed, mixed_slope) = _horner([0, *by_u], u), _horner(by_w, u)
         new = [(a[0] * delta).scaled(1 + (pure + w * mixed)) + (b[0] * shift).scaled(1 + e * w)]
-        for tangent in tangents:
+        for tangent, direction in zip(tangents, wide.directions, strict=True):
+            along = unit.scaled(complex(direction))
             moved = tangent.scaled(1 + pure_slope + w * mixed_slope)
-            moved += delta.scaled(mixed * unit.rounded(widest))
-            new.append(a[0] * moved + (b[0] * unit).scaled(1 + 2 * e * w))
+            moved += delta.scaled(mixed * along.rounded(widest))
+            new.append(a[0] * moved + (b[0] * along).scaled(1 + 2 * e * w))
         return [number.normal() for number in new], length
 
     def _step(self, alive: p.Variable, landing: WideVariable | None) -> None:

@@ -31,13 +31,17 @@ from kernelgen.symbolic.parse import MAX_EXPONENT
 
 #: In a narrower view, a distance would underflow.
 _NARROWEST_DISTANCES = {DOUBLE: Decimal("1e-290"), SINGLE: Decimal("1e-30")}
+#: A large picture of this width is deep, and a small one has as much detail within its pixels.
+_DEEP_AT_ANY_SIZE = 1e-9
 #: The turns of one launch, which is then short enough for Ctrl-C to answer.
 _TURNS = 256
 
 
 def is_deep(view: View, real_dtype: np.dtype, radius: float) -> bool:
     """Whether rounding would show. It grows along an orbit, so this is some way above epsilon."""
-    return view._spacing < float(np.finfo(real_dtype).eps) ** 0.8 * _scale(view, radius)
+    scale = _scale(view, radius)
+    is_fine = view._spacing < float(np.finfo(real_dtype).eps) ** 0.8 * scale
+    return is_fine or (real_dtype == DOUBLE and view.width < _DEEP_AT_ANY_SIZE * scale)
 
 
 def _scale(view: View, radius: float) -> float:

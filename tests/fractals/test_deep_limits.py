@@ -148,3 +148,62 @@ def test_the_last_point_of_an_orbit_that_stays(device):
             last = list(map(square, last, pixels(view)))
     z = kg.EscapeTime("z**2 + c", device=device)(view, 3001, output="z")
     np.testing.assert_allclose(z[0], np.array(last, complex), atol=1e-14)
+
+
+@pytest.mark.parametrize("k", [0, -1])
+def test_a_view_inside_a_julia_set_whose_orbits_merge(k):
+    view = kg.View(("0.1", "0.1"), "1e-13", (3, 3))
+    assert (kg.EscapeTime("z**2 + k", "c")(view, 2000, k=complex(k)) == 2000).all()
+
+
+def test_a_cycle_on_the_escape_circle():
+    # The centre's orbit tends to 1/4 from below.
+    view = kg.View(("0.1875", "0"), "1e-50", (2, 4))
+    expected = exact(view, square, 400, radius=0.25)
+    assert (kg.EscapeTime("z**2 + c", radius=0.25)(view, 400) == expected).all()
+
+
+def test_a_small_picture_is_as_right_as_a_large_one():
+    view = kg.View(SPIRALS, "4e-11", (4, 10))
+    with mp.workdps(30):
+        assert (kg.EscapeTime("z**2 + c")(view, 4000) == exact(view, square, 4000)).all()
+
+
+@pytest.mark.slow
+def test_a_large_coefficient_takes_more_bits():
+    k = 2.0**100
+    view = view_at(mp.mpc(0, 1) / k, str(mp.mpf("1e-60") / k), (2, 3))
+    expected = exact(view, lambda z, c: k * z * z + c, 400, radius=2 / k)
+    assert (kg.EscapeTime("k*z**2 + c", radius=2 / k)(view, 400, k=k) == expected).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("formula", "start"),
+    [
+        ("re(z)**2 - im(z)**2 - 2*re(z) + 2 + 2*I*(re(z) - 1)*im(z) + c", "1"),
+        ("(Abs(re(z) + 5) - 6 + I*im(z))**2 + c + 1", "1"),
+        ("(z - 1)**2 + c + 1", "1 + k*Abs(re(c))"),
+        # Here the critical point is not an anchor.
+        ("(Abs(re(z) + 5) - 6 + I*im(z))**2 + c + 1", "1 + k*c"),
+    ],
+)
+def test_a_copy_of_the_set_whose_critical_point_is_not_zero(formula, start):
+    nucleus, size = nucleus_near_the_tip(30)
+    view = view_at(nucleus + size * mp.mpc(-0.1, 0.1), str(3 * size), (4, 4))
+    counts = kg.EscapeTime(formula, start, 4)(view, 900, **({"k": 0} if "k" in start else {}))
+    assert (counts == exact(view, lambda z, c: (z - 1) ** 2 + c + 1, 900, lambda c: 1, 4)).all()
+
+
+@pytest.mark.slow
+def test_the_distance_where_only_the_start_is_not_holomorphic():
+    view, h, expected = kg.View(1j, "1e-40", (2, 2)), mp.mpf("1e-80"), []
+    for c in pixels(view):
+        points = [c, c + h, c + 1j * h]
+        orbits = [each.real for each in points]
+        while abs(orbits[0]) < 1e20:
+            orbits = list(map(square, orbits, points))
+        size, *moved = map(abs, orbits)
+        expected.append(float(2 * size * mp.log(size) * h / mp.hypot(*(x - size for x in moved))))
+    distance = kg.EscapeTime("z**2 + c", "re(c)")(view, output="distance")
+    np.testing.assert_allclose(distance.ravel(), expected, rtol=1e-9)

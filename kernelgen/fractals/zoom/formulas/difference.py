@@ -68,16 +68,20 @@ class Difference:
     mirrored: bool
     #: For each `Abs`, the symbol of its argument on the reference, and that argument.
     #: With these, the formula and the columns are polynomials only piecewise.
-    folds: tuple[tuple[sp.Expr, sp.Expr], ...] = ()
+    folds: tuple[tuple[sp.Expr, sp.Expr], ...]
+    #: Where the critical points are not known, the points that stand in for them as anchors.
+    guesses: tuple[sp.Expr, ...]
 
     def tuning_key(self) -> str:
+        # Records are filed under a key that has no guessed anchors.
+        known = slice(-len(self.guesses) or None)
         return key_of(
             "Difference",
             self.step,
             self.start,
-            self.columns,
+            self.columns[known],
             self.constants,
-            self.anchors,
+            self.anchors[known],
             self.formula,
             self.first,
             self.atoms,
@@ -102,32 +106,26 @@ def difference_of(
     """Raises `FormulaError` unless both are polynomials in z, c, their conjugates and the `Abs` of
     real values."""
     parts = _Parts()
-    if has_fold(formula) or has_fold(start):
-        return _folded(parts, *(with_atoms(f, complex_names, parts.atom) for f in (formula, start)))
-    polynomial, first = parts.polynomial(formula), parts.polynomial(start)
-    expanded = _expanded(polynomial)
-    powers = {monomial[:2] for monomial in expanded.monoms()} - {(0, 0)}
-    if len(powers) == 1:
-        ((i, j),) = powers
-        terms = (a * C**k * C_BAR**m for (*n, k, m), a in expanded.terms() if any(n))
-        factor = sp.Add(*terms)
-        scale = parts.coefficient(factor) + parts.change(_expanded(factor), moves_z=False)
-        step = scale * _change_of_monomial(i, j) + parts.change(expanded, moves_z=False)
-    elif max(map(sum, powers), default=0) > HIGHEST_DEGREE:
-        raise FormulaError(f"it has several powers of z, and a degree above {HIGHEST_DEGREE}")
+    if has_fold(formula):
+        polynomial, step, folds = _folded(parts, formula, complex_names)
     else:
-        step = parts.change(expanded, moves_z=True)
-    first_delta = parts.change(_expanded(first), moves_z=False)
+        polynomial, folds = parts.polynomial(formula), ()
+        step = _step(parts, polynomial)
+    first, first_delta = _start(parts, start, complex_names)
 
-    mirrored = not polynomial.has(Z)
-    critical = []
-    if mirrored or not polynomial.has(Z_BAR):
+    mirrored = not (folds or polynomial.has(Z))
+    critical, guesses = [], []
+    if not folds and (mirrored or not polynomial.has(Z_BAR)):
         variable = Z_BAR if mirrored else Z
-        critical = sp.Poly(expanded.diff(variable).as_expr(), variable).all_coeffs()
+        critical = sp.Poly(_expanded(polynomial).diff(variable).as_expr(), variable).all_coeffs()
+    elif first != 0 and not first.has(C, C_BAR):
+        # People start at a critical point, and a fold mirrors it.
+        guesses = [first] if first.is_Rational or not folds else [first, bar(first)]
+        guesses += [-each for each in guesses] if folds else []
     anchors = [0] if len(critical) < 2 or critical[-1] == 0 else []
     while critical and critical[-1] == 0:
         critical.pop()
-    for k in range(min(len(critical) - 1, _MOST_ANCHORS)):
+    for k in range(len(guesses) or min(len(critical) - 1, _MOST_ANCHORS)):
         anchors.append(_index(parts.columns, Z - symbol("anchor", k)))
     return Difference(
         step,
@@ -140,21 +138,44 @@ def difference_of(
         tuple(parts.atoms),
         tuple(critical),
         mirrored,
+        folds,
+        tuple(guesses),
     )
 
 
-def _folded(parts: "_Parts", formula: sp.Expr, first: sp.Expr) -> Difference:
-    if (size := sum(1 for _ in sp.preorder_traversal(formula + first))) > MOST_TERMS:
+def _step(parts: "_Parts", polynomial: sp.Expr) -> sp.Expr:
+    expanded = _expanded(polynomial)
+    powers = {monomial[:2] for monomial in expanded.monoms()} - {(0, 0)}
+    if len(powers) == 1:
+        ((i, j),) = powers
+        terms = (a * C**k * C_BAR**m for (*n, k, m), a in expanded.terms() if any(n))
+        factor = sp.Add(*terms)
+        scale = parts.coefficient(factor) + parts.change(_expanded(factor), moves_z=False)
+        return scale * _change_of_monomial(i, j) + parts.change(expanded, moves_z=False)
+    if max(map(sum, powers), default=0) > HIGHEST_DEGREE:
+        raise FormulaError(f"it has several powers of z, and a degree above {HIGHEST_DEGREE}")
+    return parts.change(expanded, moves_z=True)
+
+
+def _start(
+    parts: "_Parts", start: sp.Expr, complex_names: frozenset[str]
+) -> tuple[sp.Expr, sp.Expr]:
+    """The first z, and the first delta."""
+    if has_fold(start):
+        return _folded(parts, start, complex_names)[:2]
+    first = parts.polynomial(start)
+    return first, parts.change(_expanded(first), moves_z=False)
+
+
+def _folded(
+    parts: "_Parts", formula: sp.Expr, complex_names: frozenset[str]
+) -> tuple[sp.Expr, sp.Expr, tuple[tuple[sp.Expr, sp.Expr], ...]]:
+    """The formula with its atoms named, its change and its folds."""
+    named = with_atoms(formula, complex_names, parts.atom)
+    if (size := sum(1 for _ in sp.preorder_traversal(named))) > MOST_TERMS:
         raise FormulaError(f"it has {size} operations, and with Abs the limit is {MOST_TERMS}")
-    changes = {Z: DELTA, C: SHIFT}
-    differences = FoldedDifferences(changes, parts.tabulated)
-    step = differences.change(formula)
-    first_delta = FoldedDifferences(changes, parts.tabulated).change(first)
-    tabulated = tuple(parts.columns), tuple(parts.constants)
-    folds = tuple(differences.folds.items())
-    return Difference(
-        step, first_delta, *tabulated, (0,), formula, first, tuple(parts.atoms), (), False, folds
-    )
+    differences = FoldedDifferences({Z: DELTA, C: SHIFT}, parts.tabulated)
+    return named, differences.change(named), tuple(differences.folds.items())
 
 
 def _change_of_monomial(i: int, j: int) -> sp.Expr:

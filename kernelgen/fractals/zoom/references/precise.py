@@ -66,7 +66,10 @@ class Orbits:
         known |= {symbol("atom", k): self._atom(atom) for k, atom in enumerate(difference.atoms)}
         first, *constants = self._values([difference.first, *difference.constants])
         anchors = [(0, 0)] * (0 in difference.anchors)
-        for k, root in enumerate(self._roots(first, len(difference.anchors) - len(anchors))):
+        guesses = self._values([*difference.guesses])
+        for k, root in enumerate(
+            guesses or self._roots(first, len(difference.anchors) - len(anchors))
+        ):
             anchors.append(root)
             known[symbol("anchor", k)] = root
         self._follow = fixed_point.iteration(difference.formula, difference.columns, known, bits)

@@ -43,7 +43,8 @@ class Maps:
 
     @staticmethod
     def identity(difference: Difference, radius: np.ndarray) -> Maps:
-        a = [WideArray.of(x).filled(len(radius)) for x in (1, 1j)[: 2 - difference.is_holomorphic]]
+        images = [1] if difference.is_holomorphic else [1, 1j]
+        a = [WideArray.of(x).filled(len(radius)) for x in images]
         terms = [np.zeros(len(radius), complex)] * series.count_for(difference)
         return Maps(a, [WideArray.of(0).filled(len(radius))] * len(a), terms, radius)
 

@@ -110,7 +110,7 @@ class _Packer:
 
     def _add_image(self, center: Center, show: Callable[[float], None]) -> None:
         request = self._request
-        found = references_of(center, request.spacing, request.steps, show)
+        found = references_of(center, request.spacing, request.steps, request.real_dtype, show)
         builder = SkipBuilder(found.orbits, self._shift, request.real_dtype)
         orbits, spans, bands = [found.central, *found.anchored], {}, []
         for rows in {id(rows): rows for rows in orbits}.values():

@@ -83,3 +83,16 @@ def test_the_distance_to_a_ship_is_that_of_the_gradient(device):
         expected.append(float(2 * radius * mp.log(radius) / slope))
     distance = kg.EscapeTime(SHIP, device=device)(view, output="distance")
     np.testing.assert_allclose(distance.ravel(), expected, rtol=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("formula", ["w**2 - w + 3/4 + c", "w*(w - 1) + 3/4 + c"])
+def test_terms_that_cancel_at_the_critical_point(formula):
+    def step(z, c):
+        w = mp.mpc(abs(z.real + 3) - 3, abs(z.imag))
+        return (w - 0.5) ** 2 + 0.5 + c
+
+    nucleus, size = nucleus_near_the_tip(40)
+    view = view_at(nucleus + size * mp.mpc(0.1, -0.2), str(4 * size), (4, 5))
+    f = kg.EscapeTime(formula.replace("w", "(Abs(re(z) + 3) - 3 + I*Abs(im(z)))"), "1/2", 3)
+    assert (f(view, 640) == exact(view, step, 640, lambda c: mp.mpc(0.5), 3)).all()

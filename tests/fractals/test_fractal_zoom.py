@@ -130,6 +130,7 @@ def test_the_difference_of_the_square_is_the_known_one():
         ("z*Abs(z) + c", "1e-20", {}, "not a polynomial"),
         ("Abs(re(z))**2.5 + c", "1e-400", {}, "not a polynomial"),
         ("z**2.5 + c", "1e-7", {"dtype": "float32"}, "not a polynomial"),
+        ("(Abs(re(z)) + z + c)**900 + z", "1e-20", {}, "200 terms"),
         ("z**40 + z + c", "1e-20", {}, "degree above 32"),
         ("(z + conjugate(z) + c + 1)**900", "1e-20", {}, "200 terms"),
     ],

@@ -18,6 +18,7 @@ import sympy as sp
 
 from kernelgen.errors import FormulaError
 from kernelgen.fractals.growth import C, Z
+from kernelgen.fractals.zoom.formulas.expansion import LONGEST_EXPANSION, MOST_TERMS, too_many_terms
 from kernelgen.fractals.zoom.formulas.folds import (
     FoldedDifferences,
     bar,
@@ -34,11 +35,9 @@ from kernelgen.ir.spec import key_of
 Z_BAR, C_BAR, DELTA, SHIFT = sp.symbols("#z_bar #c_bar #delta #shift")
 _GENERATORS = (Z, Z_BAR, C, C_BAR)
 
-MOST_TERMS = 200
 #: Taylor's series of a higher degree cancels once delta is as large as Z.
 HIGHEST_DEGREE = 32
 _MOST_ANCHORS = 8
-_LONGEST_EXPANSION = 10 * MOST_TERMS
 
 
 def symbol(kind: str, index: int) -> sp.Symbol:
@@ -200,8 +199,8 @@ def _expanded(polynomial: sp.Expr) -> sp.Poly:
             count = math.comb(length(node.base) + int(node.exp) - 1, int(node.exp))
         else:
             count = (sum if node.is_Add else math.prod)(map(length, node.args))
-        if count > _LONGEST_EXPANSION:
-            raise FormulaError(f"it expands to more than {MOST_TERMS} terms")
+        if count > LONGEST_EXPANSION:
+            raise too_many_terms()
         return count
 
     length(polynomial)
@@ -270,7 +269,7 @@ class _Parts:
                     *(math.comb(n, k) * g ** (n - k) for g, n, k in each)
                 )
                 if len(series) > MOST_TERMS:
-                    raise FormulaError(f"it expands to more than {MOST_TERMS} terms")
+                    raise too_many_terms()
         small = (DELTA, bar(DELTA), SHIFT, bar(SHIFT))
         return sp.Add(
             *(

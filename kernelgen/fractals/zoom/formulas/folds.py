@@ -1,7 +1,8 @@
 """The difference formula of a map that takes absolute values, as the Burning Ship does.
 
 Such a map is a different polynomial on each side of a *fold*, where the argument of an `Abs` is
-zero. So its difference is derived operation by operation, and `Fold` takes the cases.
+zero. So its difference is derived operation by operation, and `Fold` takes the cases. Only
+where several terms or factors have z, whose changes could cancel, is that part expanded.
 """
 
 from collections.abc import Callable, Set
@@ -12,6 +13,7 @@ import sympy as sp
 from kernelgen.errors import FormulaError
 from kernelgen.fractals.growth import C, Z
 from kernelgen.fractals.zoom.formulas.arithmetic import Fold
+from kernelgen.fractals.zoom.formulas.expansion import expanded_change
 from kernelgen.symbolic.formula import is_complex
 
 
@@ -100,6 +102,9 @@ class FoldedDifferences:
             return sp.S.Zero
         if node.is_Symbol:
             return self._changes[node]
+        moving = [part for part in node.args if part.has(Z)]
+        if len(moving) > 1 and not _is_two_parts(node.func(*moving)):
+            return expanded_change(node, self._changes, self.change, self._tabulated)
         if node.is_Add:
             return sp.Add(*map(self.change, node.args))
         if node.is_Pow:
@@ -115,8 +120,10 @@ class FoldedDifferences:
         return Fold(self._tabulated(inner), self.change(inner))
 
 
-def _is_two_parts(total: sp.Add) -> bool:
+def _is_two_parts(total: sp.Expr) -> bool:
     """Whether this is a real term and an imaginary one, which cannot cancel."""
+    if not total.is_Add:
+        return False
     real, imaginary = total.as_independent(sp.I, as_Add=True)
     parts = real, imaginary / sp.I
     return all(isinstance(x.as_coeff_Mul()[1], sp.re | sp.im | sp.Abs) for x in parts)

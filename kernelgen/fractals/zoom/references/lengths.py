@@ -22,7 +22,7 @@ from kernelgen.fractals.zoom.references.precise import MARGIN, Center, Orbits, P
 from kernelgen.fractals.zoom.references.slopes import Slopes, degree_of, stretches
 from kernelgen.fractals.zoom.wide import NOTHING, WideArray
 
-#: Their tables then take about 10 GB on the host.
+#: Their tables then take about 13 GB on the host.
 MOST_ROWS = 5 * 10**7
 MOST_BITS = 2**20
 

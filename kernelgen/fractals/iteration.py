@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import loopy as lp
@@ -84,7 +85,7 @@ class EscapeSpec(KernelSpec):
     @property
     def step_work(self) -> int:
         """Roughly the operations in a step."""
-        weight = 4 + weight_of([self.formula, *([] if self.until is None else [self.until])])
+        weight = 4 + _weight_of(self.formula, self.until)
         tangents = 0 if measures.DISTANCES.isdisjoint(self.outputs) else 2 * weight
         return weight + tangents + 10 * (self.outputs != ("count",))
 
@@ -228,6 +229,11 @@ class EscapeSpec(KernelSpec):
             return Value(writer, escape.distance(orbit.unit_in(output == "pixel_distance")))
 
         return list(map(value, self.outputs))
+
+
+@lru_cache(maxsize=64)
+def _weight_of(formula: sp.Expr, until: sp.Basic | None) -> int:
+    return weight_of([formula] if until is None else [formula, until])
 
 
 def _shift(writer: KernelWriter, row: Expression, column: Expression, spacing: Value) -> Value:

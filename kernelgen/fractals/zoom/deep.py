@@ -18,7 +18,7 @@ from kernelgen.fractals.orbit import BLOCK_STEPS
 from kernelgen.fractals.view import View
 from kernelgen.fractals.zoom.contraction import Contraction
 from kernelgen.fractals.zoom.formulas.difference import Difference, difference_of
-from kernelgen.fractals.zoom.kernels.follow import LEAPS, STEPS
+from kernelgen.fractals.zoom.kernels.follow import SKIPS, STEPS
 from kernelgen.fractals.zoom.kernels.specs import FollowSpec, MeasureSpec
 from kernelgen.fractals.zoom.references import tables
 from kernelgen.fractals.zoom.references.lengths import wide_number
@@ -136,7 +136,7 @@ def deepened(
 def _steps(spec: EscapeSpec, max_iter: int) -> list[Step]:
     settings = {field.name: getattr(spec, field.name) for field in fields(EscapeSpec)}
     follow, pixels = FollowSpec(**settings), spec.sizes
-    turns = min(2 + max_iter // LEAPS, _TURNS)
+    turns = min(2 + max_iter // SKIPS, _TURNS)
     # Orbits in lockstep are not watched for a cycle, so that should end well before a launch does.
     blocks = min(max_iter, _TURNS * STEPS // 2) // BLOCK_STEPS
     scalars = {"first_turn": 0, "n_turns": turns, "n_leaps": blocks}

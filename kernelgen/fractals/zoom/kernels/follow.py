@@ -1,6 +1,6 @@
 """The loops that take a pixel of a deep zoom to the last point of its orbit that is inside.
 
-They take *turns*. In each, the pixel first *leaps* while its difference is small: a leap is one
+They take *turns*. In each, the pixel first skips while its difference is small: it takes one
 exact step in wide numbers, and then the longest skip that holds. Then it takes plain steps in
 floats, until one would end outside or make the difference small again. So SIMD lanes, and a GPU's
 threads, do the same kind of work at the same time.
@@ -28,8 +28,8 @@ from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
 #: The most of each in a turn.
-LEAPS, STEPS = 32, 128
-#: A skip of this length is worth another leap.
+SKIPS, STEPS = 32, 128
+#: A skip of this length is worth trying another.
 _PAYING = 10
 
 
@@ -64,37 +64,37 @@ class Follower:
             writer.assign(alive, p.If(self._has_steps_left(), alive, 0), roles.Exit())
             unknown = WideValue(Value(writer, np.nan, np.nan), Value(writer, np.nan))
             landing = WideVariable("landing", unknown) if saved else None
-            self._leap(alive, landing)
-            self._step(alive, landing)
+            self._skip_on(alive, landing)
+            self._step_on(alive, landing)
             if saved and landing:
                 self._stop_at_cycle(landing, saved, self.first_turn + turn)
 
     def _has_steps_left(self) -> p.Comparison:
         return p.Comparison(self.count, "<", self.max_iter)
 
-    def _leap(self, alive: p.Variable, landing: WideVariable | None) -> None:
+    def _skip_on(self, alive: p.Variable, landing: WideVariable | None) -> None:
         writer, wide = self.writer, self.wide
-        leaping = writer.variable("leaping", alive, INDEX)
-        with writer.loop("leap", LEAPS):
-            writer.comment("Leaps: an exact step in wide numbers, and the longest skip that holds.")
+        skipping = writer.variable("skipping", alive, INDEX)
+        with writer.loop("wide_step", SKIPS):
+            writer.comment("An exact step in wide numbers, and the longest skip that holds.")
             columns = wide.columns(writer.read(self.place, "at"))
             stepped = wide.step([each.read() for each in self.state], self.place, columns)
             if landing:
-                writer.assign(stepped.has_rebased, p.If(is_set(leaping), stepped.has_rebased, 0))
+                writer.assign(stepped.has_rebased, p.If(is_set(skipping), stepped.has_rebased, 0))
                 landing.assign(stepped.delta, stepped.has_rebased)
             state, length = self._skip([each.normal() for each in stepped.state], stepped.row)
             row = writer.variable("to", stepped.row + length + 1, INDEX)
             _, inside = wide.look(writer.read(row, "at"), state[0])
-            writer.assign(alive, p.If(inside, alive, alive - leaping))
-            writer.assign(leaping, p.If(inside, leaping, 0))
+            writer.assign(alive, p.If(inside, alive, alive - skipping))
+            writer.assign(skipping, p.If(inside, skipping, 0))
             for variable, value in zip(self.state, state, strict=True):
-                variable.assign(value, leaping)
-            writer.assign(self.place, p.If(is_set(leaping), row, self.place))
-            writer.assign(self.count, p.If(is_set(leaping), self.count + length + 1, self.count))
-            writer.assign(leaping, p.If(self._has_steps_left(), leaping, 0))
+                variable.assign(value, skipping)
+            writer.assign(self.place, p.If(is_set(skipping), row, self.place))
+            writer.assign(self.count, p.If(is_set(skipping), self.count + length + 1, self.count))
+            writer.assign(skipping, p.If(self._has_steps_left(), skipping, 0))
             is_small = p.Comparison(state[0].exponent.re, "<", self.ceiling.re)
-            has_paid = p.If(p.Comparison(length, ">=", _PAYING), leaping, 0)
-            writer.assign(leaping, p.If(is_small, leaping, has_paid), roles.Exit())
+            has_paid = p.If(p.Comparison(length, ">=", _PAYING), skipping, 0)
+            writer.assign(skipping, p.If(is_small, skipping, has_paid), roles.Exit())
 
     def _longest_skip(
         self, exponent: Value, row: p.Variable, n_skips: p.Variable
@@ -155,7 +155,7 @@ class Follower:
             new.append(a[0] * moved + (b[0] * along).scaled(1 + 2 * e * w))
         return [number.normal() for number in new], length
 
-    def _step(self, alive: p.Variable, landing: WideVariable | None) -> None:
+    def _step_on(self, alive: p.Variable, landing: WideVariable | None) -> None:
         writer, floats = self.writer, self.floats
         before = [each.read() for each in self.state]
         is_large = p.Comparison(before[0].exponent.re, ">=", self.floor.re)

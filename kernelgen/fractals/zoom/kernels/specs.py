@@ -12,7 +12,7 @@ from kernelgen.fractals import measures
 from kernelgen.fractals.iteration import EscapeSpec, Pixel
 from kernelgen.fractals.orbit import SPACING, UNIT, is_set
 from kernelgen.fractals.zoom.formulas.difference import Difference
-from kernelgen.fractals.zoom.kernels.follow import LEAPS, STEPS, Follower
+from kernelgen.fractals.zoom.kernels.follow import SKIPS, STEPS, Follower
 from kernelgen.fractals.zoom.kernels.steppers import WideStepper, WideVariable
 from kernelgen.fractals.zoom.wide import WideValue
 from kernelgen.ir.writer import KernelWriter
@@ -40,7 +40,7 @@ class DeepSpec(EscapeSpec):
             "shift_exponent": "the exponent of a power of two that no shift exceeds",
             "first_turn": "the turns that earlier launches have taken",
             "n_leaps": "the most blocks of steps in lockstep, and 0 after the first launch",
-            "n_turns": f"those of this one, each up to {LEAPS} leaps and {STEPS} plain steps",
+            "n_turns": f"those of this one, each up to {SKIPS} skips and {STEPS} plain steps",
             "n_steps": f"{measures.SETTLING + 3}",
         }
 

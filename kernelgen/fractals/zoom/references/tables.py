@@ -18,9 +18,9 @@ from kernelgen.symbolic.lowering.tape import INDEX
 #: Each of these arrays has a row for each image.
 PER_IMAGE = ("spans", "bands", "constants")
 
-#: Leaping costs as much as several plain steps. A pixel starts to leap where most skips of the
+#: A skip costs as much as several plain steps. A pixel starts to skip where most skips of the
 #: first of these lengths hold, and stops where most of the second fail.
-_WORTH_LEAPING = 24, 12
+_WORTH_SKIPPING = 24, 12
 _KEPT_TABLES = 2
 
 
@@ -50,7 +50,7 @@ class Tables:
     skips           A and B as wide numbers, then the further terms. Between two rows' skips there
                     is one that no delta can take, and that changes nothing.
     spans           the first and last row of the centre's orbit, and of each anchor's
-    bands           the exponents of delta below which a pixel starts to leap, and goes on leaping
+    bands           the exponents of delta below which a pixel starts to skip, and goes on skipping
     constants       as wide numbers
     """
 
@@ -118,7 +118,7 @@ class _Packer:
             levels = builder.levels(rows)
             self._add_rows(center, rows)
             self._add_skips(center, levels, len(rows.mantissa))
-            bands.append([_typical_radius(levels, length) for length in _WORTH_LEAPING])
+            bands.append([_typical_radius(levels, length) for length in _WORTH_SKIPPING])
         self._add("spans", np.array([[spans[id(rows)] for rows in orbits]]))
         start, stop = np.max(bands, axis=0, initial=lowest_exponent(request.real_dtype))
         self._add("bands", np.array([[start, max(start, stop)]], float))

@@ -156,6 +156,15 @@ def test_a_view_inside_a_julia_set_whose_orbits_merge(k):
     assert (kg.EscapeTime("z**2 + k", "c")(view, 2000, k=complex(k)) == 2000).all()
 
 
+@pytest.mark.slow
+def test_each_image_of_a_batch_has_its_own_reference(chunks_of):
+    ks, view = [1j + 1, 0, -2j], kg.View(1j, "1e-60", (3, 4))
+    chunks_of(8)
+    counts = kg.EscapeTime("z**2 + c + k")(view, 400, k=ks)
+    assert (counts[0] == 1).all() and (counts[1] == exact(view, square, 400)).all()
+    assert (counts[2] == exact(view, lambda z, c: z * z + c - 2j, 400)).all()
+
+
 def test_a_cycle_on_the_escape_circle():
     # The centre's orbit tends to 1/4 from below.
     view = kg.View(("0.1875", "0"), "1e-50", (2, 4))

@@ -21,6 +21,7 @@ from kernelgen.fractals.convergence import PREVIOUS
 from kernelgen.fractals.growth import Z
 from kernelgen.fractals.images.pictures import Pictures
 from kernelgen.fractals.iteration import EscapeSpec
+from kernelgen.fractals.measures import MAX_ITER
 from kernelgen.fractals.orbit import BLOCK_STEPS
 from kernelgen.fractals.rounds import in_rounds
 from kernelgen.fractals.view import Grid, View
@@ -41,7 +42,6 @@ from kernelgen.runtime.selection import Request as DeviceRequest
 from kernelgen.symbolic.formula import Formula, as_condition, as_formula, names_in
 from kernelgen.transforms.device import LONGEST_AXIS
 
-MAX_ITER = 2**31 - 1
 #: Few orbits repeat themselves in fewer steps, so watching for that would only cost time.
 _STEPS_TO_SETTLE = 256
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import loopy as lp
 import numpy as np
@@ -27,6 +27,8 @@ from kernelgen.transforms import roles
 
 #: How many nearby calls tell whether a pixel is chaotic, and how near, in units of the last place.
 _NUDGES, _NUDGE = 12, 64
+
+Part = TypeVar("Part", bound="EscapeSpec")
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,11 @@ class EscapeSpec(KernelSpec):
         weight = 4 + _weight_of(self.formula, self.until)
         tangents = 0 if measures.DISTANCES.isdisjoint(self.outputs) else 2 * weight
         return weight + tangents + 10 * (self.outputs != ("count",))
+
+    def as_part(self, kind: type[Part], **more: Any) -> Part:
+        """The spec of another kernel for the same call, with the fields that it adds."""
+        settings = {field.name: getattr(self, field.name) for field in fields(EscapeSpec)}
+        return kind(**settings | more)
 
     def describe(self) -> list[str]:
         results = {

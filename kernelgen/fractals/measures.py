@@ -19,6 +19,8 @@ from kernelgen.symbolic.lowering.tape import INDEX, Expression, Tape
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
+#: Counts are 32 bits wide.
+MAX_ITER = 2**31 - 1
 OUTPUTS = ("count", "smooth", "distance", "pixel_distance", "z")
 DISTANCES = frozenset({"distance", "pixel_distance"})
 #: The outputs for which an orbit is followed past its escape.

@@ -23,7 +23,7 @@ RADIUS = sp.Symbol("#radius", positive=True)
 UNIT = sp.Symbol("#unit", real=True)
 #: The distance between two pixels.
 SPACING = sp.Symbol("#spacing", positive=True)
-_TANGENT = sp.Symbol("#tangent")
+TANGENT = sp.Symbol("#tangent")
 
 
 def is_set(flag: Expression) -> p.Comparison:
@@ -68,7 +68,7 @@ class Orbit:
     ) -> None:
         self.writer, self.values, self.formula = writer, dict(values), formula
         self.squares_fit, self.n_tangents = squares_fit, len(directions)
-        self.rates = [derivative(formula, {Z: _TANGENT, C: d * UNIT}) for d in directions]
+        self.rates = [derivative(formula, {Z: TANGENT, C: d * UNIT}) for d in directions]
         starts = [start, *(derivative(start, {C: d * UNIT}) for d in directions)]
         self.state = self._variables("z", lower(writer, starts, self.values))
         #: Set where blocks of steps have led back to the very same z, and so never will escape.
@@ -159,7 +159,7 @@ class Orbit:
     def _step(self, state: Sequence[Value]) -> list[Value]:
         values = {**self.values, Z: state[0]}
         return lower(self.writer, [self.formula], values) + [
-            lower(self.writer, [rate], {**values, _TANGENT: tangent})[0]
+            lower(self.writer, [rate], {**values, TANGENT: tangent})[0]
             for rate, tangent in zip(self.rates, state[1:], strict=True)
         ]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
@@ -93,7 +93,6 @@ def _rounds(launch: Launch, steps: int, host: Host) -> Iterator[Step]:
     The last round follows each orbit from where it is, and its earlier steps are added to that.
     """
     spec = cast(EscapeSpec, launch.spec)
-    settings = {field.name: getattr(spec, field.name) for field in fields(EscapeSpec)}
 
     def part(spec: EscapeSpec, length: int, blocks: int, is_first: bool = False) -> Launch:
         scalars = {"max_iter": length, "n_leaps": blocks, "is_first": is_first}
@@ -115,7 +114,7 @@ def _rounds(launch: Launch, steps: int, host: Host) -> Iterator[Step]:
     for k, length in enumerate([0, rest, *[steps] * whole]):
         host.define("states", states, states.dtype)
         yield part(
-            RoundSpec(**settings, is_last=False),
+            spec.as_part(RoundSpec, is_last=False),
             length + 1,
             length // BLOCK_STEPS,
             k == 0,
@@ -129,7 +128,7 @@ def _rounds(launch: Launch, steps: int, host: Host) -> Iterator[Step]:
         if not is_running.any():
             break
     host.define("states", states, states.dtype)
-    yield part(RoundSpec(**settings, is_last=True), steps + 1, steps // BLOCK_STEPS)
+    yield part(spec.as_part(RoundSpec, is_last=True), steps + 1, steps // BLOCK_STEPS)
     for name, output in spec.results.items():
         if output in ("count", "smooth"):
             last = host.fetch(name)

@@ -16,9 +16,10 @@ from kernelgen.execution.checks import as_count
 from kernelgen.execution.progress import ProgressOption
 from kernelgen.execution.targets import Choice
 from kernelgen.execution.workspace import to_host
-from kernelgen.fractals.escape_time import MAX_ITER, EscapeTime
+from kernelgen.fractals.escape_time import EscapeTime
 from kernelgen.fractals.images import colors, draws
 from kernelgen.fractals.images.shading import BYTE
+from kernelgen.fractals.measures import MAX_ITER
 from kernelgen.fractals.view import MAX_SIDE, Grid
 from kernelgen.ir.dtypes import SINGLE
 from kernelgen.ir.plan import (

@@ -7,9 +7,9 @@ import numpy as np
 from kernelgen.errors import InputError, warn_caller
 from kernelgen.execution.checks import as_count
 from kernelgen.fractals.images.samples import Sampler, Samples, reshaped
+from kernelgen.fractals.measures import MAX_ITER
 from kernelgen.fractals.view import View
 
-MAX_ITER = 2**31 - 1
 FEWEST_STEPS = 1000
 GROWTH = 4
 _PROBED_PIXELS = 4096

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 
@@ -111,9 +111,8 @@ def deepened(
     """
     assert spec.difference
     radius, max_iter = plain.scalars["radius"], plain.scalars["max_iter"]
-    place = view.center, radius, measures.horizon(DOUBLE, radius)
     request = tables.Request(
-        tuple(Center(spec.difference, tuple(each.items()), *place) for each in images),
+        tuple(Center(spec.difference, tuple(each.items()), view.center, radius) for each in images),
         view._exact_spacing,
         math.ceil(math.log2(math.hypot(*view.shape) / 2)),
         max_iter + measures.SETTLING + 2,
@@ -134,8 +133,7 @@ def deepened(
 
 
 def _steps(spec: EscapeSpec, max_iter: int) -> list[Step]:
-    settings = {field.name: getattr(spec, field.name) for field in fields(EscapeSpec)}
-    follow, pixels = FollowSpec(**settings), spec.sizes
+    follow, pixels = spec.as_part(FollowSpec), spec.sizes
     turns = min(2 + max_iter // SKIPS, _TURNS)
     # Orbits in lockstep are not watched for a cycle, so that should end well before a launch does.
     blocks = min(max_iter, _TURNS * STEPS // 2) // BLOCK_STEPS
@@ -149,7 +147,7 @@ def _steps(spec: EscapeSpec, max_iter: int) -> list[Step]:
     purpose = "launches the kernel before it again, with a later first_turn, until steps_left is 0"
     steps: list[Step] = [Scratch(scratch), launch, HostStep(purpose, partial(_rounds, launch))]
     if not follow.results:
-        steps.append(Launch(MeasureSpec(**settings), pixels, is_auxiliary=True))
+        steps.append(Launch(spec.as_part(MeasureSpec), pixels, is_auxiliary=True))
     return steps
 
 

@@ -10,7 +10,7 @@ import pymbolic.primitives as p
 import sympy as sp
 
 from kernelgen.fractals.growth import Z
-from kernelgen.fractals.orbit import RADIUS, UNIT, Variable, is_set, taxicab
+from kernelgen.fractals.orbit import RADIUS, TANGENT, UNIT, Variable, is_set, taxicab
 from kernelgen.fractals.zoom.formulas.arithmetic import evaluate
 from kernelgen.fractals.zoom.formulas.difference import DELTA, SHIFT, Difference, symbol
 from kernelgen.fractals.zoom.wide import WideValue
@@ -21,7 +21,6 @@ from kernelgen.symbolic.lowering.tape import INDEX, Expression
 from kernelgen.symbolic.lowering.value import Value
 
 Number = TypeVar("Number", Value, WideValue)
-_TANGENT = sp.Symbol("#tangent")
 
 
 class WideVariable:
@@ -138,8 +137,8 @@ class Stepper(ABC, Generic[Number]):
         step = self.difference.step
         new = [self.evaluate(step, columns, {DELTA: delta})]
         for direction, tangent in zip(self.directions, tangents, strict=True):
-            rate = derivative(step, {DELTA: _TANGENT, SHIFT: direction * UNIT})
-            new.append(self.evaluate(rate, columns, {DELTA: delta, _TANGENT: tangent}))
+            rate = derivative(step, {DELTA: TANGENT, SHIFT: direction * UNIT})
+            new.append(self.evaluate(rate, columns, {DELTA: delta, TANGENT: tangent}))
         return new
 
 

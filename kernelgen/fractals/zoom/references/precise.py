@@ -11,11 +11,13 @@ import numpy as np
 import sympy as sp
 
 from kernelgen.errors import InputError
+from kernelgen.fractals import measures
 from kernelgen.fractals.growth import C
 from kernelgen.fractals.zoom.formulas.difference import Difference, symbol
 from kernelgen.fractals.zoom.references import fixed_point
 from kernelgen.fractals.zoom.references.fixed_point import Fixed, fixed
 from kernelgen.fractals.zoom.wide import WideArray
+from kernelgen.ir.dtypes import DOUBLE
 
 #: A row has each column of the difference formula, and last this one: radius^2 - |Z|^2.
 MARGIN = -1
@@ -35,8 +37,11 @@ class Center:
     parameters: tuple[tuple[str, complex], ...]
     point: tuple[Decimal, Decimal]
     radius: float
-    #: No pixel is followed outside this radius.
-    horizon: float
+
+    @property
+    def horizon(self) -> float:
+        """No pixel is followed outside this radius, in either precision."""
+        return measures.horizon(DOUBLE, self.radius)
 
 
 class PreciseOrbit:

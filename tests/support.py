@@ -114,3 +114,16 @@ def code(program):
 def without_comment(source):
     """The code after the comment that opens it."""
     return source.partition("*/\n")[2]
+
+
+def local_cluster(n_workers):
+    """Dask workers in processes of their own, which listen only on this machine."""
+    return pytest.importorskip("distributed").LocalCluster(
+        n_workers=n_workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        scheduler_port=0,
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+        worker_dashboard_address=None,
+    )

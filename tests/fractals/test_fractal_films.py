@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
+from support import local_cluster
 
 import kernelgen as kg
 from kernelgen.cli.main import main
@@ -173,16 +174,7 @@ def test_a_mistake_is_one_line_and_leaves_nothing(arguments, message, folder, ca
 
 @pytest.mark.slow
 def test_a_cluster_makes_the_same_film(folder):
-    distributed = pytest.importorskip("distributed")
-    with distributed.LocalCluster(
-        n_workers=1,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        scheduler_port=0,
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-        worker_dashboard_address=None,
-    ) as cluster:
+    with local_cluster(1) as cluster:
         assert main([*FILM, "--scheduler", cluster.scheduler_address, "-o", "far"]) == 0
         assert cluster.scheduler.n_tasks > 4
     assert main([*FILM, "-o", "here"]) == 0

@@ -5,7 +5,7 @@ import signal
 
 import numpy as np
 import pytest
-from support import assert_close, coulomb, particles
+from support import assert_close, coulomb, local_cluster, particles
 
 import kernelgen as kg
 from kernelgen.cli.main import main
@@ -15,18 +15,7 @@ distributed = pytest.importorskip("distributed")
 
 @pytest.fixture(scope="module")
 def client():
-    with (
-        distributed.LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            scheduler_port=0,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-            worker_dashboard_address=None,
-        ) as cluster,
-        distributed.Client(cluster) as client,
-    ):
+    with local_cluster(2) as cluster, distributed.Client(cluster) as client:
         yield client
 
 

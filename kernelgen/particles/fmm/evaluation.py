@@ -12,9 +12,9 @@ from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.fmm.layout import Direct, Layout
 from kernelgen.particles.fmm.passes.factors import CollectSpec, SpreadSpec
 from kernelgen.particles.fmm.problem import Problem
-from kernelgen.particles.fmm.rows import gather, helper
 from kernelgen.particles.fmm.separation import separated
-from kernelgen.particles.fmm.tree.ordering import SIDES
+from kernelgen.particles.geometry.ordering import SIDES
+from kernelgen.particles.geometry.rows import gather, helper
 
 
 def evaluation(problem: Problem, layout: Layout | Direct, strengths: tuple[Strengths, ...]) -> Plan:

@@ -20,11 +20,11 @@ from kernelgen.particles.fmm.passes.box_sums import BoxSum, leaf_sums
 from kernelgen.particles.fmm.passes.exclusions import exclusions
 from kernelgen.particles.fmm.passes.translations import Planner, Translations
 from kernelgen.particles.fmm.problem import Problem
-from kernelgen.particles.fmm.rows import gather
 from kernelgen.particles.fmm.separation import Inseparable, separated
 from kernelgen.particles.fmm.tree.boxes import Grower, Tree
 from kernelgen.particles.fmm.tree.lists import BOX_TABLES, describe_boxes, far_lists, near_lists
-from kernelgen.particles.fmm.tree.ordering import SIDES, Points
+from kernelgen.particles.geometry.ordering import SIDES, Points
+from kernelgen.particles.geometry.rows import gather
 from kernelgen.particles.kernels.symbols import R
 
 #: From this error on, the near field's 1 / r needs only float32's digits.

@@ -11,11 +11,11 @@ from kernelgen.particles.fmm.costs import GPU_JOB_ROWS
 from kernelgen.particles.fmm.evaluation import SumSpecs
 from kernelgen.particles.fmm.passes.products import ONE_PANEL, ProductsSpec, ZerosSpec
 from kernelgen.particles.fmm.problem import Problem
-from kernelgen.particles.fmm.rows import GatherSpec, RangesSpec
 from kernelgen.particles.fmm.separation import Inseparable
-from kernelgen.particles.fmm.tree.frame import BoundsSpec, KeysSpec, RelativeSpec
 from kernelgen.particles.fmm.tree.lists import FarListSpec, NearListSpec
-from kernelgen.particles.fmm.tree.ordering import ChildrenSpec
+from kernelgen.particles.geometry.frame import BoundsSpec, KeysSpec, RelativeSpec
+from kernelgen.particles.geometry.ordering import ChildrenSpec
+from kernelgen.particles.geometry.rows import GatherSpec, RangesSpec
 
 
 def _launches(*specs: KernelSpec) -> list[Step]:

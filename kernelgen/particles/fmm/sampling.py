@@ -14,7 +14,7 @@ from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.fmm.problem import Problem
-from kernelgen.particles.fmm.rows import gather, helper
+from kernelgen.particles.geometry.rows import gather, helper
 from kernelgen.symbolic.lowering.tape import INDEX, if_
 from kernelgen.transforms import roles
 

@@ -10,11 +10,11 @@ import numpy as np
 from kernelgen.ir.plan import Host, Plan, Scalars, Scratch, Step
 from kernelgen.particles.builders.boxes import BoxSpec
 from kernelgen.particles.builders.plans import box_plan
-from kernelgen.particles.fmm.rows import copy_ranges, helper
 from kernelgen.particles.fmm.tree.boxes import Leaves, Tree
-from kernelgen.particles.fmm.tree.frame import WIDE, RelativeSpec
-from kernelgen.particles.fmm.tree.ordering import SIDES, Points
 from kernelgen.particles.geometry.box_tables import balanced, pairs_at_once
+from kernelgen.particles.geometry.frame import WIDE, RelativeSpec
+from kernelgen.particles.geometry.ordering import SIDES, Points
+from kernelgen.particles.geometry.rows import copy_ranges, helper
 from kernelgen.symbolic.lowering.tape import INDEX
 
 _TABLES = ("boxes", "neighbours", "target_counts", "source_counts")

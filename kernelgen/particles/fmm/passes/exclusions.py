@@ -16,8 +16,8 @@ from kernelgen.ir.plan import Host, Scratch, Step
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.particles.fmm.passes.box_sums import BoxSum
-from kernelgen.particles.fmm.rows import helper
-from kernelgen.particles.fmm.tree.ordering import Points
+from kernelgen.particles.geometry.ordering import Points
+from kernelgen.particles.geometry.rows import helper
 from kernelgen.symbolic.lowering.tape import INDEX, Expression, if_
 from kernelgen.transforms import roles
 

@@ -17,9 +17,9 @@ from kernelgen.particles.fmm.compression.tables import Level, Tables
 from kernelgen.particles.fmm.costs import Costs
 from kernelgen.particles.fmm.passes.jobs import Batch, Job, Jobs, Stage
 from kernelgen.particles.fmm.passes.products import ONE_PANEL, MergeSpec, ProductsSpec, ZerosSpec
-from kernelgen.particles.fmm.rows import helper
 from kernelgen.particles.fmm.tree.boxes import Tree
 from kernelgen.particles.fmm.tree.lists import FarLists
+from kernelgen.particles.geometry.rows import helper
 from kernelgen.symbolic.lowering.tape import INDEX
 
 #: The real numbers in all the copies of the local expansions, unless there is only one.

@@ -24,8 +24,8 @@ from kernelgen.particles.fmm.compression.expansions import octants
 from kernelgen.particles.fmm.compression.scaled import Incompressible
 from kernelgen.particles.fmm.compression.tables import Level, Tables
 from kernelgen.particles.fmm.costs import Costs
-from kernelgen.particles.fmm.tree.frame import DEPTH, Frame
-from kernelgen.particles.fmm.tree.ordering import Points
+from kernelgen.particles.geometry.frame import DEPTH, Frame
+from kernelgen.particles.geometry.ordering import Points
 from kernelgen.symbolic.lowering.tape import INDEX
 
 

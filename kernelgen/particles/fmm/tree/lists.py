@@ -23,9 +23,9 @@ from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.particles.fmm.compression.expansions import far_offsets
 from kernelgen.particles.fmm.costs import Costs
-from kernelgen.particles.fmm.rows import copy_ranges, helper
 from kernelgen.particles.fmm.tree.boxes import Layer, Tree, candidates, touching
-from kernelgen.particles.fmm.tree.frame import WIDE
+from kernelgen.particles.geometry.frame import WIDE
+from kernelgen.particles.geometry.rows import copy_ranges, helper
 from kernelgen.symbolic.lowering.tape import INDEX, Expression, if_
 from kernelgen.transforms import roles
 

@@ -14,8 +14,7 @@ from kernelgen.errors import InputError
 from kernelgen.ir.plan import Host, Scratch, Sort, Step
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
-from kernelgen.particles.fmm.rows import gather, helper
-from kernelgen.particles.fmm.tree.frame import (
+from kernelgen.particles.geometry.frame import (
     DEPTH,
     WIDE,
     BoundsSpec,
@@ -24,6 +23,7 @@ from kernelgen.particles.fmm.tree.frame import (
     KeysSpec,
     bits,
 )
+from kernelgen.particles.geometry.rows import gather, helper
 from kernelgen.symbolic.lowering.tape import INDEX, Expression, if_
 from kernelgen.transforms import roles
 

@@ -14,6 +14,8 @@ from kernelgen.errors import (
     VerificationError,
 )
 from kernelgen.fractals import EscapeTime, FractalDataset, Location, View, colorize
+from kernelgen.io.particles.files import read_particles
+from kernelgen.io.particles.record import Particles
 from kernelgen.linalg.contraction import Contraction
 from kernelgen.particles.boundaries.curve import Curve
 from kernelgen.particles.boundaries.layer_potential import LayerPotential
@@ -67,6 +69,7 @@ __all__ = [
     "LayerPotential",
     "Location",
     "NearField",
+    "Particles",
     "VerificationError",
     "View",
     "biharmonic",
@@ -80,6 +83,7 @@ __all__ = [
     "linalg",
     "matern",
     "plummer",
+    "read_particles",
     "stokeslet",
     "stokeslet_pressure",
     "stresslet",

@@ -1,23 +1,27 @@
 """Refuse what only looks like particles: another program's format, and a row of totals."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.io.tables import Table
 
-_SIGNATURES = {
-    "a PLY file": r"\Aply\s+(format|comment) ",
+FOREIGN = {
     "a PCD file": r"^FIELDS .*\s+SIZE ",
     "an OFF file": r"^(ST)?C?N?4?n?OFF\s+(#.*\n\s*)*\d+ +\d+\s",
     "a VTK file": r"\A# vtk DataFile|<VTKFile",
     "a Matrix Market file": r"\A%%?MatrixMarket",
     "a Gmsh file": r"^\$(MeshFormat|NOD)",
-    "a LAMMPS file": r"^ITEM: |^ *\d+ atom types",
+    "a LAMMPS data file": r"^ *\d+ atom types",
     "an OBJ file": r"^v( +[-+.\deE]+){3,}\s+v ",
     "an STL file": r"^[ \t]*facet normal ",
+}
+#: These have readers of their own, but are no tables either.
+_SIGNATURES = FOREIGN | {
+    "a PLY file": r"\Aply\s+(format|comment) ",
+    "a LAMMPS dump": r"^ITEM: ",
     "a PDB or PQR file": r"^(ATOM  |HETATM) *\d+ +\S+ +\S+ .*\d\.\d{3}",
     "an XYZ file": r"\A *\d+ *\r?\n.*\n *[A-Z][a-z]?([ \t]+[-+.\deE]+){3}",
 }
@@ -44,14 +48,17 @@ _STATISTIC = re.compile(
 )
 
 
+def known_format(lines: list[str], signatures: Mapping[str, str] = _SIGNATURES) -> str | None:
+    start = "".join(lines[:2000])[: 2**16]
+    return next((name for name, each in signatures.items() if re.search(each, start, re.M)), None)
+
+
 def refuse_known_format(lines: list[str]) -> None:
     """Name the format of a file that has no usable header, if it is a well-known one."""
-    start = "".join(lines[:2000])[: 2**16]
-    for name, signature in _SIGNATURES.items():
-        if re.search(signature, start, re.M):
-            raise InputError(
-                f"this is {name}, not a table; save its points as CSV with a header such as x,y,z,q"
-            )
+    if name := known_format(lines):
+        raise InputError(
+            f"this is {name}, not a table; save its points as CSV with a header such as x,y,z,q"
+        )
 
 
 def refuse_foreign_header(table: Table, advice: str) -> None:

@@ -157,7 +157,7 @@ AXES = "".join(f"property float {axis}\n" for axis in "xyz")
         (f"# vtk DataFile Version 3.0\nt\nASCII\nPOINTS 3 float\n{POINTS}", "a VTK file"),
         ("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 2 0.5\n", "Matrix Market"),
         (f"$MeshFormat\n2.2 0 8\n$EndMeshFormat\n$Nodes\n3\n{NUMBERED}$EndNodes\n", "a Gmsh"),
-        (f"ITEM: TIMESTEP\n0\nITEM: ATOMS id x y z\n{NUMBERED}", "a LAMMPS file"),
+        (f"ITEM: TIMESTEP\n0\nITEM: ATOMS id x y z\n{NUMBERED}", "a LAMMPS dump"),
         ("v 0 0 1\nv 0 1 0\nv 1 0 0\nf 1 2 3\n", "an OBJ file"),
         ("2\nsalt\nNa 0 0 0\nCl 2.4 0 0\n", "an XYZ file"),
         (f"3\n\n{NUMBERED}", "line 1 is the lone number 3"),

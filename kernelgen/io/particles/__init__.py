@@ -1,0 +1,1 @@
+"""Read the files that particles come in, with one format a module."""

@@ -10,16 +10,6 @@ import kernelgen as kg
 from kernelgen.cli.main import main
 
 
-@pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        return main(list(arguments)), *capsys.readouterr()
-
-    return run
-
-
 def test_devices_and_show(command):
     assert " cpu " in command("devices")[1]
     status, code, _ = command(

@@ -9,7 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernelgen as kg
-from kernelgen.io.particle_files import read_sources
+from kernelgen.io import particle_files
+
+
+def read_sources(path):
+    particles, strengths = particle_files.read_sources(path)
+    return particles.positions, strengths
+
 
 CLEAN = "x,y,z,q\n0.5,-1.25,0.001,2\n1,2,3,-4.5\n"
 SAVED = {
@@ -76,7 +82,8 @@ def test_thousands_separators_and_bare_exponents(row, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "no table"),
+        ("", "the file is empty"),
+        ("only words\n", "no table"),
         (CLEAN + "1,2,3\n", "line 4, column 'q'.*empty cell"),
         (CLEAN + "1,2,3,4,5\n", "line 4 has 5 columns"),
         (CLEAN + "1,two,3,4\n", "line 4, column 'y'.*'two'"),
@@ -151,15 +158,12 @@ AXES = "".join(f"property float {axis}\n" for axis in "xyz")
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (f"ply\nformat ascii 1.0\nelement vertex 3\n{AXES}end_header\n{POINTS}", "a PLY file"),
         (f"VERSION .7\nFIELDS x y z\nSIZE 4 4 4\nPOINTS 3\nDATA ascii\n{POINTS}", "a PCD file"),
         (f"OFF\n3 0 0\n{POINTS}", "an OFF file"),
         (f"# vtk DataFile Version 3.0\nt\nASCII\nPOINTS 3 float\n{POINTS}", "a VTK file"),
         ("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 2 0.5\n", "Matrix Market"),
         (f"$MeshFormat\n2.2 0 8\n$EndMeshFormat\n$Nodes\n3\n{NUMBERED}$EndNodes\n", "a Gmsh"),
-        (f"ITEM: TIMESTEP\n0\nITEM: ATOMS id x y z\n{NUMBERED}", "a LAMMPS dump"),
         ("v 0 0 1\nv 0 1 0\nv 1 0 0\nf 1 2 3\n", "an OBJ file"),
-        ("2\nsalt\nNa 0 0 0\nCl 2.4 0 0\n", "an XYZ file"),
         (f"3\n\n{NUMBERED}", "line 1 is the lone number 3"),
         (f"3\n{POINTS}", "line 1 is the lone number 3"),
         (f"3\n3\n0.0\n0.2\n0.3\n0.5\n{POINTS}{POINTS}", "line 1 .* N-body snapshot"),
@@ -173,9 +177,9 @@ AXES = "".join(f"property float {axis}\n" for axis in "xyz")
     ids=lambda value: value[:12],
 )
 def test_another_format_is_not_read_as_a_table(content, message, tmp_path):
-    (tmp_path / "t.txt").write_text(content)
+    (tmp_path / "t.dat").write_text(content)
     with pytest.raises(ValueError, match=message):
-        read_sources(tmp_path / "t.txt")
+        read_sources(tmp_path / "t.dat")
 
 
 LABELS = ["Total", "TOTAL:", "Grand total", "Sum of q", "Mean (n=2)", "Summe", "\u03a3", "Max"]

@@ -39,10 +39,19 @@ def _abs(c: Dialect, library: Library) -> str | None:
     return f"return {c.from_bits(magnitude)};"
 
 
+def _inlined(c: Dialect, name: str, arguments: str) -> str | None:
+    """One instruction for a single number, where PoCL would call a function."""
+    if c.plain or c.language != "opencl":
+        return None
+    instruction = f"return __builtin_{name}{'f' * (not c.double)}({arguments});"
+    usual = f"return {name}({arguments});"
+    return first_of({"defined(__clang__) && defined(__FMA__)": instruction}, usual)
+
+
 @function("fma", "x y z")
 def _fma(c: Dialect, library: Library) -> str | None:
     if c.width == 1:
-        return None
+        return _inlined(c, "fma", "x, y, z")
     return f"""
         #if defined(__clang__) && (defined(__FMA__) || defined(__ARM_FEATURE_FMA))
         #pragma clang fp contract(on)
@@ -72,7 +81,7 @@ def _sqrt(c: Dialect, library: Library) -> str | None:
 @function("floor")
 def _floor(c: Dialect, library: Library) -> str | None:
     if c.width == 1:
-        return None
+        return _inlined(c, "floor", "x")
     intrinsics = {
         "float4": "roundps(x, 9)",
         "float8": "roundps256(x, 9)",

@@ -36,8 +36,9 @@ from kernelgen.particles.kernels.catalogue import (
 )
 from kernelgen.particles.kernels.from_sympy import symbols
 from kernelgen.particles.kernels.kernel import Kernel
+from kernelgen.particles.operators.box_p2p import BoxP2P
 from kernelgen.particles.operators.fmm import FMM
-from kernelgen.particles.operators.near_field import BoxP2P, NearField
+from kernelgen.particles.operators.near_field import NearField
 from kernelgen.particles.operators.p2p import P2P
 from kernelgen.particles.operators.qbx import QBX
 from kernelgen.runtime.selection import devices

@@ -131,7 +131,10 @@ class ByLane(Tag):
 
 @tag_dataclass
 class Careful(Tag):
-    """On a call: a NaN from it might not reach the sum, so it may not be `Quick`."""
+    """On a call: a NaN from it might not reach the sum, so it may not be `Quick`.
+
+    On a kernel: most blocks have a term that is not finite, so speculation would not pay.
+    """
 
 
 # The transforms write the four below, for later steps to read.

@@ -21,6 +21,7 @@ from kernelgen.runtime.backend import LOOPY_LOCK, Device
 from kernelgen.runtime.caches import disk
 from kernelgen.runtime.code import Code
 from kernelgen.transforms.device import usable_bytes
+from kernelgen.transforms.passes.lanes.early_exit import exit_early
 from kernelgen.transforms.tuning.defaults import SizeClass, default_schedule
 
 
@@ -73,7 +74,11 @@ def plain_program(spec: KernelSpec) -> lp.TranslationUnit:
 def reference_program(spec: KernelSpec, language: str = "opencl") -> lp.TranslationUnit:
     """The plain kernel with the compiler's own math functions: slow, and easy to trust."""
     with LOOPY_LOCK:
-        return bind_functions(plain_program(spec), language, plain=True)
+        program = plain_program(spec)
+        if spec.is_irregular:
+            # A walk through a tree would else take as many steps as there are nodes.
+            program = program.with_kernel(exit_early(program.default_entrypoint))
+        return bind_functions(program, language, plain=True)
 
 
 def _with_record(spec: KernelSpec, target: Target) -> Target:

@@ -11,7 +11,7 @@ import numpy as np
 from kernelgen.codegen import compiler
 from kernelgen.execution import chunking, fourier, targets
 from kernelgen.execution.progress import ProgressBar, ProgressOption
-from kernelgen.execution.replay import Ending, Recording
+from kernelgen.execution.replay import Action, Ending, Recording
 from kernelgen.execution.scope import Scope
 from kernelgen.execution.workspace import Workspace
 from kernelgen.ir.plan import (
@@ -22,12 +22,15 @@ from kernelgen.ir.plan import (
     Launch,
     Plan,
     Progress,
+    Readback,
+    Scalars,
+    Scan,
     Scratch,
     Sort,
     Step,
     value_of,
 )
-from kernelgen.runtime.backend import Array
+from kernelgen.runtime.backend import Array, Backend
 
 #: Each launch in its turn, with the scope that has its arguments.
 Launches: TypeAlias = Iterator[tuple[Launch, Scope]]
@@ -36,6 +39,7 @@ Span: TypeAlias = tuple[float, float]
 
 #: A copy to the device waits for the kernels before it, so inputs up to this size go first.
 _SMALL_INPUT = 2**12
+_REPLAYED = Scratch, Plan, Sort, Scan, Readback
 
 
 class Executor:
@@ -47,7 +51,7 @@ class Executor:
         recording: Recording | None = None,
     ) -> None:
         self.workspace, self.schedule, self._progress = workspace, schedule, ProgressBar(progress)
-        #: It is dropped as soon as the plan does more than launch kernels, before a last host step.
+        #: It is dropped at the first step that cannot be replayed, unless that is the last.
         self.recording = recording
         self._last_step: Step | None = None
 
@@ -78,7 +82,7 @@ class Executor:
         code = compiler.tuned_code(launch.spec, target)
         if self.recording:
             used = {name: scope.buffers[launch.arrays.get(name, name)] for name in code.arrays}
-            self.recording.launches.append((launch.spec, target, values.copy(), used))
+            self.recording.actions.append(((launch.spec, target), values.copy(), used))
         values |= scope.stage_for(launch, code.arrays)
         self.workspace.backend.run(code, values)
 
@@ -133,7 +137,7 @@ class Executor:
             if step is self._last_step and type(step) is HostStep and step.is_reusable:
                 yield from self._ending(step, scope, span)
                 continue
-            if not (type(step) in (Scratch, Plan) or (type(step) is HostStep and step.is_settled)):
+            if not (type(step) in _REPLAYED or (type(step) is HostStep and step.is_settled)):
                 self.recording = None
             match step:
                 case Scratch():
@@ -148,14 +152,25 @@ class Executor:
                     total = scope.buffers[step.total].update(workspace)
                     workspace.add(total, scope.stage(step.source))
                 case Sort():
-                    runs = workspace.backend.sort(scope.stage(step.keys))
-                    for prefix in step.prefixes:
-                        scope.scalars[f"n_{prefix}_keys"] = runs.keys.shape[0]
-                        for name, array in vars(runs).items():
-                            scope.define(f"{prefix}_{name}", array, array.dtype)
+                    self._call(partial(_sort, step.is_stable), scope, step.keys, step.order)
+                case Scan():
+                    self._call(_scan, scope, step.terms, step.sums)
+                case Readback():
+                    found = _read(step, workspace.backend, scope.stage(step.array))
+                    scope.scalars |= found
+                    self._record(partial(_reads_alike, step, found), scope, step.array)
                 case Fourier():
                     source, result = scope.buffers[step.source], scope.buffers[step.result]
                     fourier.transform_rows(workspace, step.transform, source, result)
+
+    def _call(self, action: Action, scope: Scope, source: str, result: str) -> None:
+        written = scope.buffers[result].stage(self.workspace, writes=True)
+        action(self.workspace.backend, scope.stage(source), written)
+        self._record(action, scope, source, result)
+
+    def _record(self, action: Action, scope: Scope, *arrays: str) -> None:
+        if self.recording:
+            self.recording.actions.append((action, {}, {n: scope.buffers[n] for n in arrays}))
 
     def _ending(self, step: HostStep, scope: Scope, span: Span) -> Launches:
         """Run the last step, and record only how to run it again."""
@@ -165,6 +180,25 @@ class Executor:
             recording.ending = Ending(resume, scope.scalars.copy(), scope.buffers.copy())
         yield from self.steps(step.decide(scope) or (), scope, span)
         self.recording = recording
+
+
+def _sort(is_stable: bool, backend: Backend, keys: Array, order: Array) -> bool:
+    backend.sort(keys, order, is_stable)
+    return True
+
+
+def _scan(backend: Backend, terms: Array, sums: Array) -> bool:
+    backend.scan(terms, sums)
+    return True
+
+
+def _read(step: Readback, backend: Backend, array: Array) -> Scalars:
+    rows = array[step.rows]
+    return step.decide(rows if isinstance(rows, np.ndarray) else backend.download(rows))
+
+
+def _reads_alike(step: Readback, found: Scalars, backend: Backend, array: Array) -> bool:
+    return _read(step, backend, array) == found
 
 
 def _resume(step: HostStep, schedule: targets.Choice, scope: Scope) -> None:

@@ -23,6 +23,10 @@ _MOST_KINDS = 32
 
 #: All that a call's checks look at, and its arrays.
 Kind: TypeAlias = tuple[Hashable, list[ArrayLike]]
+#: Calls a library on a backend's arrays, and returns whether the replay may go on.
+Action: TypeAlias = Callable[..., bool]
+#: That, or a kernel to launch.
+Work: TypeAlias = Action | tuple[KernelSpec, compiler.Target]
 
 
 def kind_of(names: Iterable[str], values: Iterable[object]) -> Kind | None:
@@ -61,11 +65,9 @@ class Ending:
 
 @dataclass
 class Recording:
-    """What an executor did, if that was only to launch kernels on whole arrays."""
+    """What an executor did, if that was only to run kernels and libraries on whole arrays."""
 
-    launches: list[tuple[KernelSpec, compiler.Target, Scalars, Mapping[str, Buffer]]] = field(
-        default_factory=list
-    )
+    actions: list[tuple[Work, Scalars, Mapping[str, Buffer]]] = field(default_factory=list)
     results: list[Buffer] = field(default_factory=list)
     ending: Ending | None = None
 
@@ -103,32 +105,36 @@ class Replay:
     on_host: bool
     #: The arguments for `selection.select`, where that chose the backend.
     choice: tuple[selection.Request, bool] | None
-    launches: list[tuple[KernelSpec, compiler.Target, Scalars, list[tuple[str, int]]]]
+    #: Whether the host reads scratch arrays, which must then be where an executor puts them.
+    is_read: bool
+    actions: list[tuple[Work, Scalars, list[tuple[str, int]]]]
     results: list[tuple[Shape, np.dtype]]
     scratch: list[tuple[Shape, np.dtype]]
     handover: Handover | None
 
     def run(self, given: list[Array]) -> list[Array] | None:
-        """The results, or None if a fork or KERNELGEN_DEVICE has changed the device."""
+        """The results, or None if the device has changed, or a size that is read back."""
         if forks.is_lost(self.backend.name) or (
             self.choice and selection.select(*self.choice) is not self.backend
         ):
             return None
         launcher = self.launcher
         results = [(np.empty if self.on_host else launcher.empty)(*each) for each in self.results]
-        # A host step finds the arrays where an executor would have put them.
-        empty = np.empty if self.on_host and self.handover else launcher.empty
+        empty = np.empty if self.on_host and self.is_read else launcher.empty
         numbered = given + results
         first_scratch = len(numbered)
-        for spec, target, fixed, numbers in self.launches:
+        for work, fixed, numbers in self.actions:
             values = fixed.copy()
             for name, k in numbers:
                 # Scratch is numbered by its first use, so no launch waits for a later one's.
                 if k == len(numbered):
                     numbered.append(empty(*self.scratch[k - first_scratch]))
                 values[name] = numbered[k]
-            # The code is not kept, since tuning may replace it.
-            launcher.run(compiler.tuned_code(spec, target), values)
+            if isinstance(work, tuple):
+                # The code is not kept, since tuning may replace it.
+                launcher.run(compiler.tuned_code(*work), values)
+            elif not work(self.backend, *map(arrays.as_array, values.values(), values)):
+                return None
         if self.handover:
             self.handover.run(self.backend, numbered)
         return results
@@ -161,7 +167,7 @@ class Replays(dict[Hashable, Replay]):
         given = {id(value): k for k, value in enumerate(kind[1])}
         numbers = {id(array): given.get(id(value)) for value, array in call.conversions}
         fixed = set(bound.buffers.values() if bound else ())
-        made, launches = [*recording.results], []
+        made, actions = [*recording.results], []
 
         def number_of(buffer: Buffer) -> int | None:
             if buffer.is_whole and not buffer.is_input:
@@ -171,21 +177,22 @@ class Replays(dict[Hashable, Replay]):
             k = numbers.get(id(buffer.array))
             return None if k is None or buffer.array.dtype != buffer.dtype else k
 
-        for spec, target, values, buffers in recording.launches:
+        for work, values, buffers in recording.actions:
             numbered = []
             for name, buffer in buffers.items():
-                if buffer in fixed:
+                if buffer in fixed or buffer.is_constant:
                     values[name] = buffer.staged
                 elif (k := number_of(buffer)) is None:
                     return
                 else:
                     numbered.append((name, k))
-            launches.append((spec, target, values, numbered))
+            actions.append((work, values, numbered))
+        is_read = bool(recording.ending) or any(callable(work) for work, _, _ in actions)
+        # Each launch would send the host's arrays to a GPU anew.
+        if is_read and workspace.on_host and backend.device.kind != "cpu":
+            return
         handover = None
         if ending := recording.ending:
-            # Each launch would send the host's arrays to a GPU anew.
-            if workspace.on_host and backend.device.kind != "cpu":
-                return
             handover = Handover(ending.resume, call.real_dtype, ending.scalars)
             for name, buffer in ending.buffers.items():
                 if not buffer.is_input and buffer not in made:
@@ -201,5 +208,5 @@ class Replays(dict[Hashable, Replay]):
         choice = (request, call.real_dtype == DOUBLE) if on_host and not bound else None
         launcher = backend.launcher_for(call.tensor)
         self[kind[0]] = Replay(
-            backend, launcher, on_host, choice, launches, results, scratch, handover
+            backend, launcher, on_host, choice, is_read, actions, results, scratch, handover
         )

@@ -30,6 +30,7 @@ class Buffer:
     staged: Array = None
     is_dirty = False
     is_whole = True
+    is_constant = False
 
     def __init__(
         self, name: str, shape: Shape, dtype: np.dtype, array: Source = None, is_input: bool = False
@@ -170,6 +171,8 @@ class Scope:
                 scope._add(name, _Part(whole, *view[1:], whole.shape[view.dimension]))
         for name, (source, dtype) in plan.inputs.items():
             scope.buffers[name] = Buffer(name, shape_of(source), dtype, source, True)
+        for name in plan.constants:
+            scope.buffers[name].is_constant = True
         for k, (name, (shape, dtype)) in enumerate(plan.outputs.items()):
             scope._add(name, Buffer("the result", shape, dtype, out[k] if out else None))
         return scope
@@ -240,6 +243,10 @@ class Scope:
     def forget(self, *names: str) -> None:
         gone = [self.buffers.pop(name) for name in names]
         self._own = [buffer for buffer in self._own if buffer not in gone]
+
+    def resize(self, name: str, rows: int) -> None:
+        buffer = self.buffers[name]
+        buffer.shape = rows, *buffer.shape[1:]
 
     def write(self, name: str, array: np.ndarray) -> None:
         buffer = self.buffers[name]

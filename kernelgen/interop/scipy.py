@@ -1,4 +1,4 @@
-"""Products with a matrix and its transpose as a SciPy `LinearOperator`."""
+"""SciPy's matrices: a `LinearOperator` of two products, and a sparse array of blocks."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array
     from scipy.sparse.linalg import LinearOperator
 
 #: Multiplies the columns of a two-dimensional array.
@@ -31,6 +32,19 @@ def linear_operator(
         rmatmat=partial(_along_axis, adjoint, -2),
         dtype=dtype,
     )
+
+
+def sparse_matrix(
+    rows: np.ndarray, columns: np.ndarray, blocks: np.ndarray, counts: tuple[int, int]
+) -> csr_array:
+    """From (k, a, b) blocks at ascending rows, of so many in all. Those in one place add up."""
+    from scipy.sparse import bsr_array
+
+    starts = np.searchsorted(rows, np.arange(counts[0] + 1))
+    shape = counts[0] * blocks.shape[1], counts[1] * blocks.shape[2]
+    matrix = bsr_array((blocks, columns, starts), shape).tocsr(copy=True)
+    matrix.sum_duplicates()
+    return matrix
 
 
 def _conjugated(product: Product, vectors: np.ndarray) -> np.ndarray:

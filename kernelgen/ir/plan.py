@@ -77,14 +77,34 @@ class Add:
 
 @dataclass(slots=True)
 class Sort:
-    """Sort int64 keys stably, and find the runs of equal ones.
-
-    For each prefix p this defines the arrays p_order, p_keys and p_starts, as in `sorting.Runs`,
-    and the scalar n_p_keys.
-    """
+    """Write the int32 positions of int64 keys in their sorted order. A negative key is first."""
 
     keys: str
-    prefixes: tuple[str, ...]
+    order: str
+    #: Whether equal keys must stay in their order.
+    is_stable: bool = True
+
+
+@dataclass(slots=True)
+class Scan:
+    """Write the running sums of an int32 array, each with its own term."""
+
+    terms: str
+    sums: str
+
+
+@dataclass(slots=True)
+class Readback:
+    """Let Python turn some rows of an array into scalars, or raise.
+
+    Unlike a host step it can be replayed, for as long as it gives the same scalars.
+    """
+
+    #: What it does, in words for a reader of exported code.
+    purpose: str
+    array: str
+    rows: slice
+    decide: Callable[[np.ndarray], Scalars]
 
 
 @dataclass(slots=True)
@@ -150,6 +170,9 @@ class Host(Protocol):
 
     def forget(self, *names: str) -> None:
         """Free arrays that no later step needs."""
+
+    def resize(self, name: str, rows: int) -> None:
+        """Set the length of an output that no step has written yet."""
 
     def write(self, name: str, array: np.ndarray) -> None:
         """Overwrite an output."""
@@ -224,15 +247,19 @@ class Plan:
     views: Mapping[str, str | Slice] = field(default_factory=dict)
     #: For a cluster, in the place of the first axis.
     blocks: Blocks | None = None
+    #: The inputs that are the same in all calls of one kind, so that a replay may keep them.
+    constants: tuple[str, ...] = ()
 
     def after(self, geometry: Plan) -> Plan:
         """This plan with the inputs, scalars and setup of another."""
         scalars, inputs = geometry.scalars | self.scalars, geometry.inputs | self.inputs
-        setup = [*geometry.setup, *self.setup]
-        return replace(self, scalars=scalars, inputs=inputs, setup=setup)
+        setup, constants = [*geometry.setup, *self.setup], geometry.constants + self.constants
+        return replace(self, scalars=scalars, inputs=inputs, setup=setup, constants=constants)
 
 
-Step: TypeAlias = Launch | Scratch | Add | Sort | Fourier | HostStep | Progress | Plan
+Step: TypeAlias = (
+    Launch | Scratch | Add | Sort | Scan | Fourier | Readback | HostStep | Progress | Plan
+)
 
 
 def typical_steps(steps: Iterable[Step]) -> Iterator[Step]:

@@ -6,6 +6,7 @@ imported them already, and nobody else should wait for that.
 
 import sys
 from collections.abc import Hashable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from types import ModuleType
 
@@ -32,6 +33,11 @@ def tensors() -> ModuleType:
 def has_derivatives(values: object) -> bool:
     """Whether torch follows a tensor in nested lists and dicts, or transforms the caller."""
     return hasattr(sys.modules.get("torch"), "Tensor") and tensors().has_derivatives(values)
+
+
+def without_gradients() -> AbstractContextManager[object]:
+    """In it a call takes tensors that require a gradient, for a result that has none."""
+    return getattr(sys.modules.get("torch"), "no_grad", nullcontext)()
 
 
 def is_cupy(value: object) -> bool:

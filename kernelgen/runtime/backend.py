@@ -15,7 +15,7 @@ import pyopencl as cl
 from kernelgen.errors import DeviceError
 from kernelgen.runtime import forks
 from kernelgen.runtime.code import Code
-from kernelgen.runtime.libraries.sorting import Runs, sort_with
+from kernelgen.runtime.libraries.sorting import stable_order
 from kernelgen.runtime.libraries.transform import Transform
 
 # CuPy and torch are optional, so these cannot be unions.
@@ -187,9 +187,13 @@ class Backend(ABC):
         """The least and the greatest of one or more contiguous integers."""
         return int(integers.min()), int(integers.max())
 
-    def sort(self, keys: Array) -> Runs:
-        """A stable sort of one or more int64 keys. A negative key sorts first."""
-        return sort_with(np, keys)
+    def sort(self, keys: Array, order: Array, is_stable: bool) -> None:
+        """Write the int32 positions of one or more int64 keys, from -1 up, in sorted order."""
+        order[...] = stable_order(keys) if is_stable else np.argsort(keys)
+
+    def scan(self, terms: Array, sums: Array) -> None:
+        """Write the running sums of one or more int32, each with its own term."""
+        np.cumsum(terms, dtype=sums.dtype, out=sums)
 
     def has_fft(self, transform: Transform) -> bool:
         """Whether `fft` can do this transform. A CPU leaves it to SciPy."""

@@ -19,7 +19,6 @@ from kernelgen.runtime.backend import Array, Backend, Device, Program, Tensor, b
 from kernelgen.runtime.caches import drivers
 from kernelgen.runtime.code import Code, Stage, evaluate, evaluator
 from kernelgen.runtime.libraries import cufft
-from kernelgen.runtime.libraries.sorting import Runs, sort_with
 from kernelgen.runtime.libraries.transform import Transform
 
 _INSTALL = "pip install 'cupy-cuda12x[ctk]' or 'cupy-cuda13x[ctk]', to match the driver"
@@ -217,10 +216,15 @@ class CudaBackend(Backend):
                 _refuse_capture(_READS_BACK)
             return super().extremes(integers)
 
-    def sort(self, keys: Array) -> Runs:
-        with self.current() as cp:
+    def sort(self, keys: Array, order: Array, is_stable: bool) -> None:
+        """CuPy's sort is always stable."""
+        with self.current():
             _refuse_capture(_READS_BACK)
-            return sort_with(np if isinstance(keys, np.ndarray) else cp, keys)
+            order[...] = keys.argsort()
+
+    def scan(self, terms: Array, sums: Array) -> None:
+        with self.current():
+            terms.cumsum(dtype=sums.dtype, out=sums)
 
     def has_fft(self, transform: Transform) -> bool:
         return True

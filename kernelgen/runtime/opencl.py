@@ -30,7 +30,7 @@ from kernelgen.runtime.backend import (
 from kernelgen.runtime.caches import drivers
 from kernelgen.runtime.code import Code, evaluate
 from kernelgen.runtime.libraries import vkfft
-from kernelgen.runtime.libraries.sorting import Runs, sort_with_opencl
+from kernelgen.runtime.libraries.sorting import scan_with_opencl, sort_with_opencl
 from kernelgen.runtime.libraries.transform import Transform
 
 _FLAGS = cl.mem_flags
@@ -313,11 +313,17 @@ class OpenCLBackend(Backend):
         here = integers.with_queue(self.handle)
         return int(cl_array.min(here).get()), int(cl_array.max(here).get())
 
-    def sort(self, keys: Array) -> Runs:
+    def sort(self, keys: Array, order: Array, is_stable: bool) -> None:
         if isinstance(keys, np.ndarray):
-            return super().sort(keys)
+            return super().sort(keys, order, is_stable)
         self._keep_order()
-        return sort_with_opencl(keys)
+        sort_with_opencl(keys, order)
+
+    def scan(self, terms: Array, sums: Array) -> None:
+        if isinstance(terms, np.ndarray):
+            return super().scan(terms, sums)
+        self._keep_order()
+        scan_with_opencl(terms, sums)
 
     def has_fft(self, transform: Transform) -> bool:
         if self.device.kind == "gpu":

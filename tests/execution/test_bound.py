@@ -50,12 +50,12 @@ def test_a_bound_near_field_neither_sorts_nor_copies(queue, random, launches, mo
     bound = kg.NearField(kg.Kernel("r", 3), 0.3).bind(*points)
     strengths = cl_array.to_device(queue, q)
     launches.clear()
-    for method in "sort", "upload", "download", "extremes":
+    for method in "sort", "scan", "upload", "download", "extremes":
         monkeypatch.setattr(OpenCLBackend, method, None)
     r = gaps(x, y)[1]
     assert_close(bound(strengths).get(), np.where(r <= 0.3, r, 0) @ q)
     assert_close(bound().get(), np.where(r <= 0.3, r, 0).sum(axis=1))
-    assert [each.kernel for each in launches] == ["BoxSpec"] * 2
+    assert [each.kernel for each in launches] == ["NearSumSpec"] * 2
 
 
 def test_the_result_is_of_the_strengths_kind(queue, random):

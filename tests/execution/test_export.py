@@ -113,8 +113,9 @@ def test_code_for_small_matrices_refuses_large_ones():
 
 def test_an_export_has_every_kernel_of_the_plan():
     code = kg.NearField(kg.laplace(3), 0.1).export(name="near")
-    assert [step.name for step in code.steps] == ["near_cell_keys", "near_cell_neighbours", "near"]
-    assert "A library sorts target_cells" in code.source
+    names = [step.name.removeprefix("near_column_") for step in code.steps]
+    assert names == ["keys", "order", "order_3", "ranges", "near"]
+    assert "A library sorts keys" in code.source
 
 
 def test_the_comment_names_the_slices_of_many_right_hand_sides():

@@ -18,6 +18,8 @@ CALLS = [
     "QBX(Kernel('1/r', dim=2), order=3)",
     "BoxP2P(Kernel('r', dim=2), schedule='gpu')",
     "NearField(Kernel('r', dim=2), cutoff=0.5, period=[2.0, None])",
+    "NearField(Kernel('r', dim=2), cell=[[2.0, 1.0], [0.0, 3.0]], periodic=(True, False), "
+    "reduction='min', count=2)",
     "EscapeTime('k + z**2', start='c', radius=3.0)",
     "View(('0.1', '-0.30000000000000000000000001'), '1E-30', (2, 3))",
     "FractalDataset(3, 4, max_iter=9, radius=4.0, colorize=False, length=7, framework='numpy', "

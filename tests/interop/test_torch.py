@@ -83,7 +83,7 @@ def test_a_kink_at_coincident_points_has_a_finite_gradient(leaf):
     [
         lambda x: kg.P2P(kg.laplace(2)).entries(x, x, [0], [1]),
         lambda x: kg.P2P(kg.laplace(2))(x, x, out=torch.empty(3)),
-        lambda x: kg.NearField(kg.laplace(2), 1)(x, x),
+        lambda x: kg.NearField(kg.laplace(2), 1).matrix(x, x),
         lambda x: kg.QBX(kg.helmholtz(2), 2)(x.detach(), x.detach(), centers=x.detach(), k=x[0, 0]),
         lambda x: kg.EscapeTime("z**2 + c")(x),
     ],

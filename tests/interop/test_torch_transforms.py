@@ -57,7 +57,7 @@ def test_a_list_of_dual_numbers_keeps_its_tangents(ours, inputs):
         strengths = list(forward_ad.make_dual(q, 2 * q))
         assert_same(forward_ad.unpack_dual(ours(x, y, strengths, a)).tangent, 2 * gaussian(*inputs))
         with pytest.raises(kg.InputError, match="tangent"):
-            kg.NearField(GAUSSIAN, 1)(x, y, strengths, a=1)
+            kg.P2P(GAUSSIAN).bind(x, y, a=1)(strengths)
 
 
 @pytest.mark.slow
@@ -139,7 +139,6 @@ CURVE = kg.Curve.from_function(lambda t: np.exp(2j * np.pi * t), panels=4, order
 #: Each takes a 16 x 2 tensor.
 WITHOUT_DERIVATIVES = {
     "entries": lambda x: kg.P2P(GAUSSIAN).entries(x, x, [0, 1], [2, 3], a=1),
-    "near field": lambda x: kg.NearField(GAUSSIAN, 0.5)(x, x, a=1),
     "QBX": lambda x: kg.QBX(kg.laplace(2), 2)(x + 3, x, centers=x + 3.1),
     "layer": lambda x: kg.LayerPotential(kg.laplace(2), CURVE, 2)(x[:, 0]),
     "contraction": lambda x: kg.Contraction("ij,kj->ik")(x, x),

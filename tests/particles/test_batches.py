@@ -106,7 +106,5 @@ def test_other_operators_refuse_batches():
     x = np.ones((2, 5, 3))
     with pytest.raises(kg.InputError, match="Only the points of P2P"):
         kg.FMM(kg.laplace(3))(x, x)
-    with pytest.raises(kg.InputError, match="NearField takes no batches"):
-        kg.NearField(kg.laplace(3), cutoff=1)(
-            x[0], x[0], target_batch=[0] * 5, source_batch=[0] * 5
-        )
+    with pytest.raises(kg.InputError, match="FMM takes no batches"):
+        kg.FMM(kg.laplace(3))(x[0], x[0], target_batch=[0] * 5, source_batch=[0] * 5)

@@ -9,7 +9,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
 CALLS = {
     "sums": "kg.P2P(G)(x, x), kg.P2P(G)(x[:5], x), kg.P2P(G, reduction='argmax')(x[:5], x)",
-    "near fields": "kg.NearField(G, 0.1)(x, x), kg.NearField(G, 0.45)(x, x)",
+    "near fields": "kg.NearField(G, 0.1)(x, x), kg.NearField(G, 0.7, 1)(x, x)",
     "gemm": "kg.linalg.gemm(x[:70], x[:45].T), kg.linalg.gemm(x.T, x)",
     "expm": "kg.linalg.expm(x[:3]), kg.linalg.expm(x[:40] @ x[:40].T)",
 }

@@ -15,7 +15,7 @@ import kernelgen as kg
 from kernelgen.runtime import cuda, opencl, selection
 from kernelgen.runtime.caches import disk
 from kernelgen.runtime.code import Code
-from kernelgen.runtime.libraries.sorting import sort_with
+from kernelgen.runtime.libraries.sorting import stable_order
 
 SUM = "print(kg.P2P(kg.Kernel('sin(r)/r + 3', 1))([0.0], [0.0])[0])"
 
@@ -205,6 +205,4 @@ for call in (
 def test_the_sort_of_cells_is_stable(is_shuffled, random):
     keys = random.integers(-1, 50, 5000) << 40
     keys = keys if is_shuffled else np.roll(np.sort(keys), 77)
-    runs = sort_with(np, keys)
-    assert runs.order.tolist() == sorted(range(5000), key=keys.__getitem__)
-    assert np.array_equal(runs.keys, np.unique(keys))
+    assert stable_order(keys).tolist() == sorted(range(5000), key=keys.__getitem__)

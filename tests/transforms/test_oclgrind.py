@@ -73,6 +73,9 @@ assert (kg.P2P(G, reduction="argmin", **options)(x, y) == r.argmin(axis=1)).all(
 assert_close(kg.P2P(G, **options).matrix(x, y), r)
 assert_close(kg.P2P(G, **options).entries(x, y, [18, 0], [130, 0]), r[[18, 0], [130, 0]])
 assert_close(kg.NearField(G, 0.3, **options)(x, y, q), r * (r <= 0.3) @ q)
+near = kg.NearField(G, period=3, **options)
+assert_close(near(x, y, q, source_cutoff=q), r * (r <= q) @ q)
+assert_close(near.matrix(x, y, target_cutoff=0.3).toarray(), r * (r <= 0.3))
 assert_close(kg.QBX(G, 3, **options)(x, y, q, centers=x), r @ q)
 counts = kg.EscapeTime("z**2 + c", **options)(kg.View(0, 5, (3, 5)), 20)
 assert counts[1].tolist() == [20, 20, 20, 3, 2]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import loopy as lp
 import numpy as np
@@ -179,6 +179,8 @@ def default_schedule(program: lp.TranslationUnit, device: Device, size: SizeClas
         return tiled_schedule(program.default_entrypoint, device)
     traits = Traits.of(program)
     schedule = (_for_cpu if device.kind == "cpu" else _for_gpu)(traits, device, size)
+    if program.default_entrypoint.tags_of_type(roles.Careful):
+        schedule = replace(schedule, speculate=False)
     return adjusted(
         schedule, program.default_entrypoint, device, traits.shared_bytes, traits.gathers
     )

@@ -12,7 +12,7 @@ from kernelgen.codegen.emit import check_name, count_of
 from kernelgen.errors import InputError
 from kernelgen.execution.inspection.walks import TargetOf
 from kernelgen.execution.scope import Scope
-from kernelgen.ir.plan import Add, Fourier, HostStep, Launch, Plan, Sort, Step
+from kernelgen.ir.plan import Add, Fourier, HostStep, Launch, Plan, Readback, Scan, Sort, Step
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.runtime.backend import LOOPY_LOCK
 from kernelgen.runtime.code import Code, Count, Stage, evaluate, printed
@@ -194,10 +194,12 @@ def _in_words(step: Step, names: dict[KernelSpec, str]) -> str:
                 for own, v in step.views.items()
             )
             return f"For the next kernel, {', '.join(views)}"
-        case HostStep():
+        case HostStep() | Readback():
             return f"The host {step.purpose}"
         case Sort():
-            return f"A library sorts {step.keys}"
+            return f"A library sorts {step.keys}, and writes their order to {step.order}"
+        case Scan():
+            return f"A library writes the running sums of {step.terms} to {step.sums}"
         case Fourier():
             inverse = "inverse " * step.transform.inverse
             return f"A library's {inverse}FFT takes {step.source} to {step.result}"

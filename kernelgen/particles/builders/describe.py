@@ -7,9 +7,11 @@ from kernelgen.particles.builders.clouds import Clouds
 from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.builders.reductions.totals import Strengths, Sum
 
+IN_BOXES = "i runs over the targets of each box, and j over the sources of its neighbours."
 _EXCLUSIONS = {
     "same": "Target i leaves out source i + first_target.",
     "listed": "Target i leaves out source target_to_source[i].",
+    "source_to_target": "Target source_to_target[j] leaves out source j.",
 }
 
 
@@ -47,16 +49,9 @@ def of_clouds(clouds: Clouds) -> list[str]:
 
 
 def over_boxes(
-    interaction: Interaction,
-    strengths: Sequence[Strengths],
-    exclusion: str,
-    periodic: Sequence[bool] | None,
+    interaction: Interaction, strengths: Sequence[Strengths], exclusion: str
 ) -> list[str]:
-    lines = over_pairs(interaction, strengths, exclusion, Sum.formula)
-    lines.append("i runs over the targets of each box, and j over the sources of its neighbours.")
-    if periodic is not None:
-        lines.append("Only pairs with r <= cutoff count, at the source's nearest periodic image.")
-    return lines
+    return [*over_pairs(interaction, strengths, exclusion, Sum.formula), IN_BOXES]
 
 
 def meanings(interaction: Interaction) -> dict[str, str]:

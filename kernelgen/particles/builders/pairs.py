@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property, reduce
+from typing import NamedTuple, TypeAlias
 
 import pymbolic.primitives as p
 import sympy as sp
@@ -33,6 +34,17 @@ R_SQUARED = sp.Symbol("r_squared", nonnegative=True)
 Row = Sequence[tuple[sp.Expr, sp.Expr]]
 #: Arrays with a row for each point, and the symbols of the components to load.
 Arrays = list[tuple[p.Variable, dict[int, sp.Symbol]]]
+
+
+class Beyond(NamedTuple):
+    """A pair is dropped if its r^2 is above the limit. Such pairs come in no order."""
+
+    squared: Value
+    limit: Value
+
+
+#: What drops a pair: its source's having this index, or its distance, or nothing.
+Excluded: TypeAlias = "Expression | Beyond | None"
 
 
 class PairWriter:
@@ -280,9 +292,11 @@ def load_excluded(
     return None
 
 
-def unless_excluded(term: Value, excluded: Expression | None, source: Expression) -> Value:
+def unless_excluded(term: Value, excluded: Excluded, source: Expression) -> Value:
     if excluded is None:
         return term
+    if isinstance(excluded, Beyond):
+        return excluded.squared.select(">", excluded.limit, 0, term).named("included")
     # A variable, since a schedule may put the sources in lanes.
     index = Value(term.tape, term.tape.load("index", source, INDEX))
     return Value(term.tape, excluded).select("==", index, 0, term).named("included")

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from kernelgen.ir.plan import ChunkAxis, Plan, Slice
 from kernelgen.particles.builders.boxes import BoxSpec
 from kernelgen.particles.builders.sums import SumSpec
 
-Spec = TypeVar("Spec", SumSpec, BoxSpec)
+Spec = TypeVar("Spec", bound=SumSpec | BoxSpec)
 
 #: More right-hand sides than this would not fit in registers.
 SIDES_AT_ONCE = 16
@@ -52,6 +52,6 @@ def in_passes(
                 views[f"strengths{number}"] = Slice(whole, -1, start, stop)
                 strengths[k] = replace(given, array=number, count=stop - start)
         some = replace(some, strengths=tuple(strengths))
-        some = some.with_aliases(aliases)
+        some = cast(Spec, some.with_aliases(aliases))
         passes.append(replace(one_pass(some), views=views))
     return Plan(passes, axes=axes)

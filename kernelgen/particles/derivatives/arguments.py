@@ -16,8 +16,15 @@ from kernelgen.ir.parameters import code_name
 from kernelgen.ir.plan import Shape
 from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.geometry.ragged import BATCHES
+from kernelgen.particles.near.neighbourhood import BY_SOURCE
 from kernelgen.particles.operators.arguments.inputs import PairInputs
 from kernelgen.particles.operators.arguments.strengths import read_strengths
+from kernelgen.particles.operators.arguments.surroundings import (
+    CELL,
+    CUTOFFS,
+    EXCLUDED_PAIRS,
+    LISTED_BY_SOURCE,
+)
 from kernelgen.runtime import arrays
 from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.tensors import NUMPY_TYPES, check_dense, tensors_in, wide_type
@@ -30,11 +37,14 @@ if TYPE_CHECKING:
 Key: TypeAlias = str | int | tuple[str]
 
 #: Points and per-point data are (batch..., n, width), strengths (batch..., n, [b,] k), and
-#: `target_to_source` (batch..., m). All have every batch axis, where its length may be 1.
+#: `target_to_source` or cutoffs (batch..., m). All have every batch axis, if only of length 1.
 Tensors: TypeAlias = dict[Key, Tensor]
 
 LISTED = "target_to_source"
-INDICES = LISTED, *BATCHES
+INDICES = LISTED, *BATCHES, LISTED_BY_SOURCE, EXCLUDED_PAIRS
+#: The side of each keyword that has a row for each point.
+_SIDES = dict.fromkeys(("targets", LISTED, CUTOFFS[0]), "targets")
+_SIDES |= dict.fromkeys(("sources", LISTED_BY_SOURCE, CUTOFFS[1]), "sources")
 
 
 class Arguments(NamedTuple):
@@ -46,7 +56,7 @@ class Arguments(NamedTuple):
 def side_of(key: Key, interaction: Interaction) -> str | None:
     """Which of "targets" and "sources" a tensor has a row for, if it has batch axes."""
     if not isinstance(key, tuple):
-        return None if key in BATCHES else "targets" if key in ("targets", LISTED) else "sources"
+        return "sources" if isinstance(key, int) else _SIDES.get(key)
     data = {"targets": interaction.target_data, "sources": interaction.source_data}
     return next((side for side, names in data.items() if key[0] in dict(names)), None)
 
@@ -71,7 +81,8 @@ def as_tensors(
     interaction, ranked = pairs.interaction, sorted(tensors_in(arguments), key=_placement)
     given: dict[Key, Any] = {"targets": targets, "sources": sources}
     given |= enumerate([strengths] * len(operator._kernels) if each is None else each)
-    for name in INDICES:
+    given |= operator._own_keywords(values, parameters).items()
+    for name in (LISTED, *BATCHES):
         if name == LISTED or name not in interaction.names:
             given[name] = values.pop(name, None)
     for name, value in checks.gather(interaction.names, values, parameters).items():
@@ -88,7 +99,11 @@ def as_tensors(
                 *[1] * (axes - tensor.ndim),
             )
         else:
-            shape = _shape_of(key, pairs)
+            shape = tensor.shape if key in (CELL, EXCLUDED_PAIRS) else _shape_of(key, pairs)
+        if key in CUTOFFS:
+            # One number serves as each point's own, since its value may not be known here.
+            tensor = tensor.detach().to(ranked[0].device)
+            tensor = tensor if tensor.ndim else tensor.expand(shape)
         tensors[key] = tensor.reshape(shape)
     return Arguments(tensors, shapes)
 
@@ -139,7 +154,8 @@ def _shape_of(key: str | tuple[str], pairs: PairInputs) -> Shape:
             [data[key[0]]],
         )
     else:
-        leading, width = rows.leading[key], [pairs.dim] * (key != LISTED)
+        leading = rows.leading.get(BY_SOURCE if key == LISTED_BY_SOURCE else key, ())
+        width = [pairs.dim] * (key in ("targets", "sources"))
     return *[1] * (rows.rank - len(leading)), *leading, rows.counts[side], *width
 
 

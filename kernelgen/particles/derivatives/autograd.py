@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -11,12 +11,15 @@ from torch.autograd.function import FunctionCtx
 from kernelgen.execution.progress import ProgressOption
 from kernelgen.interop.eager import eager
 from kernelgen.interop.torch_calls import in_forward_mode, one_by_one
+from kernelgen.particles.derivatives import near
 from kernelgen.particles.derivatives.arguments import Key, Tensors, as_tensors, keywords_of, side_of
 from kernelgen.particles.derivatives.extremes import values_at
 from kernelgen.particles.derivatives.matrices import MatrixDerivatives
 from kernelgen.particles.derivatives.sums import Derivatives
 from kernelgen.particles.geometry.ragged import BATCHES
+from kernelgen.particles.kernels.kernel import Kernel
 from kernelgen.particles.operators.arguments.vectors import MOST_BATCH_AXES
+from kernelgen.particles.operators.near_field import NearField
 from kernelgen.particles.operators.p2p import P2P
 
 
@@ -32,12 +35,23 @@ def call_with_derivatives(operator: P2P, progress: ProgressOption, *arguments: A
     fixed = {key: tensor.detach() for key, tensor in tensors.items()}
     results, rank = [], tensors["targets"].ndim - 1
     found = _Call(ranking, list(tensors), progress).apply(fixed)
+
+    def values_of(kernel: Kernel, winners: Tensor) -> Tensor:
+        if not near.has_images(operator, tensors):
+            return values_at(operator, kernel, tensors, winners, progress)
+        periodic = cast(NearField, operator)
+        locating = _Call(near.Winners.of(periodic, kernel, name), list(tensors), progress)
+        located = locating.apply(fixed)[0].reshape(*winners.shape, 1 + kernel.dim)
+        offsets = near.offsets(periodic, tensors, located[..., 1:].flatten(-3, -2))
+        offsets = offsets.unflatten(-2, winners.shape[-2:])
+        return values_at(operator, kernel, tensors, located[..., 0], progress, offsets)
+
     for kernel, winners in zip(operator._kernels, found, strict=True):
-        table = winners.reshape(*winners.shape[:rank], len(kernel._entries), count or 1)
+        shape = *winners.shape[:rank], len(kernel._entries), count or 1
         results += [
             winners
             if reduction == name
-            else values_at(operator, kernel, tensors, table, progress).reshape(winners.shape)
+            else values_of(kernel, winners.reshape(shape)).reshape(winners.shape)
             for reduction in operator._reductions
         ]
     return results
@@ -74,7 +88,8 @@ class _Call:
         tensors, results = dict(zip(self.keys, saved, strict=False)), saved[len(self.keys) :]
         if self.is_matrix:
             return MatrixDerivatives(self.operator, number, tensors, self.progress)
-        return Derivatives(self.operator, number, tensors, self.progress, *results[number:][:1])
+        kind = near.NearDerivatives if isinstance(self.operator, NearField) else Derivatives
+        return kind(self.operator, number, tensors, self.progress, *results[number:][:1])
 
 
 class _Function(torch.autograd.Function):
@@ -99,7 +114,7 @@ class _Function(torch.autograd.Function):
         """One more batch axis, unless a parameter varies or the operator takes no batches."""
         given = dict(zip(call.keys, zip(tensors, axes[1:], strict=True), strict=True))
         has_rows = {key: bool(side_of(key, call.operator._interaction)) for key in given}
-        is_batch = call.operator._is_general and BATCHES[0] not in given
+        is_batch = call.operator._takes_batches and BATCHES[0] not in given
         is_batch &= all(has_rows[key] or axis is None for key, (_, axis) in given.items())
         if not is_batch or given["targets"][0].ndim >= MOST_BATCH_AXES:
             return one_by_one(partial(_Function.apply, call), info.batch_size, axes[1:], tensors)

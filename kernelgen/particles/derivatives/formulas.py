@@ -44,15 +44,24 @@ class Names(NamedTuple):
     normalisers: str
     excluded: str
     own_index: str
+    #: The points once more, since the algebra may take x - y for d.
+    targets: str
+    sources: str
+    #: The first component of a piece of a long column.
+    first: str
     mark: str
 
     @staticmethod
     def beside(interaction: Interaction) -> Names:
         mark = "'" * (1 + max((name.count("'") for name in interaction.names), default=0))
-        return Names(*(stem + mark for stem in ("g", "q", "u", "n", "e", "j", "")))
+        return Names(*(stem + mark for stem in (*"gqunejXYk", "")))
 
     def rate_of(self, variable: Variable) -> str:
         return f"{'rate of points' if variable.is_point else 'rate'} {variable.name}{self.mark}"
+
+    def rates_of_strain(self, dim: int) -> list[str]:
+        """One for each row."""
+        return [f"rate of strain {row}{self.mark}" for row in range(dim)]
 
 
 class Variable(NamedTuple):
@@ -61,6 +70,8 @@ class Variable(NamedTuple):
     name: str
     is_point: bool
     is_complex: bool
+    #: Whether it is the matrix by which each image's offset, x - y - d, is stretched.
+    is_strain: bool = False
 
 
 @dataclass(frozen=True)
@@ -150,7 +161,24 @@ class Term:
         is_excluded = sp.Eq(sp.Symbol(self.names.excluded), sp.Symbol(self.names.own_index))
         return sp.Piecewise((0, is_excluded), (total, True)) if self.is_listed else total
 
+    def with_points(self, declared: Declarations) -> Declarations:
+        """With the data that `strains` needs."""
+        dim, names = self.interaction.dim, self.names
+        return declared.with_data("target", {names.targets: dim}).with_data(
+            "source", {names.sources: dim}
+        )
+
+    @cached_property
+    def strains(self) -> list[tuple[sp.Symbol, sp.Expr]]:
+        """For each entry of a strain, the component of d that it moves, and how fast."""
+        dim = self.interaction.dim
+        x, y = (components(name, dim) for name in (self.names.targets, self.names.sources))
+        gaps = axes("d", dim)
+        return [(moved, gaps[row] - (x[row] - y[row])) for row in range(dim) for moved in gaps]
+
     def width_of(self, variable: Variable) -> int:
+        if variable.is_strain:
+            return len(self.strains)
         size = (
             self.interaction.dim if variable.is_point else self.declared.names.get(variable.name, 1)
         )
@@ -183,6 +211,8 @@ def gradient_kernels(term: Term, variables: tuple[Variable, ...]) -> Gradients:
     """Columns with the derivatives of g . H. All that are short share the first."""
     name, count = term.names.cotangents, term.shape[0] * term.sides
     declared = term.declared.with_data("target", {name: count})
+    if any(variable.is_strain for variable in variables):
+        declared = term.with_points(declared)
     pairing = {
         drops: component_sum(running(name) * rows[0], count)
         if term.is_long
@@ -217,7 +247,8 @@ def gradient_kernels(term: Term, variables: tuple[Variable, ...]) -> Gradients:
                 if variable.is_point
                 else components(variable.name, width)
             )
-            rules = (partial(calculus.along, direction={s: unit}, declared=declared) for s in named)
+            moves = term.strains if variable.is_strain else [(symbol, unit) for symbol in named]
+            rules = (partial(calculus.along, direction={s: v}, declared=declared) for s, v in moves)
             short += map(derived, rules)
     kernels = [Kernel._derived(((column,),), True, declared) for column in long]
     if short:
@@ -233,7 +264,13 @@ def tangent_kernel(term: Term, variables: tuple[Variable, ...]) -> Kernel:
     for variable, rate in rates.items():
         name, width = variable.name, term.width_of(variable)
         form = running if width > 1 else sp.Symbol
-        if variable.is_point:
+        if variable.is_strain:
+            rows = dict.fromkeys(term.names.rates_of_strain(declared.dim), declared.dim)
+            declared = term.with_points(declared).with_data("target", rows)
+            entries = (entry for row in rows for entry in components(row, declared.dim))
+            for (moved, speed), entry in zip(term.strains, entries, strict=True):
+                direction[moved] = direction.get(moved, 0) + speed * entry
+        elif variable.is_point:
             declared = declared.with_data("target" if name == "x" else "source", {rate: width})
             direction[running(name)] = form(rate)
         else:

@@ -73,13 +73,15 @@ class Derivatives:
                     elif side_of(key, self.interaction):
                         yield key, sums.sum_to_size(tensor.shape)
                     else:
-                        yield (
-                            key,
-                            sums.flatten(0, -2).sum(0).reshape(tensor.shape).to(tensor.device),
-                        )
+                        yield key, self._total(key, sums)
         if by_strengths:
             whole = torch.cat(by_strengths, dim=-1).sum_to_size(blocks[names.strengths].shape)
             yield self.number, whole.reshape(self.tensors[self.number].shape)
+
+    def _total(self, key: Key, sums: Tensor) -> Tensor:
+        """The gradient of a tensor that all targets share, from each one's part."""
+        tensor = self.tensors[key]
+        return sums.flatten(0, -2).sum(0).reshape(tensor.shape).to(tensor.device)
 
     def _gradients(
         self, term: Term, blocks: Blocks, keys: Sequence[Key], is_swapped: bool
@@ -98,7 +100,9 @@ class Derivatives:
         if not (rates and zeros.numel() and self.tensors["sources"].numel()):
             return zeros
         variables, names = tuple(map(self._variable, rates)), self._term().names
-        named = dict(zip(map(names.rate_of, variables), rates.values(), strict=True))
+        named: Blocks = {}
+        for variable, rate in zip(variables, rates.values(), strict=True):
+            named |= self._rates(variable, rate)
         blocks, parts = self._blocks(), []
         if self.number in rates:
             name = names.rate_of(self._variable(self.number))
@@ -108,6 +112,10 @@ class Derivatives:
             parts.append(sums.unflatten(-1, (term.shape[0], term.sides)))
         whole = torch.cat(parts, dim=-1).expand(self._as_block(zeros).shape).reshape(zeros.shape)
         return zeros + (whole if zeros.is_complex() else whole.real)
+
+    def _rates(self, variable: Variable, rate: Tensor) -> Blocks:
+        """The data that `tangent_kernel` takes for a variable."""
+        return {self._term().names.rate_of(variable): rate}
 
     def _variable(self, key: Key) -> Variable:
         points = {"targets": "x", "sources": "y"}

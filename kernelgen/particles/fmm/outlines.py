@@ -26,7 +26,7 @@ def of_tree(problem: Problem) -> list[Step]:
     kinds = real_dtype, dim = problem.real_dtype, problem.interaction.dim
     return [
         *_launches(BoundsSpec(*kinds), KeysSpec(*kinds)),
-        Sort("keys", ()),
+        Sort("keys", "order"),
         *_launches(GatherSpec(real_dtype, False), ChildrenSpec(*kinds)),
         *_launches(NearListSpec(SINGLE, dim), RangesSpec(SINGLE, True, 2)),
         *_launches(FarListSpec(SINGLE, dim), RelativeSpec(*kinds)),

@@ -51,10 +51,15 @@ def balanced(
     boxes: np.ndarray, source_counts: np.ndarray, most_pairs: float
 ) -> tuple[np.ndarray, list[int]]:
     """The boxes in parts of few targets, and the bounds of chunks of about so many pairs."""
-    boxes, source_counts = _in_parts(boxes, source_counts)
-    pairs = np.cumsum((boxes[:, 1] - boxes[:, 0]) * source_counts.astype(float))
-    cuts = np.flatnonzero(np.diff(np.floor(pairs / most_pairs))) + 1
-    return boxes, [0, *cuts.tolist(), len(boxes)]
+    boxes, owners = in_parts(boxes, _PART)
+    pairs = (boxes[:, 1] - boxes[:, 0]) * source_counts[owners].astype(float)
+    return boxes, edges_of(pairs, most_pairs)
+
+
+def edges_of(work: np.ndarray, at_once: float) -> list[int]:
+    """The bounds of the chunks of boxes that each have about so much of the work."""
+    shares = np.floor(np.cumsum(work, dtype=float) / at_once)
+    return [0, *(np.flatnonzero(np.diff(shares)) + 1).tolist(), len(work)]
 
 
 def _suits_one_launch(host: Host, most_pairs: float) -> bool:
@@ -66,10 +71,11 @@ def _suits_one_launch(host: Host, most_pairs: float) -> bool:
     return bool(n_targets * host.extremes("source_counts")[1] <= most_pairs)
 
 
-def _in_parts(boxes: np.ndarray, source_counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Boxes of at most `_PART` targets, each with the neighbours of the one that it came from."""
-    counts = -(-(boxes[:, 1] - boxes[:, 0]) // _PART)
-    parts = np.repeat(boxes, counts, axis=0)
-    parts[:, 0] += _PART * (np.arange(len(parts)) - np.repeat(np.cumsum(counts) - counts, counts))
-    parts[:, 1] = np.minimum(parts[:, 0] + _PART, parts[:, 1])
-    return parts, np.repeat(source_counts, counts)
+def in_parts(boxes: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Boxes of at most so many targets, and the box that each came from and is otherwise like."""
+    counts = -(-(boxes[:, 1] - boxes[:, 0]) // most)
+    owners = np.repeat(np.arange(len(boxes)), counts)
+    parts = boxes[owners]
+    parts[:, 0] += most * (np.arange(len(parts)) - (np.cumsum(counts) - counts)[owners])
+    parts[:, 1] = np.minimum(parts[:, 0] + most, parts[:, 1])
+    return parts, owners

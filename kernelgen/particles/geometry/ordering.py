@@ -33,7 +33,7 @@ SIDES = ("target", "source")
 
 @dataclass(frozen=True)
 class Points:
-    """The plan's arrays `targets` and `sources`.
+    """The plan's arrays `targets` and `sources`, whose names may have a prefix.
 
     Sorting defines `target_order` and `sorted_targets`, and the same for the sources unless they
     are the targets.
@@ -44,6 +44,9 @@ class Points:
     n_targets: int
     n_sources: int
     are_same: bool
+    prefix: str = ""
+    #: Whether they go cloud by cloud, by the int64 in `target_clouds` and `source_clouds`.
+    has_clouds: bool = False
 
     @property
     def sides(self) -> tuple[str, ...]:
@@ -51,6 +54,9 @@ class Points:
 
     def count(self, side: str) -> int:
         return self.n_targets if side == "target" else self.n_sources
+
+    def given(self, side: str) -> str:
+        return f"{self.prefix}{side}s"
 
     def order(self, side: str) -> str:
         return f"{'target' if self.are_same else side}_order"
@@ -68,7 +74,7 @@ class Points:
             n = self.count(side)
             yield Scratch({"bounds": ((_PARTS, 2 * self.dim + 1), self.real_dtype)})
             sizes = {"n_points": n, "n_parts": _PARTS, "n_each": -(-n // _PARTS)}
-            yield helper(spec, _PARTS, {"points": f"{side}s"}, **sizes)
+            yield helper(spec, _PARTS, {"points": self.given(side)}, **sizes)
             found.append(host.fetch("bounds").astype(float))
             if found[-1][:, -1].any():
                 raise InputError(f"{side}s has a NaN or infinite coordinate, which lies in no box")
@@ -79,19 +85,28 @@ class Points:
         """Order the points down to the level `words * DEPTH // dim`, by that many sorts."""
         spec = KeysSpec(self.real_dtype, self.dim)
         for side in self.sides:
-            n, order, points = self.count(side), self.order(side), f"{side}s"
+            n, points = self.count(side), self.given(side)
             for word in range(words, 0, -1):
                 scalars = frame.scalars() | {"first_bit": DEPTH - word * DEPTH // self.dim}
                 yield Scratch({"keys": ((n,), WIDE)})
                 yield helper(spec, n, {"points": points}, n_points=n, **scalars)
-                yield Sort("keys", ("new",))
-                if word < words:
-                    yield from gather(order, (n,), INDEX, "new_order", n, "both_orders")
-                    host.rename("both_orders", "new_order")
-                host.rename("new_order", order)
+                yield from self._sort_by_keys(host, side, is_first=word == words)
                 points = self.sorted(side)
-                yield from gather(f"{side}s", (n, self.dim), self.real_dtype, order, n, points)
-                host.forget("keys", "new_keys", "new_starts")
+            if self.has_clouds:
+                yield from gather(f"{side}_clouds", (n,), WIDE, self.order(side), n, "keys")
+                yield from self._sort_by_keys(host, side, is_first=False)
+
+    def _sort_by_keys(self, host: Host, side: str, is_first: bool) -> Iterator[Step]:
+        n, order = self.count(side), self.order(side)
+        yield Scratch({"new_order": ((n,), INDEX)})
+        yield Sort("keys", "new_order", is_stable=not is_first)
+        if not is_first:
+            yield from gather(order, (n,), INDEX, "new_order", n, "both_orders")
+            host.rename("both_orders", "new_order")
+        host.rename("new_order", order)
+        shape = n, self.dim
+        yield from gather(self.given(side), shape, self.real_dtype, order, n, self.sorted(side))
+        host.forget("keys")
 
     def children(
         self, host: Host, frame: Frame, level: int, parents: np.ndarray

@@ -27,6 +27,14 @@ def _list_clouds(host: Host) -> None:
     host.scalars["most_sources"] = int((last - first).max(initial=0))
 
 
+def cloud_ranges(host: Host) -> tuple[np.ndarray, np.ndarray]:
+    """For each cloud with targets, their start and end and those of its sources; and its number."""
+    batches = [host.fetch(name) for name in BATCHES]
+    clouds = batches[0][np.diff(batches[0].astype(np.int64), prepend=-1) > 0]
+    ends = [np.searchsorted(each, clouds, side) for each in batches for side in ("left", "right")]
+    return np.column_stack(ends), clouds.astype(np.int64)
+
+
 def _ascending(numbers: np.ndarray, name: str) -> np.ndarray:
     (falls,) = np.nonzero(numbers[1:] < numbers[:-1])
     if falls.size:

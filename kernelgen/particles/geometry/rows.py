@@ -47,8 +47,10 @@ def gather(
     rows: str, shape: Shape, dtype: np.dtype, order: str, count: int, into: str
 ) -> list[Step]:
     """Define `into` as `rows[order]`, for an array of this shape and `count` indices."""
-    spec = GatherSpec(SINGLE if dtype == INDEX else np.finfo(dtype).dtype, dtype == INDEX)
-    width = math.prod(shape[1:]) * (1 + (dtype.kind == "c"))
+    # A complex number or a wide integer is moved as two halves.
+    part = INDEX if dtype.kind == "i" else np.finfo(dtype).dtype
+    spec = GatherSpec(SINGLE if part == INDEX else part, part == INDEX)
+    width = math.prod(shape[1:]) * dtype.itemsize // part.itemsize
     arrays = {"rows": rows, "order": order, "gathered": into}
     return [
         Scratch({into: ((count, *shape[1:]), dtype)}),

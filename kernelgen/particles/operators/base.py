@@ -33,8 +33,7 @@ class PairOperator(Operator):
     """A plan has two halves: the geometry, which `bind` runs once, and the sum."""
 
     _bound_type = Bound
-    #: Whether it takes batches of clouds, and long vectors.
-    _is_general = False
+    _takes_batches = _takes_long_vectors = False
 
     def __init__(
         self,
@@ -52,7 +51,7 @@ class PairOperator(Operator):
         )
         self._interaction = interaction = interaction_of(self._kernels)
         self._names = interaction.names
-        if interaction.is_long and not self._is_general:
+        if interaction.is_long and not self._takes_long_vectors:
             raise InputError(
                 f"{type(self).__name__} takes points and whole vectors of up to "
                 f"{LONGEST_WRITTEN_OUT} components; use P2P"
@@ -97,9 +96,9 @@ class PairOperator(Operator):
         target_to_source = values.pop("target_to_source", None)
         batches = [None if name in self._names else values.pop(name, None) for name in BATCHES]
         arguments = targets, sources, values, parameters
-        pairs = PairInputs(call, self._interaction, *arguments, takes_batches=self._is_general)
+        pairs = PairInputs(call, self._interaction, *arguments, takes_batches=self._takes_batches)
         if batches[0] is not None or batches[1] is not None:
-            if not self._is_general:
+            if not self._takes_batches:
                 raise InputError(f"{type(self).__name__} takes no batches; use P2P, or a loop")
             pairs.add_ragged(*batches)
         if self._exclude_self:
@@ -107,6 +106,12 @@ class PairOperator(Operator):
         elif target_to_source is not None:
             raise InputError("target_to_source needs an operator with exclude_self=True")
         return pairs
+
+    def _own_keywords(
+        self, values: dict[str, Any], parameters: Mapping[Any, Any] | None
+    ) -> dict[str, Any]:
+        """Take the keywords out of `values` that only this kind of operator has."""
+        return {}
 
     def _geometry(self, pairs: PairInputs, stands_alone: bool) -> Plan:
         """`stands_alone` unless a sum follows at once, which can take over some of its checks."""

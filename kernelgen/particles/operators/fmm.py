@@ -86,7 +86,8 @@ class FMM(P2P):
     ('fmm', True, (50000,))
     """
 
-    _bound_type, _is_general = BoundFMM, False
+    _bound_type = BoundFMM
+    _takes_batches = _takes_long_vectors = False
 
     def __init__(
         self,

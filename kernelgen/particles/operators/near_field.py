@@ -1,10 +1,11 @@
-"""Sums over nearby pairs only: by a tree code's lists, or by a cutoff."""
+"""Sums, and other reductions, over the pairs within a cutoff."""
+
+from __future__ import annotations
 
 import math
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,144 +13,58 @@ from numpy.typing import DTypeLike
 from kernelgen.errors import InputError
 from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.checks import as_number
+from kernelgen.execution.inspection import verify
 from kernelgen.execution.progress import ProgressOption
 from kernelgen.execution.targets import Choice
+from kernelgen.execution.workspace import to_host
+from kernelgen.interop.scipy import Product, sparse_matrix
 from kernelgen.ir.plan import Plan
+from kernelgen.ir.spec import KernelSpec
 from kernelgen.operator import Arguments
-from kernelgen.particles.builders import plans
-from kernelgen.particles.builders.boxes import BoxSpec, HalfPeriodSpec
 from kernelgen.particles.builders.reductions.totals import Strengths
-from kernelgen.particles.geometry.box_lists import BoxLists
-from kernelgen.particles.geometry.box_tables import balancing, listed_boxes
-from kernelgen.particles.geometry.cells import cell_plan
+from kernelgen.particles.builders.sums import SumSpec
 from kernelgen.particles.kernels.kernel import Kernel
+from kernelgen.particles.near import listing
+from kernelgen.particles.near.lattice import lattice_of
+from kernelgen.particles.near.search import without_layout
+from kernelgen.particles.near.sums import NearSumSpec, sum_plan
 from kernelgen.particles.operators.arguments.inputs import PairInputs
-from kernelgen.particles.operators.base import PairOperator
+from kernelgen.particles.operators.arguments.surroundings import (
+    CELL,
+    CUTOFFS,
+    Surroundings,
+    as_cutoff,
+    check_cell_shape,
+    swapped,
+    take_own,
+)
+from kernelgen.particles.operators.p2p import P2P
+from kernelgen.runtime import arrays
 from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.selection import Request
 
-#: A cutoff this near to half a period is taken for it, since either may have been a float32.
-_ROUNDING = 1e-6
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
-class _OverBoxes(PairOperator):
-    _spec: type[BoxSpec] = BoxSpec
-    _periodic: tuple[bool, ...] | None = None
+class NearField(P2P):
+    """Like `P2P`, but over the pairs with r <= cutoff, in time linear in the points and the pairs.
 
-    @abstractmethod
-    def _boxes(self, pairs: PairInputs) -> Plan:
-        """The inputs and setup that give the arrays of `box_tables`."""
-
-    def _geometry(self, pairs: PairInputs, stands_alone: bool) -> Plan:
-        boxes = self._boxes(pairs).after(pairs.geometry())
-        return replace(boxes, setup=[*boxes.setup, balancing(pairs.interaction.weight)])
-
-    def _steps(self, pairs: PairInputs, strengths: tuple[Strengths, ...], is_bound: bool) -> Plan:
-        fields = pairs.interaction, strengths, pairs.exclusion, self._periodic
-        return plans.box_plan(self._spec(pairs.call.real_dtype, *fields))
-
-
-class BoxP2P(_OverBoxes):
-    """Like `P2P`, but each target sums only over the sources that `boxes` lists for its box.
-
-    The points are in tree order. A target in none of the target boxes gets zero.
+    In a periodic cell, each image of a source within the cutoff is a pair of its own, a particle's
+    own images included. d and r are then those of the image, while x and y stay as they were given.
 
     Args:
         kernels: A `Kernel`, or a list of kernels of one dimension.
-        exclude_self: Whether target i leaves out source i, or source `target_to_source[i]`.
-        device: Where to run, such as "cpu" or "gpu". By default where the arrays are.
-        dtype: "float32" or "float64". By default that of the arrays.
-        schedule: A `transforms.Schedule`, or "cpu" or "gpu" for the default of that kind.
-
-    Raises:
-        InputError: An argument is not one of these.
-
-    >>> import kernelgen as kg
-    >>> each_alone = kg.BoxLists([0, 1], [0, 2], [2, 1], [0, 2], [2, 1], [0, 1, 2], [0, 1])
-    >>> points = [0.0, 1.0, 5.0]
-    >>> kg.BoxP2P(kg.Kernel("r", dim=1))(points, points, boxes=each_alone)
-    array([1., 1., 0.])
-    """
-
-    def __init__(
-        self,
-        kernels: Kernel | Sequence[Kernel],
-        *,
-        exclude_self: bool = False,
-        device: Request = None,
-        dtype: DTypeLike | None = None,
-        schedule: Choice = None,
-    ) -> None:
-        super().__init__(kernels, device, dtype, schedule, exclude_self)
-
-    def __call__(
-        self,
-        /,
-        targets: ArrayLike,
-        sources: ArrayLike,
-        strengths: ArrayLike = None,
-        *,
-        boxes: BoxLists | None = None,
-        out: ArrayLike = None,
-        progress: ProgressOption = None,
-        **keywords: Any,
-    ) -> ArrayLike:
-        """Return the sum at each target, over the sources that the `BoxLists` give it.
-
-        The other arguments and the result's shape are as for `P2P`, which alone takes `client`.
-
-        Raises:
-            InputError: A box reaches past the points, or as for `P2P`.
-        """
-        keywords["boxes"] = boxes
-        return self._returned(self._call((targets, sources, strengths), keywords, out, progress))
-
-    def _pairs(
-        self,
-        call: CallArrays,
-        targets: ArrayLike,
-        sources: ArrayLike,
-        values: dict[str, Any],
-        parameters: Mapping[Any, Any] | None,
-    ) -> PairInputs:
-        boxes = values.pop("boxes", None)
-        if not isinstance(boxes, BoxLists):
-            raise InputError(f"boxes= must be a kernelgen.BoxLists, not {type(boxes).__name__}")
-        pairs = super()._pairs(call, targets, sources, values, parameters)
-        pairs.boxes = boxes
-        return pairs
-
-    def _boxes(self, pairs: PairInputs) -> Plan:
-        assert pairs.boxes
-        return listed_boxes(**pairs.boxes._tables(pairs.n_targets, pairs.n_sources))
-
-    def _example_of(self, n_targets: int, n_sources: int) -> Arguments:
-        arguments, keywords = super()._example_of(n_targets, n_sources)
-        # Boxes of about 37 targets, each with three neighbours.
-        count = n_targets // 37 + 1
-        ours, theirs = (np.linspace(0, n, count + 1, dtype=int) for n in (n_targets, n_sources))
-        neighbours = (np.arange(count)[:, None] + [-1, 0, 1]).ravel() % count
-        boxes = BoxLists(
-            np.arange(count),
-            ours,
-            np.diff(ours),
-            theirs,
-            np.diff(theirs),
-            3 * np.arange(count + 1),
-            neighbours,
-        )
-        return arguments, {**keywords, "boxes": boxes}
-
-
-class NearField(_OverBoxes):
-    """Like `P2P`, but over the pairs with r <= cutoff, in time linear in points and pairs.
-
-    Args:
-        kernels: A `Kernel`, or a list of kernels of one dimension.
-        cutoff: The greatest distance that counts. It is at most half of each period.
-        period: One length, or one for each axis with None for an open axis. d is then the gap to
-            the source's nearest image. Two images that tie, at half a period, both count.
-        exclude_self: Whether target i leaves out source i, or source `target_to_source[i]`.
+        cutoff: The greatest distance that counts. Without it, each call gives its own.
+        period: In the place of `cell`, the sides of a box: one length, or one for each axis with
+            None for an open axis.
+        cell: (dim, dim), with a lattice vector in each row. A call may give another.
+        periodic: For each of those vectors, whether the cell repeats along it. By default it does
+            along all that are not zero.
+        exclude_self: Whether target i leaves out source i, or source `target_to_source[i]`. Only
+            the nearest image is left out.
+        reduction: As for `P2P`.
+        count: As for `P2P`.
         device: Where to run, such as "cpu" or "gpu". By default where the arrays are.
         dtype: "float32" or "float64". By default that of the arrays.
         schedule: A `transforms.Schedule`, or "cpu" or "gpu" for the default of that kind.
@@ -163,44 +78,55 @@ class NearField(_OverBoxes):
     array([1.5, 1. , 0.5])
     """
 
+    _takes_long_vectors = False
+
     def __init__(
         self,
         kernels: Kernel | Sequence[Kernel],
-        cutoff: float,
+        cutoff: float | None = None,
         period: float | Sequence[float | None] | None = None,
         *,
+        cell: ArrayLike = None,
+        periodic: bool | Sequence[bool] | None = None,
         exclude_self: bool = False,
+        reduction: str | tuple[str, str] = "sum",
+        count: int | None = None,
         device: Request = None,
         dtype: DTypeLike | None = None,
         schedule: Choice = None,
     ) -> None:
-        super().__init__(kernels, device, dtype, schedule, exclude_self)
+        options: Any = {"device": device, "dtype": dtype, "schedule": schedule}
+        super().__init__(
+            kernels, exclude_self=exclude_self, reduction=reduction, count=count, **options
+        )
         dim = self._interaction.dim
-        each: Any = period
-        lengths = list(each) if np.ndim(np.array(period, object)) else [period] * dim
-        if len(lengths) != dim or np.ndim(np.array(period, object)) > 1:
-            raise InputError(
-                f"period must be one length or {dim}, one for each axis, not {period!r}"
-            )
-        self._cutoff = _as_length(cutoff, "cutoff")
-        self._periods = [math.inf if n is None else _as_length(n, "period") for n in lengths]
-        self._periodic = tuple(length < math.inf for length in self._periods)
-        if not 1e-150 < self._cutoff < 1e150:
-            raise InputError(f"cutoff must be from 1e-150 to 1e150, not {cutoff!r}; P2P has none")
-        share = self._cutoff / (min(self._periods) / 2)
-        if share >= 1 - _ROUNDING:
-            self._spec = HalfPeriodSpec
-        if share > 1 + _ROUNDING:
-            raise InputError(
-                f"the cutoff {cutoff} is more than half the period {min(self._periods)}, "
-                "so a target would meet several images of one source"
-            )
+        self._cutoff = None if cutoff is None else as_cutoff(cutoff, "cutoff")
+        self._periodic = None if periodic is None else _flags(periodic, dim)
+        self._periods = _periods(period, dim)
+        if any(self._periods):
+            if cell is not None or periodic is not None:
+                raise InputError("pass period= for a box, or cell= and periodic=, but not both")
+            cell = np.diag([length or 0.0 for length in self._periods])
+        # A tensor stays the caller's, who may change it or want its gradient.
+        self._cell = cell
+        if arrays.is_torch(cell):
+            check_cell_shape(tuple(cell.shape), dim)
+        elif cell is not None:
+            self._cell = to_host(cell, CELL).copy()
+            check_cell_shape(self._cell.shape, dim)
+            if self._cell.dtype.kind != "c":
+                lattice_of(self._cell, self._periodic)
+
+    def _surroundings(self) -> dict[str, Any]:
+        """The constructor's keywords that say which pairs count."""
+        cell = self._cell.tolist() if isinstance(self._cell, np.ndarray) else self._cell
+        box = {"period": self._periods} if any(self._periods) else {"cell": cell}
+        given = {"cutoff": self._cutoff, **box, "periodic": self._periodic}
+        return {name: value for name, value in given.items() if value is not None}
 
     def _constructor_call(self) -> Arguments:
         kernels, options = super()._constructor_call()
-        periods = [length if length < math.inf else None for length in self._periods]
-        period = {"period": periods} if any(self._periodic or ()) else {}
-        return kernels, {"cutoff": self._cutoff} | period | options
+        return kernels, self._surroundings() | options
 
     def __call__(
         self,
@@ -213,40 +139,186 @@ class NearField(_OverBoxes):
         progress: ProgressOption = None,
         **keywords: Any,
     ) -> ArrayLike:
-        """Return the sum at each target, over the sources within the cutoff.
+        """Return the result at each target, over the sources within the cutoff.
 
         The arguments and the result's shape are as for `P2P`, which alone takes `client`. Each
-        call sorts the points into cells; `bind` does that once.
+        call searches for the neighbours; `bind` does that once. All methods also take these:
+
+        Args:
+            target_cutoff: (m,) cutoffs of the targets, or one number.
+            source_cutoff: (n,) cutoffs of the sources, or one number. A pair counts if it is within
+                any cutoff that it has.
+            cell: (dim, dim) in the place of the operator's. With batch axes first, or in a ragged
+                batch with one axis for the clouds' numbers, each cloud has its own.
+            exclude_pairs: (k, 2) indices of particles that leave each other's nearest image out,
+                such as bonded atoms. The targets and the sources are then the same particles.
 
         Raises:
-            InputError: A coordinate is not finite, or as for `P2P`.
+            InputError: A coordinate is not finite, the cell is flat, or as for `P2P`.
         """
-        return self._returned(self._call((targets, sources, strengths), keywords, out, progress))
+        each, parameters = keywords.pop("strengths_each", None), keywords.pop("parameters", None)
+        if arrays.is_torch(self._cell):
+            if CELL in self._names and CELL in keywords:
+                parameters = {**(parameters or {}), CELL: keywords.pop(CELL)}
+            if keywords.get(CELL) is None:
+                keywords[CELL] = self._cell
+        arguments = targets, sources, strengths, each, keywords, parameters
+        return self._called(arguments, out, progress, None)
 
-    def _boxes(self, pairs: PairInputs) -> Plan:
-        if pairs.n_targets and pairs.n_sources:
-            boxes = cell_plan(pairs.call.real_dtype, self._cutoff, self._periods, pairs.are_same)
-        else:
-            boxes = listed_boxes(
-                boxes=np.array([[0, pairs.n_targets, 0, 0]]),
-                neighbours=np.zeros((0, 2), int),
-                target_counts=np.array([pairs.n_targets]),
-                source_counts=np.zeros(1, int),
-                target_order=np.arange(pairs.n_targets),
-                source_order=np.zeros(0, int),
+    def pairs(
+        self,
+        /,
+        targets: ArrayLike,
+        sources: ArrayLike,
+        *,
+        parameters: Mapping[Any, Any] | None = None,
+        progress: ProgressOption = None,
+        **values: Any,
+    ) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
+        """Return the neighbour list: the k pairs that count, as (rows, columns, shifts).
+
+        `rows` are (k,) indices of targets, ascending, and `columns` those of sources. `shifts` are
+        (k, dim) integers with d = targets[rows] - (sources[columns] + shifts @ cell). All three are
+        of the points' kind of array. The arguments are those of `bind`, but the formula's values
+        may be left out.
+
+        Raises:
+            InputError: The points have batch axes, or as for a call.
+            DeviceError: The list does not fit the device.
+        """
+        progress, own = (
+            self._own_progress(progress, values),
+            take_own(values, parameters, self._names),
+        )
+        own |= {name: value for name, value in values.items() if name not in self._names}
+        plain = self._like([Kernel("1", self._interaction.dim)])
+        with arrays.without_gradients():
+            call, pairs = plain._listed("pairs", targets, sources, own, None)
+            plan = listing.pairs_plan(pairs.surroundings.search)
+            rows, columns, shifts = self._run(call, plan.after(self._geometry(pairs)), progress)
+        return rows, columns, shifts
+
+    def matrix(
+        self,
+        /,
+        targets: ArrayLike,
+        sources: ArrayLike,
+        *,
+        parameters: Mapping[Any, Any] | None = None,
+        progress: ProgressOption = None,
+        **values: Any,
+    ) -> csr_array | tuple[csr_array, ...]:
+        """Return the (a m, b n) matrix of `P2P.matrix` as a SciPy `csr_array`, on the host.
+
+        The arguments are those of `bind`. The images of one source add up in its entry. A list of
+        kernels gives a tuple of matrices.
+
+        Raises:
+            InputError: The points have batch axes, the reduction is not a sum, or as for a call.
+            DeviceError: The entries do not fit the device.
+        """
+        self._check_matrix("matrix")
+        progress = self._own_progress(progress, values)
+        call, pairs = self._listed("matrix", targets, sources, values, parameters)
+        plan = listing.blocks_plan(pairs.surroundings.search, pairs.interaction)
+        results = self._run(call, plan.after(self._geometry(pairs)), progress)
+        rows, columns, *blocks = (to_host(each, "the matrix") for each in results)
+        counts = pairs.n_targets, pairs.n_sources
+        return self._returned([sparse_matrix(rows, columns, each, counts) for each in blocks])
+
+    def entries(self, /, *arguments: Any, **keywords: Any) -> ArrayLike:
+        """Raise `InputError`, since the sparse `matrix` can be indexed at no more cost."""
+        raise InputError(
+            "NearField has no entries; take them from the sparse matrix[rows, columns]"
+        )
+
+    def _listed(self, method: str, *arguments: Any) -> tuple[CallArrays, PairInputs]:
+        pairs = self._pairs(call := CallArrays(self._dtype), *arguments)
+        if pairs.rows.rank:
+            raise InputError(f"{method} takes no batch axes; pass a ragged batch")
+        return call, pairs
+
+    def _pairs(
+        self,
+        call: CallArrays,
+        targets: ArrayLike,
+        sources: ArrayLike,
+        values: dict[str, Any],
+        parameters: Mapping[Any, Any] | None,
+    ) -> PairInputs:
+        own = take_own(values, parameters, self._names)
+        pairs = super()._pairs(call, targets, sources, values, parameters)
+        pairs.surroundings = Surroundings(pairs, own, self._cutoff, self._cell, self._periodic)
+        return pairs
+
+    def _geometry(self, pairs: PairInputs, stands_alone: bool = True) -> Plan:
+        geometry: Plan = pairs.surroundings.geometry()
+        return geometry
+
+    def _sum_spec(self, pairs: PairInputs, strengths: tuple[Strengths, ...]) -> NearSumSpec:
+        direct = super()._sum_spec(pairs, strengths)
+        fields: dict[str, Any] = vars(direct) | {"clouds": without_layout(direct.clouds)}
+        return NearSumSpec(**fields, near=pairs.surroundings.search.near)
+
+    def _steps(self, pairs: PairInputs, strengths: tuple[Strengths, ...], is_bound: bool) -> Plan:
+        return sum_plan(self._sum_spec(pairs, strengths), pairs.surroundings.search)
+
+    def _own_keywords(
+        self, values: dict[str, Any], parameters: Mapping[Any, Any] | None
+    ) -> dict[str, Any]:
+        return take_own(values, parameters, self._names)
+
+    def _inherited(self) -> dict[str, Any]:
+        return super()._inherited() | self._surroundings()
+
+    def _like(self, kernels: Sequence[Kernel], **changes: Any) -> NearField:
+        return NearField(kernels if kernels[1:] else kernels[0], **self._inherited() | changes)
+
+    def _swapped(self, targets: ArrayLike, sources: ArrayLike, keywords: dict[str, Any]) -> Product:
+        keywords = dict(keywords)
+        own = take_own(keywords, keywords["parameters"], self._names)
+        parameters = {name: keywords.pop(name) for name in self._names if name in keywords}
+        keywords["parameters"] = {**(keywords["parameters"] or {}), **parameters}
+        keywords, excludes = swapped(keywords | own, self._exclude_self)
+        transposed = self._summing([self._kernels[0]._swapped(transpose=True)], excludes)
+        return transposed._product(transposed.bind(sources, targets, **keywords))
+
+    def _check_independently(
+        self, spec: KernelSpec, arguments: verify.KernelArguments, run: verify.Runner
+    ) -> None:
+        if isinstance(spec, NearSumSpec):
+            fields = spec.real_dtype, spec.interaction, spec.strengths, "none", spec.reduction
+            super()._check_independently(
+                replace(SumSpec(*fields), clouds=spec.clouds), arguments, run
             )
-        boxes.scalars |= {f"period{k}": length for k, length in enumerate(self._periods)}
-        boxes.scalars["cutoff"] = self._cutoff
-        return boxes
 
     def _example_of(self, n_targets: int, n_sources: int) -> Arguments:
         points, keywords = super()._example_of(n_targets, n_sources)
-        side = self._cutoff * (n_sources / 12) ** (1 / min(self._interaction.dim, 3))
+        dim = self._interaction.dim
+        side = (self._cutoff or 1) * (n_sources / 12) ** (1 / min(dim, 3))
+        if self._cutoff is None:
+            keywords[CUTOFFS[0]] = np.linspace(0.5, 1.5, n_targets)
+        if self._cell is None and any(self._periodic or ()):
+            keywords[CELL] = side * np.eye(dim)
         return tuple(side * array for array in points), keywords
 
 
-def _as_length(value: object, name: str) -> float:
-    length = as_number(value, name)
-    if isinstance(length, complex) or not length > 0:
-        raise InputError(f"{name} must be a positive number, not {value!r}")
-    return length
+def _flags(periodic: Any, dim: int) -> tuple[bool, ...]:
+    flags = np.array(periodic.tolist() if arrays.is_array(periodic) else periodic, object)
+    if flags.shape not in ((), (dim,)) or not all(flag in (0, 1) for flag in flags.flat):
+        raise InputError(f"periodic must be True, False or {dim} of those, not {periodic!r}")
+    return tuple(map(bool, np.broadcast_to(flags, dim)))
+
+
+def _periods(period: Any, dim: int) -> list[float | None]:
+    """None for an open axis."""
+    rank = np.ndim(np.array(period, object))
+    if rank > 1 or len(lengths := list(period) if rank else [period] * dim) != dim:
+        raise InputError(
+            f"period must be one length or {dim}, one for each axis, not {period!r}; "
+            "cell= takes lattice vectors"
+        )
+    numbers = [math.inf if length is None else as_number(length, "period") for length in lengths]
+    if any(isinstance(number, complex) or not number > 0 for number in numbers):
+        raise InputError(f"period must be a positive number, not {period!r}")
+    return [None if number == math.inf else number.real for number in numbers]

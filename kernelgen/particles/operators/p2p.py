@@ -50,7 +50,7 @@ class P2P(AllPairs):
     array([2.5])
     """
 
-    _is_general = _is_differentiable = True
+    _takes_batches = _takes_long_vectors = _is_differentiable = True
 
     def __init__(
         self,
@@ -130,6 +130,12 @@ class P2P(AllPairs):
             batches = zip(BATCHES, (target_batch, source_batch), strict=True)
             values |= {name: numbers for name, numbers in batches if numbers is not None}
         arguments = targets, sources, strengths, strengths_each, values, parameters
+        return self._called(arguments, out, progress, client)
+
+    def _called(
+        self, arguments: tuple[Any, ...], out: ArrayLike, progress: ProgressOption, client: Client
+    ) -> ArrayLike:
+        strengths_each, values, parameters = arguments[3:]
         if out is None and client is None and arrays.has_derivatives((*arguments, progress)):
             from kernelgen.particles.derivatives.autograd import call_with_derivatives
 
@@ -139,6 +145,9 @@ class P2P(AllPairs):
         return self._returned(self._call(arguments[:3], values, out, progress, client))
 
     def _steps(self, pairs: PairInputs, strengths: tuple[Strengths, ...], is_bound: bool) -> Plan:
+        return plans.sum_plan(self._sum_spec(pairs, strengths), pairs.rows.layout())
+
+    def _sum_spec(self, pairs: PairInputs, strengths: tuple[Strengths, ...]) -> SumSpec:
         name, kind = self._reduction, self._kind
         is_complex = any(pairs.interaction.is_complex) or any(s.is_complex for s in strengths)
         if is_complex and not kind.is_linear:
@@ -147,7 +156,7 @@ class P2P(AllPairs):
             raise InputError(f"{name} takes no strengths; use source_data for weights")
         if name == "softmax" and any(given.array is None for given in strengths):
             raise InputError("softmax needs strengths, which are the values that it averages")
-        spec = SumSpec(
+        return SumSpec(
             pairs.call.real_dtype,
             pairs.interaction,
             strengths,
@@ -156,7 +165,6 @@ class P2P(AllPairs):
             clouds=pairs.rows.clouds(strengths),
             count=self._count or 1,
         )
-        return plans.sum_plan(spec, pairs.rows.layout())
 
     def _results(self, g: int, shape: Shape, dtype: np.dtype) -> dict[str, tuple[Shape, np.dtype]]:
         shape += () if self._count is None else (self._count,)
@@ -202,11 +210,11 @@ class P2P(AllPairs):
 
     def _like(self, kernels: Sequence[Kernel], **changes: Any) -> "P2P":
         """A direct reduction of other kernels, on the same device. One kernel is no list."""
-        options: Any = self._options() | {
-            "device": self._device,
-            "exclude_self": self._exclude_self,
-        }
-        return P2P(kernels if kernels[1:] else kernels[0], **options | changes)
+        return P2P(kernels if kernels[1:] else kernels[0], **P2P._inherited(self) | changes)
+
+    def _inherited(self) -> dict[str, Any]:
+        """The options of an operator that serves this one."""
+        return self._options() | {"device": self._device, "exclude_self": self._exclude_self}
 
 
 def _spec_name(reduction: object, count: int | None) -> str:

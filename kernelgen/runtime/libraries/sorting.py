@@ -1,8 +1,6 @@
-"""Sort keys and find the runs of equal ones, with each kind of array's own library."""
+"""Sorts and running sums, with NumPy's or pyopencl's algorithms."""
 
-from dataclasses import dataclass
 from functools import lru_cache
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -10,66 +8,51 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 
 
-@dataclass
-class Runs:
-    #: The positions of the keys, in sorted order.
-    order: Any
-    #: Each distinct key, ascending.
-    keys: Any
-    #: Where each run starts in `order`, and where the last ends.
-    starts: Any
-
-
-def sort_with(xp: ModuleType, keys: Any) -> Runs:
-    """With NumPy or CuPy, whose sort is always stable."""
+def stable_order(keys: np.ndarray) -> np.ndarray:
     # NumPy's stable sort is the quicker only for keys that are nearly in order.
-    is_shuffled = xp is np and np.count_nonzero(keys[1:] < keys[:-1]) > len(keys) / 8
-    order = xp.argsort(keys, kind="stable") if xp is np and not is_shuffled else xp.argsort(keys)
-    ordered, is_edge = keys[order], xp.ones(len(keys) + 1, bool)
-    is_edge[1:-1] = ordered[1:] != ordered[:-1]
-    if is_shuffled:
-        # Each run goes back to its order. A position is the low half of a number.
-        order = np.sort(np.cumsum(is_edge[:-1], dtype=np.int64) << 32 | order)
-    # CuPy's `nonzero` leaves out a warp's barrier, which compute-sanitizer reports as a race.
-    starts = xp.arange(len(is_edge), dtype=np.int32)[is_edge]
-    return Runs(order.astype(np.int32), ordered[starts[:-1]], starts)
+    if np.count_nonzero(keys[1:] < keys[:-1]) <= len(keys) / 8:
+        return np.argsort(keys, kind="stable")
+    order = np.argsort(keys)
+    ordered = keys[order]
+    is_new = ordered[1:] != ordered[:-1]
+    if is_new.all():
+        return order
+    # Each run of equal keys goes back to its order. A position is the low half of a number.
+    order[1:] |= np.cumsum(is_new, dtype=np.int64) << 32
+    return np.sort(order) & (2**32 - 1)
 
 
 @lru_cache(maxsize=16)
-def _opencl_algorithms(context: cl.Context) -> tuple[Any, Any]:
+def _radix_sort(context: cl.Context) -> Any:
     from pyopencl.algorithm import RadixSort
-    from pyopencl.scan import GenericScanKernel
 
-    sort = RadixSort(
+    return RadixSort(
         context,
         "long *keys, int *order",
-        key_expr="(ulong) (keys[i] + 1)",
+        key_expr="(ulong) keys[i] + 1",
         sort_arg_names=["keys", "order"],
         key_dtype=np.uint64,
     )
-    find_runs = GenericScanKernel(
-        context,
-        np.int32,
-        "long *keys, long *distinct, int *starts, int *count",
-        input_expr="i == 0 || keys[i] != keys[i - 1] ? 1 : 0",
-        scan_expr="a + b",
-        neutral="0",
-        output_statement="""
-            if (item != prev_item) { distinct[prev_item] = keys[i]; starts[prev_item] = i; }
-            if (i == N - 1) { starts[item] = N; *count = item; }""",
-    )
-    return sort, find_runs
 
 
-def sort_with_opencl(keys: cl_array.Array) -> Runs:
-    queue, n = keys.queue, len(keys)
-    sort, find_runs = _opencl_algorithms(keys.context)
-    positions = cl_array.arange(queue, n, dtype=np.int32)
-    (ordered, order), done = sort(
+@lru_cache(maxsize=16)
+def _running_sums(context: cl.Context) -> Any:
+    from pyopencl.scan import InclusiveScanKernel
+
+    return InclusiveScanKernel(context, np.int32, "a + b", neutral="0")
+
+
+def sort_with_opencl(keys: cl_array.Array, order: cl_array.Array) -> None:
+    queue = keys.queue
+    positions = cl_array.arange(queue, len(keys), dtype=np.int32)
+    (_, found), done = _radix_sort(keys.context)(
         keys, positions, key_bits=64, queue=queue, wait_for=keys.events + positions.events
     )
-    starts, count = (cl_array.empty(queue, size, np.int32) for size in (n + 1, 1))
-    distinct = cl_array.empty_like(keys)
-    find_runs(ordered, distinct, starts, count, queue=queue, wait_for=[done]).wait()
-    runs = int(count.get()[0])
-    return Runs(order, distinct[:runs], starts[: runs + 1])
+    order.add_event(cl.enqueue_copy(queue, order.data, found.data, wait_for=[done]))
+
+
+def scan_with_opencl(terms: cl_array.Array, sums: cl_array.Array) -> None:
+    # It takes no events, and the queue may be out of order.
+    terms.finish()
+    _running_sums(terms.context)(terms, sums, queue=terms.queue)
+    terms.queue.finish()

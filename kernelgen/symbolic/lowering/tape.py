@@ -127,9 +127,9 @@ class Tape:
         self.assign(variable, initial, *[role] * (role is not None))
         return variable
 
-    def array(self, name: str, length: int) -> p.Variable:
+    def array(self, name: str, length: int, dtype: np.dtype | None = None) -> p.Variable:
         """Start a small private array, whose entries are used like variables."""
-        return self._temporary(name, len(self._open) - 1, None, (length,))
+        return self._temporary(name, len(self._open) - 1, dtype, (length,))
 
     def read(self, place: Expression, name: str | None = None) -> p.Variable:
         """Take the present value of a variable, or of an entry of a private array."""

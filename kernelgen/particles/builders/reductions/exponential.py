@@ -5,7 +5,7 @@ from itertools import groupby
 
 import pymbolic.primitives as p
 
-from kernelgen.particles.builders.pairs import Row
+from kernelgen.particles.builders.pairs import Beyond, Excluded, Row, unless_excluded
 from kernelgen.particles.builders.reductions.extremes import Min, State
 from kernelgen.symbolic.lowering.lower import lower
 from kernelgen.symbolic.lowering.tape import Expression, if_
@@ -22,12 +22,13 @@ class LogSumExp(Min):
     def _new_state(self) -> State:
         return [*super()._new_state(), self.writer.variable("scaled_sum", 0.0)]
 
-    def _as_state(
-        self, row: Row, value: Value, source: Expression, excluded: Expression | None
-    ) -> State:
+    def _as_state(self, row: Row, value: Value, source: Expression, excluded: Excluded) -> State:
         writer, strength = self.writer, row[0][1]
         (term,) = super()._as_state(row, value, source, excluded)
         weight = lower(writer, [strength], self.pairs.values)[0]
+        if isinstance(excluded, Beyond):
+            # A strength out of reach may be NaN.
+            weight = unless_excluded(weight, excluded, source)
         if strength != 1:
             # With no weight, a large term must not push the others out of range.
             writer.assign(term, if_(weight.re, "==", 0.0, math.inf, term))
@@ -84,9 +85,7 @@ class Softmax(LogSumExp):
             for row in self.rows
         ]
 
-    def _as_state(
-        self, row: Row, value: Value, source: Expression, excluded: Expression | None
-    ) -> State:
+    def _as_state(self, row: Row, value: Value, source: Expression, excluded: Excluded) -> State:
         writer = self.writer
         (term,) = Min._as_state(self, row[:1], value, source, excluded)
         terms = [term, writer.variable("weight", 1.0)]

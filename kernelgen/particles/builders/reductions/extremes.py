@@ -7,7 +7,7 @@ import numpy as np
 import pymbolic.primitives as p
 import sympy as sp
 
-from kernelgen.particles.builders.pairs import Row
+from kernelgen.particles.builders.pairs import Beyond, Excluded, Row
 from kernelgen.particles.builders.reductions.totals import Reduction
 from kernelgen.symbolic.lowering.tape import INDEX, Expression, if_
 from kernelgen.symbolic.lowering.value import Value
@@ -34,8 +34,8 @@ class Min(Reduction):
     def _new_state(self) -> State:
         return [self.writer.variable("least", math.inf)]
 
-    def add_pair(self, source: Expression, excluded: Expression | None) -> None:
-        pairs = self.pairs
+    def add_pair(self, source: Expression, excluded: Excluded) -> None:
+        pairs, self._is_in_order = self.pairs, not isinstance(excluded, Beyond)
         values = pairs.evaluate([self._key(row[0][0]) for row in self.rows])
         for state, row, value in zip(self._states, self.rows, values, strict=True):
             terms = self._as_state(row, value, source, excluded)
@@ -46,9 +46,7 @@ class Min(Reduction):
         """What the pairs are ordered by, the least first."""
         return self.pairs.in_squares(self.sign * self.pairs.conditioned(entry))
 
-    def _as_state(
-        self, row: Row, value: Value, source: Expression, excluded: Expression | None
-    ) -> State:
+    def _as_state(self, row: Row, value: Value, source: Expression, excluded: Excluded) -> State:
         writer, pairs = self.writer, self.pairs
         terms = [writer.variable("term", value.re)]
         terms += [writer.variable("index", source, INDEX)] if self.index_dtype else []
@@ -58,8 +56,11 @@ class Min(Reduction):
             for index in terms[1:]:
                 pairs.repair(index, keep + exists, NO_INDEX)
         if excluded is not None:
+            test = excluded, "==", source
+            if isinstance(excluded, Beyond):
+                test = excluded.squared.re, ">", excluded.limit.re
             for variable, dropped in zip(terms, (math.inf, NO_INDEX), strict=False):
-                writer.assign(variable, if_(excluded, "==", source, dropped, variable))
+                writer.assign(variable, if_(*test, dropped, variable))
         return terms
 
     def _merge(self, state: State, terms: State, fold: roles.Fold) -> None:
@@ -74,7 +75,7 @@ class Min(Reduction):
             if_(term, "==", least, earlier, wins),
             if_(least, "==", least, 1, earlier),
         )
-        writer.assign(wins, rare, roles.Repair())
+        writer.assign(wins, rare, *[roles.Repair()] * self._is_in_order)
         for kept, offered in zip(state, terms, strict=True):
             writer.assign(kept, if_(wins, "!=", 0, offered, kept), fold)
 

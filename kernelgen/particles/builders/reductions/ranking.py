@@ -44,8 +44,10 @@ class Ranking(ArgMin):
 
     def _new_state(self) -> State:
         writer = self.writer
-        least, winners = writer.array("least", self.count), writer.array("winners", self.count)
-        writer.temporaries[winners.name] = INDEX, (self.count,)
+        least, winners = (
+            writer.array("least", self.count),
+            writer.array("winners", self.count, INDEX),
+        )
         with self._slots() as slot:
             writer.assign(least[slot], math.inf)
             writer.assign(winners[slot], NO_INDEX)
@@ -84,7 +86,8 @@ class Ranking(ArgMin):
                 assign(variable, array[slot])
             assign(wins, if_(term, "<", kept[0], 1, 0))
             is_earlier = if_(index, "<", kept[1], 1, 0)
-            assign(wins, if_(term, "==", kept[0], is_earlier, wins), roles.Tiebreak())
+            tiebreak = [roles.Tiebreak()] * self._is_in_order
+            assign(wins, if_(term, "==", kept[0], is_earlier, wins), *tiebreak)
             for array, new, old, last in zip(state, terms, kept, before, strict=True):
                 assign(array[slot], if_(has_won, "!=", 0, last, if_(wins, "!=", 0, new, old)), fold)
                 assign(last, old)

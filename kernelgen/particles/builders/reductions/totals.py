@@ -13,7 +13,7 @@ import sympy as sp
 
 from kernelgen.ir.spec import key_of
 from kernelgen.particles.builders.interaction import Interaction
-from kernelgen.particles.builders.pairs import PairWriter, Row, unless_excluded
+from kernelgen.particles.builders.pairs import Excluded, PairWriter, Row, unless_excluded
 from kernelgen.symbolic.lowering.tape import Expression
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
@@ -109,7 +109,7 @@ class Reduction(ABC):
         """Declare the state of a target that has met no source."""
 
     @abstractmethod
-    def add_pair(self, source: Expression, excluded: Expression | None) -> None:
+    def add_pair(self, source: Expression, excluded: Excluded) -> None:
         """Merge the measured pair into the state, unless its source is the excluded one."""
 
     @abstractmethod
@@ -134,7 +134,7 @@ class Sum(Reduction):
             for _, _, is_complex in self._places
         ]
 
-    def add_pair(self, source: Expression, excluded: Expression | None) -> None:
+    def add_pair(self, source: Expression, excluded: Excluded) -> None:
         terms = self.pairs.terms(self.rows) if self.rows else []
         self.add([(scale, unless_excluded(term, excluded, source)) for scale, term in terms])
 

@@ -93,6 +93,10 @@ class PairInputs:
         #: Whether a fast sum is to grow a tree even for few points.
         self.insists_on_tree = False
         self.are_same = targets is sources
+        #: Whether the targets' clouds are known to be those of the sources.
+        self.share_batch = True
+        #: What a near field has read beside these.
+        self.surroundings: Any = None
         self._checks: list[HostStep] = []
         self.exclusion = "none"
         rank = vectors.MOST_BATCH_AXES * takes_batches
@@ -226,7 +230,7 @@ class PairInputs:
             self.rows.add(side, name, name, numbers.shape, has_width=False)
         self._checks.append(ragged.listing())
         self.scalars |= {"n_clouds": 1, "most_sources": self.n_sources}
-        self.rows.is_ragged = True
+        self.rows.is_ragged, self.share_batch = True, batches[0] is batches[1]
 
     def matrix_shapes(self) -> list[Shape]:
         m, n = self.n_targets, self.n_sources

@@ -40,7 +40,11 @@ def read_vectors(
 
 def wrong_width(name: str, shape: Shape, width: int, rank: int) -> InputError:
     if len(shape) > 2:
-        hint = ", after any batch axes" if rank else ". Only the points of P2P bring batch axes"
+        hint = (
+            ", after any batch axes"
+            if rank
+            else ". Only the points of P2P and NearField bring batch axes"
+        )
     elif shape[:1] == (width,):
         whole = f"; for one row per axis pass the transpose, {name}.T"
         hint = whole if shape[1:] else f"; for one point pass [{name}]"

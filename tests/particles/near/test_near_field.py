@@ -1,53 +1,12 @@
-"""Box lists and cutoffs against dense NumPy sums."""
+"""Sums with one cutoff against dense NumPy sums."""
 
 import numpy as np
 import pyopencl.array as cl_array
 import pytest
-from support import SCHEDULES, assert_close, compile_cuda, coulomb, gaps, particles
+from support import SCHEDULES, assert_close, compile_cuda, gaps, particles
 
 import kernelgen as kg
 from kernelgen.execution import targets
-
-LISTS = {
-    "target_boxes": [3, 1, 4],
-    "box_target_starts": [0, 0, 50, 53, 100],
-    "box_target_counts_nonchild": [0, 50, 3, 47, 0],
-    "box_source_starts": [0, 0, 7, 7, 290],
-    "box_source_counts_nonchild": [0, 7, 0, 283, 10],
-    "source_box_starts": [0, 3, 5, 6],
-    "source_box_lists": [4, 2, 3, 1, 4, 3],
-}
-
-
-def test_box_lists(place, dtype, random):
-    x, y, q = particles(random, 110, 300, dtype=dtype)
-    x[60] = y[100]
-    expected = np.zeros(110)
-    expected[53:100] = coulomb(x[53:100], y[7:], q[7:])
-    near = np.r_[0:7, 290:300]
-    expected[:50] = coulomb(x[:50], y[near], q[near])
-    out = np.full(110, np.nan, dtype)
-    assert_close(
-        kg.BoxP2P(kg.laplace(3), **place)(x, y, q, boxes=kg.BoxLists(**LISTS), out=out), expected
-    )
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"target_boxes": [3, 1, 5]}, "has the box 5"),
-        ({"target_boxes": [3, 1, 3]}, "share targets"),
-        ({"source_box_lists": [4, 2, 3, 1, 4, -1]}, "out of range"),
-        ({"source_box_starts": [0, 3, 5, 7]}, "nor pass"),
-        ({"source_box_starts": [0, 5, 3, 6]}, "not fall"),
-        ({"source_box_starts": [0, 3, 5]}, "needs 4"),
-        ({"box_source_counts_nonchild": [0, 7, 0, 283, 11]}, "index 300"),
-        ({"box_target_starts": [0, 0, 50, 70, 0]}, "index 116"),
-    ],
-)
-def test_an_index_out_of_range_is_refused(change, message, random):
-    with pytest.raises(kg.InputError, match=message):
-        kg.BoxP2P(kg.laplace(3))(*particles(random, 110, 300), boxes=kg.BoxLists(**LISTS | change))
 
 
 def dense(x, y, q, cutoff, period=np.inf):
@@ -80,7 +39,7 @@ def test_a_long_sum_with_crowded_cells_goes_in_pieces(place, random, launches, m
     x[:600] *= 0.1
     out = np.full((900, 2), np.nan)[:, 0]
     assert_close(near_field(3, 0.4, **place)(x, y, q, out=out), dense(x, y, q, 0.4))
-    assert sum(each.kernel == "BoxSpec" for each in launches) > 3
+    assert sum(each.kernel == "NearSumSpec" for each in launches) > 3
 
 
 def test_clusters_far_apart_and_pairs_right_at_the_cutoff(device):
@@ -121,9 +80,7 @@ def test_device_arrays_and_inspection(queue, random, tmp_path):
     assert ".entry" in compile_cuda(operator.source("cuda"), tmp_path)
 
 
-@pytest.mark.parametrize(
-    "arguments", [(0,), (np.nan,), (np.inf,), (0.6, 1), (0.1, (1, 1)), (0.1, -1)]
-)
+@pytest.mark.parametrize("arguments", [(0,), (np.nan,), (np.inf,), (0.1, (1, 1)), (0.1, -1)])
 def test_a_bad_cutoff_or_period_is_refused(arguments):
     with pytest.raises(kg.InputError, match=r"cutoff|period"):
         near_field(3, *arguments)
@@ -174,24 +131,36 @@ def test_neighbours_a_few_floats_beyond_half_a_long_period(device):
     assert counts.tolist() == [2, *[3] * 11, 2]
 
 
-def test_a_box_far_down_the_arrays():
-    """A multiple of its start would not fit 32 bits."""
-    start, points = 9_000_000, np.zeros(9_000_003, np.float32)
-    points[start:] = 1, 2, 4
-    boxes = kg.BoxLists([0], [start], [3], [start], [3], [0, 1], [0])
-    schedule = kg.transforms.Schedule(threads=64, repeat=4, block=256)
-    u = kg.BoxP2P(kg.Kernel("r", 1), schedule=schedule)(points, points, boxes=boxes)
-    assert u[start - 1 :].tolist() == [0, 4, 3, 5]
+def test_a_simulation_is_replayed_until_its_boxes_change(random, monkeypatch):
+    operator, q, plans = near_field(3, 0.1, 1), random.random(900), []
+    plan = kg.NearField._plan
+    monkeypatch.setattr(kg.NearField, "_plan", lambda *a, **k: plans.append(0) or plan(*a, **k))
+    x = random.random((900, 3))
+    for points, planned in ((x, 1), (x[::-1].copy(), 1), (x + 1e-9, 1), (x / 9, 2), (x, 3)):
+        assert_close(operator(points, points, q), dense(points, points, q, 0.1, 1))
+        assert len(plans) == planned
+    x[5, 1] = np.inf
+    with pytest.raises(kg.InputError, match="targets has a NaN or infinite"):
+        operator(x, x, q)
+
+
+def test_many_periodic_axes_cost_no_more_images(random, launches):
+    x = random.random((200, 9)) * 0.3 - 0.15
+    x %= 1
+    assert_close(near_field(9, 0.3, 1)(x, x, x[:, 0]), dense(x, x, x[:, 0], 0.3, 1))
+    assert "WalkSpec" not in {each.kernel for each in launches}
+
+
+def test_a_formula_keeps_its_own_cell_and_client():
+    near = kg.NearField(kg.Kernel("cell * target_cutoff + client", 1), 1, 4)
+    assert near([0.0], [3.5, 2], cell=2, target_cutoff=3, client=1).tolist() == [7]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SCHEDULES)
-def test_neighbours_that_follow_on_under_each_schedule(name, random):
-    x, y, q = particles(random, 40, 330)
-    x[0] = y[170]
-    starts, counts = [0, 150, 150, 290], [150, 0, 140, 40]
-    lists = [0, 1, 2, 3, 2, 2]
-    boxes = kg.BoxLists([0, 1], [0, 33], [33, 7], starts, counts, [0, 3, 6], lists)
-    u = kg.BoxP2P(kg.laplace(3), schedule=SCHEDULES[name])(x, y, q, boxes=boxes)
-    assert_close(u[:33], coulomb(x[:33], y[:290], q[:290]))
-    assert_close(u[33:], coulomb(x[33:], y[150:], q[150:] * np.repeat([2, 1], [140, 40])))
+def test_each_schedule(name, random):
+    x, _, q = particles(random, 300, 300)
+    near = near_field(3, 0.3, 1, exclude_self=True, schedule=SCHEDULES[name])
+    expected = dense(x, x, q, 0.3, 1) - q
+    assert_close(near(x, x, q), expected)
+    assert_close(near(x, x, q, source_cutoff=q / 4, exclude_pairs=[[0, 0]]), expected)

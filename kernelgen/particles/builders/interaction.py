@@ -11,7 +11,7 @@ import sympy as sp
 from kernelgen.ir.parameters import code_name
 from kernelgen.ir.plan import Shape
 from kernelgen.ir.spec import key_of
-from kernelgen.particles.kernels import long_vectors, symbols
+from kernelgen.particles.kernels import coincidence, long_vectors, symbols
 from kernelgen.particles.kernels.declarations import Declarations, Shared
 from kernelgen.particles.kernels.entries import Entries
 from kernelgen.particles.kernels.symbols import LONGEST_WRITTEN_OUT, Data
@@ -116,6 +116,12 @@ class Interaction:
             any(formula.is_complex(entry, self.complex_symbols) for row in kernel for entry in row)
             for kernel in self.kernels
         )
+
+    @cached_property
+    def drops_self(self) -> bool:
+        """Whether a point adds nothing to its own sum."""
+        entries = (entry for entry in self.entries if entry != 0)
+        return all(coincidence.is_always_dropped(entry, self.dim) for entry in entries)
 
     @cached_property
     def weight(self) -> int:

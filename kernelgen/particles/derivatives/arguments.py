@@ -105,6 +105,9 @@ def as_tensors(
             tensor = tensor.detach().to(ranked[0].device)
             tensor = tensor if tensor.ndim else tensor.expand(shape)
         tensors[key] = tensor.reshape(shape)
+    if targets is sources:
+        # So that a search sorts them once.
+        tensors["sources"] = tensors["targets"]
     return Arguments(tensors, shapes)
 
 

@@ -170,6 +170,14 @@ def value_at_zero(expression: sp.Expr, dim: int) -> sp.Expr | None:
         return None
 
 
+def is_always_dropped(expression: sp.Expr, dim: int) -> bool:
+    """Whether a pair of points that meet adds nothing, whatever the parameters are."""
+    has_cases = expression.has(sp.Piecewise, sp.Min, sp.Max)
+    if has_cases or not all(power.exp.is_number for power in expression.atoms(sp.Pow)):
+        return False
+    return may_be_singular(expression, dim) and value_at_zero(expression, dim) is None
+
+
 def _as_cases(node: sp.Expr) -> sp.Expr:
     first, *others = node.args
     rest = _as_cases(node.func(*others, evaluate=False)) if others[1:] else others[0]

@@ -29,7 +29,7 @@ _FARTHEST = 2.0**61
 
 
 def _key(cells: Sequence[Expression]) -> Expression:
-    """The cells must be wide integers."""
+    """All but the first must be wide integers."""
     return p.flattened_sum(MOST_CELLS**axis * cell for axis, cell in enumerate(cells))
 
 
@@ -184,27 +184,36 @@ class ColumnRangesSpec(KernelSpec):
             across = whole("across", if_(lowest, "<", 0, -1, if_(highest, "<", counts[0], 0, 1)))
             n_ends = whole("n_ends", if_(start, "<", end, 1 + across * across, 0))
             filled, met = whole("filled", box * self.most_ranges), writer.variable("met", 0, WIDE)
+
+            def beside(axis: int, step: Expression) -> tuple[Expression, Expression]:
+                """The cell that lies so many steps on, and the shift of its image."""
+                moved = whole("moved", bits(first, axis * _BITS, _BITS) + step)
+                shift = whole("shift", if_(moved, "<", 0, -1, if_(moved, "<", counts[axis], 0, 1)))
+                return writer.variable("along", moved - shift * counts[axis], WIDE), shift
+
             with (
                 writer.loop("column_end", n_ends) as column_end,
-                writer.loop("column", 3 ** (axes - 1)) as column,
+                writer.loop("layer", 3 if axes > 2 else 1) as layer,
             ):
-                shifts, cells = [whole("shift", column_end * across)], [0]
-                for axis in range(1, axes):
-                    step = p.Remainder(p.FloorDiv(column, 3 ** (axis - 1)), 3) - 1
-                    moved = whole("moved", bits(first, axis * _BITS, _BITS) + step)
-                    shift = if_(moved, "<", 0, -1, if_(moved, "<", counts[axis], 0, 1))
-                    shifts.append(whole("shift", shift))
-                    cells.append(writer.variable("along", moved - shifts[-1] * counts[axis], WIDE))
-                base = writer.variable("base", _key(cells), WIDE)
-                low, high = (whole("slice", z - shifts[0] * counts[0]) for z in (lowest, highest))
+                shift = whole("shift", column_end * across)
+                low, high = (whole("slice", z - shift * counts[0]) for z in (lowest, highest))
                 slices = if_(low, "<", 0, 0, low), if_(high, "<", counts[0], high + 1, counts[0])
-                wanted = [writer.variable("wanted", base + each, WIDE) for each in slices]
+                # A layer's three columns are searched together, since each search waits on memory.
+                outer = [beside(2, layer - 1)] if axes > 2 else []
+                columns = [[beside(1, step), *outer] for step in (-1, 0, 1)] if axes > 1 else [[]]
+                wanted = [
+                    writer.variable("wanted", _key([z, *(cell for cell, _ in column)]), WIDE)
+                    for column in columns
+                    for z in slices
+                ]
                 found = _first_from(writer, source_keys, of_sources, wanted)
-                length = whole("n_found", found[1] - found[0])
-                for k, value in enumerate([*found, *(shifts[a] for a in near.shifted)]):
-                    writer.assign(neighbours[filled, k], value, when=length)
-                writer.assign(filled, filled + 1, when=length)
-                writer.assign(met, met + length)
+                for column, *ends in zip(columns, found[::2], found[1::2], strict=True):
+                    shifts = [shift, *(each for _, each in column)]
+                    length = whole("n_found", ends[1] - ends[0])
+                    for k, value in enumerate([*ends, *(shifts[a] for a in near.shifted)]):
+                        writer.assign(neighbours[filled, k], value, when=length)
+                    writer.assign(filled, filled + 1, when=length)
+                    writer.assign(met, met + length)
             for k, value in enumerate((start, end, box * self.most_ranges, filled, 0)):
                 writer.assign(boxes[box, k], value)
             writer.assign(source_counts[box], met)

@@ -21,6 +21,8 @@ AXES = 3
 BY_BOXES = ChunkAxis("n_boxes", {"boxes": 0}, edges="box_edges")
 
 _WARP = 32
+#: Half of a cell's width, less what rounding may do.
+_ONE_IMAGE = 0.4999
 _PLACED = "targets", "sources", "target_cutoff", "source_cutoff"
 
 
@@ -55,6 +57,16 @@ class Search:
         """For kernels that read no more of the call than its points and cutoffs."""
         leading = tuple(entry for entry in self.clouds.leading if entry[0] in _PLACED)
         return replace(without_layout(self.clouds), leading=leading)
+
+    @property
+    def meets_itself_once(self) -> bool:
+        """Whether each target is a source that counts, and none of its further images does."""
+        sees_images = not all(map(self.has_one_image, self.near.shifted))
+        return self.are_same and self.near.exclusion == "none" and not sees_images
+
+    def has_one_image(self, a: int) -> bool:
+        """Whether no cutoff reaches two images of a source along a lattice vector."""
+        return not self.near.cutoffs and self.cutoff < _ONE_IMAGE * self.lattice.widths[a]
 
     @property
     def aliases(self) -> dict[str, str]:

@@ -258,7 +258,11 @@ class NearField(P2P):
     def _sum_spec(self, pairs: PairInputs, strengths: tuple[Strengths, ...]) -> NearSumSpec:
         direct = super()._sum_spec(pairs, strengths)
         fields: dict[str, Any] = vars(direct) | {"clouds": without_layout(direct.clouds)}
-        return NearSumSpec(**fields, near=pairs.surroundings.search.near)
+        near = (search := pairs.surroundings.search).near
+        if search.meets_itself_once and self._kind.is_linear and pairs.interaction.drops_self:
+            # Or each block that has its own targets would run again with care.
+            near = replace(near, exclusion="same")
+        return NearSumSpec(**fields, near=near)
 
     def _steps(self, pairs: PairInputs, strengths: tuple[Strengths, ...], is_bound: bool) -> Plan:
         return sum_plan(self._sum_spec(pairs, strengths), pairs.surroundings.search)

@@ -164,3 +164,9 @@ def test_each_schedule(name, random):
     expected = dense(x, x, q, 0.3, 1) - q
     assert_close(near(x, x, q), expected)
     assert_close(near(x, x, q, source_cutoff=q / 4, exclude_pairs=[[0, 0]]), expected)
+
+
+@pytest.mark.parametrize(("formula", "own"), [("1/r + p", 0), ("1/r**p", 1), ("sin(r)/r + p", 1)])
+def test_a_point_counts_in_its_own_sum_as_it_does_in_p2p(formula, own):
+    x = np.array([0.0, 5, 5])
+    assert kg.NearField(kg.Kernel(formula, 1), 1, 9)(x, x, p=0).tolist() == [own, 2 * own, 2 * own]

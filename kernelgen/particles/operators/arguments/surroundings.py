@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -31,8 +32,6 @@ LISTED_BY_SOURCE = "left out by"
 
 #: Each pair is compared with all of its target's partners. Tables of these widths share their code.
 _PARTNERS = 1, 2, 4, 8, 12, 16, 24, 32, 48, 64
-#: Below this share of a cell's width, a cutoff reaches one image at most.
-_ONE_IMAGE = 0.4999
 
 
 def take_own(
@@ -192,19 +191,9 @@ class Surroundings:
         self.pairs.call.reads_values |= any(map(arrays.is_array, self._cutoffs.values()))
         cutoff = max((as_cutoff(value, name) for name, value in self._cutoffs.items()), default=0.0)
         sides = tuple(name.removesuffix("_cutoff") for name in CUTOFFS if name in pairs.floats)
-        has_one_image = [not sides and cutoff < _ONE_IMAGE * width for width in lattice.widths]
-        repeating = np.flatnonzero(lattice.periodic).tolist()
         partners = self._partners.shape[1]
-        excludes = bool(partners) or pairs.exclusion != "none"
-        near = Neighbourhood(
-            lattice.periodic,
-            tuple(a for a in repeating if a >= AXES and lattice.is_square[a] and has_one_image[a]),
-            sides,
-            pairs.exclusion,
-            partners,
-            has_far_images=excludes and not all(has_one_image[a] for a in repeating),
-        )
-        return Search(
+        near = Neighbourhood(lattice.periodic, (), sides, pairs.exclusion, partners)
+        search = Search(
             pairs.call.real_dtype,
             near,
             lattice,
@@ -215,6 +204,10 @@ class Surroundings:
             pairs.are_same and pairs.share_batch,
             pairs.interaction.weight + partners,
         )
+        single = [a for a in near.shifted if search.has_one_image(a)]
+        folded = tuple(a for a in single if a >= AXES and lattice.is_square[a])
+        has_far_images = single != near.shifted and bool(partners or near.exclusion != "none")
+        return replace(search, near=replace(near, folded=folded, has_far_images=has_far_images))
 
     def geometry(self) -> Plan:
         """The call's inputs, and the setup that finds the neighbours."""

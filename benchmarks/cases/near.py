@@ -7,7 +7,7 @@ import numpy as np
 import scipy.spatial
 
 import kernelgen as kg
-from benchmarks.harness import Case, Race, check_close, device_of, to_numpy
+from benchmarks.harness import Case, Race, check_close, device_of
 
 NEIGHBOURS = 50
 #: Lennard-Jones units: a dense liquid, with the cutoff that gives it so many neighbours.
@@ -77,6 +77,25 @@ def forces_against(peer, n):
     )
 
 
+def laplace_against_kdtree(n):
+    random = np.random.default_rng(0)
+    x, q = random.random((n, 3)), random.random(n)
+    cutoff = (NEIGHBOURS / n * 3 / (4 * np.pi)) ** (1 / 3)
+
+    def peer():
+        i, j = scipy.spatial.cKDTree(x).query_pairs(cutoff, output_type="ndarray").T
+        d = x[i] - x[j]
+        G = 1 / np.sqrt(np.einsum("ij,ij->i", d, d))
+        return (np.bincount(i, G * q[j], n) + np.bincount(j, G * q[i], n)) / (4 * np.pi)
+
+    return Race(
+        partial(kg.NearField(kg.laplace(3), cutoff, device=device_of("cpu")), x, x, q),
+        peer,
+        lambda ours, peer: check_close(ours, peer, 1e-13, "kernelgen"),
+        n * NEIGHBOURS,
+    )
+
+
 def pairs_against_vesin(n):
     import vesin
 
@@ -118,24 +137,23 @@ def plummer_against_uniform(n):
     )
 
 
-def forces_against_bound(n, dtype):
+def sum_against_bound(kernel, formula, n, dtype):
     """The peer has made its search beforehand, so the difference is the cost of that."""
     import cupy
 
     frames, period = liquid(n)
-    first = frames[0].astype(dtype).astype(float)
+    first, q = frames[0].astype(dtype).astype(float), np.random.default_rng(0).random(n)
     d = first[:8, None] - first
     d -= np.dtype(dtype).type(period) * np.round(d / period)
     r = np.linalg.norm(d, axis=2, keepdims=True)
     r[(r == 0) | (r > CUTOFF)] = np.inf
-    exact = ((48 / r**14 - 24 / r**8) * d).sum(axis=1)
-    frames = [cupy.asarray(x, dtype) for x in frames]
-    near = kg.NearField(FORCE, CUTOFF, period)
-    tolerance = 1e-5 if dtype == "float32" else 1e-12
+    exact = q @ formula(d, r)
+    *frames, q = (cupy.asarray(each, dtype) for each in (*frames, q))
+    near, tolerance = kg.NearField(kernel, CUTOFF, period), 1e-5 if dtype == "float32" else 1e-12
     return Race(
-        in_turn(lambda x: near(x, x), frames),
-        near.bind(frames[0], frames[0]),
-        lambda ours, _: check_close(to_numpy(ours)[:8], exact, tolerance, "kernelgen"),
+        in_turn(lambda x: near(x, x, q), frames),
+        partial(near.bind(frames[0], frames[0]), q),
+        lambda ours, _: check_close(ours[:8], exact.ravel(), tolerance, "kernelgen"),
         n * NEIGHBOURS,
     )
 
@@ -156,6 +174,13 @@ CASES = [
         )
     ),
     Case(
+        "near field, 1 / r, 1,000,000 points",
+        "cpu",
+        "cKDTree and NumPy",
+        3,
+        partial(laplace_against_kdtree, 10**6),
+    ),
+    Case(
         "near field, pairs, 100,000 atoms", "cpu", "vesin", 1, partial(pairs_against_vesin, 10**5)
     ),
     Case(
@@ -167,11 +192,15 @@ CASES = [
     ),
     *(
         Case(
-            f"near field, Lennard-Jones forces, {dtype}, {n:,} atoms",
+            f"near field, {title}, {dtype}, {n:,} atoms",
             "gpu",
             "kernelgen, bound",
             None,
-            partial(forces_against_bound, n, dtype),
+            partial(sum_against_bound, kernel, formula, n, dtype),
+        )
+        for title, kernel, formula in (
+            ("1 / r", kg.Kernel("1/r", 3), lambda d, r: 1 / r),
+            ("Lennard-Jones forces", FORCE, lambda d, r: (48 / r**14 - 24 / r**8) * d),
         )
         for n in (30_000, 4_000_000)
         for dtype in ("float32", "float64")

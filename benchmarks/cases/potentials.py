@@ -1,4 +1,4 @@
-"""QBX, Bessel kernels, near fields, matrices and reductions."""
+"""QBX, Bessel kernels, matrices and reductions."""
 
 from functools import partial
 
@@ -44,28 +44,6 @@ def hankel_against_scipy(n):
         lambda: 0.25j * scipy.special.hankel1(0, 20 * scipy.spatial.distance.cdist(x, y)) @ q,
         lambda ours, peer: check_close(ours, peer, 1e-13, "kernelgen"),
         n * n,
-    )
-
-
-def near_field_against_kdtree(device, n, neighbours):
-    random = np.random.default_rng(0)
-    x, q = random.random((n, 3)), random.random(n)
-    cutoff = (neighbours / n * 3 / (4 * np.pi)) ** (1 / 3)
-
-    def peer():
-        i, j = scipy.spatial.cKDTree(x).query_pairs(cutoff, output_type="ndarray").T
-        d = x[i] - x[j]
-        G = 1 / np.sqrt(np.einsum("ij,ij->i", d, d))
-        return (np.bincount(i, G * q[j], n) + np.bincount(j, G * q[i], n)) / (4 * np.pi)
-
-    points, strengths = on(device, x, q)
-    return Race(
-        partial(
-            kg.NearField(kg.laplace(3), cutoff, device=device_of(device)), points, points, strengths
-        ),
-        peer,
-        lambda ours, peer: check_close(ours, peer, 1e-13, "kernelgen"),
-        n * neighbours,
     )
 
 
@@ -120,13 +98,6 @@ CASES = [
         "SciPy",
         8,
         partial(hankel_against_scipy, 2048),
-    ),
-    Case(
-        "NearField, 1,000,000 points with 50 neighbours",
-        "cpu",
-        "cKDTree",
-        3,
-        partial(near_field_against_kdtree, "cpu", 10**6, 50),
     ),
     *(
         Case(

@@ -162,3 +162,18 @@ LINE = "ATOM 1 N ILE 1 1 0.5 1.5 2.5 -0.3 1.8\n"
 def test_a_damaged_file_is_refused(read, name, content, message):
     with pytest.raises(kg.InputError, match=f"{name}: .*{message}"):
         read(name, content)
+
+
+def test_an_atom_without_the_chosen_location_is_kept(read):
+    places = [("CB", "A", 0.5), ("CB", "B", 0.5), ("OG", "A", 0.3), ("OG", "C", 0.7)]
+    text = "".join(
+        f"ATOM  {x:5}  {name} {letter}SER A   1    {x:8.3f}   0.000   0.000{share:6.2f}  0.00\n"
+        for x, (name, letter, share) in enumerate(places)
+    )
+    with pytest.warns(UserWarning, match="2 of the atoms"):
+        assert read("a.pdb", text).positions[:, 0].tolist() == [0, 3]
+
+
+def test_a_chain_with_a_long_name(read):
+    atoms = read("a.pqr", "ATOM 1 N ILE SYSTEM 7 1 2 3 -0.5 1.8\n")
+    assert (atoms.data["chain"].tolist(), atoms.positions.tolist()) == (["SYSTEM"], [[1, 2, 3]])

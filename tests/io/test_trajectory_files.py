@@ -168,3 +168,23 @@ def test_an_old_dump_without_flags_is_periodic_with_a_warning(read):
 def test_a_damaged_file_is_refused(read, content, message):
     with pytest.raises(kg.InputError, match=f"a.xyz: .*{message}"):
         read("a.xyz", content)
+
+
+def test_an_empty_value_hides_no_key_and_a_quaternion_is_no_charge(read):
+    keys = 'kind= Lattice="4 0 0 0 4 0 0 0 4" note= pbc = "F T F" Properties=pos:R:3:q:R:4'
+    atoms = read("a.xyz", f"1\n{keys}\n0 0 0 1 0 0 0\n")
+    assert (atoms.cell[0, 0], atoms.periodic) == (4, (False, True, False))
+    assert {name: array.shape for name, array in atoms.data.items()} == {"q": (1, 4)}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("2\n\nC 0 0 0\nTv 2.5 0 0\n", "lattice vectors"),
+        ("1\n\nC 0 0 0\nVEC1 2.5 0 0\n", "lattice vectors"),
+        ("2\n# frame 0\n8.0 0.5 0 0\n1.0 1 1.5 1\n", "lone number"),
+    ],
+)
+def test_dialects_of_xyz_whose_rows_mean_other_things_are_refused(read, text, message):
+    with pytest.raises(kg.InputError, match=message):
+        read("a.xyz", text)

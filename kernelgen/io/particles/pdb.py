@@ -67,6 +67,11 @@ def _signed(word: str) -> int:
     return int(word.strip("+-")) * (-1 if "-" in word else 1)
 
 
+def _atom(text: str) -> str:
+    """What an atom's locations have in common: its name and its residue."""
+    return text[12:16] + text[17:27]
+
+
 def _one_conformer(atoms: Rows) -> Rows:
     """Of each residue's alternative locations, keep the most occupied, or else the first."""
     occupancies: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -78,6 +83,14 @@ def _one_conformer(atoms: Rows) -> Rows:
         for residue, each in occupancies.items()
     }
     is_kept = [text[16] == " " or text[16] == chosen[text[21:27]] for text in atoms.texts]
+    # An atom of the kept residue that lacks the chosen location takes its own first one.
+    several = [row for row, text in enumerate(atoms.texts) if text[16] != " "]
+    kept = [atoms.texts[row] for row in several if is_kept[row]]
+    residues, present = {text[17:27] for text in kept}, {_atom(text) for text in kept}
+    for row in several:
+        if (text := atoms.texts[row])[17:27] in residues and _atom(text) not in present:
+            is_kept[row] = True
+            present.add(_atom(text))
     if dropped := is_kept.count(False):
         warn_caller(
             f"{dropped:,} of the atoms are in alternative locations and are left out; each residue "

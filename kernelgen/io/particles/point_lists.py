@@ -28,7 +28,7 @@ def without_counts(lines: list[str]) -> list[str]:
         return lines
     # After a gap, the first column could as well number the atoms of an XYZ file.
     words = re.split(r"[\s,;]+", head[1][1].strip())
-    if head[1][0] > head[0][0] + 1 and words[0].isdigit():
+    if head[1][0] > head[0][0] + 1 and re.fullmatch(r"\d+(\.0*)?", words[0]):
         return lines
     if len(words) < 3 or not all(map(is_number, words[:3])):
         return lines

@@ -22,7 +22,8 @@ _FIXED = re.compile(
     re.I,
 )
 _SPACED = re.compile(
-    r"(?:ATOM|HETATM)\s*+(\S++)\s++(\S++)\s++(\S++)\s++(\w{1,4}(?=\s)|[a-z]|)\s*+(-?\d++)[a-z]?"
+    r"(?:ATOM|HETATM)\s*+(\S++)\s++(\S++)\s++(\S++)\s++"
+    r"((?:\w{1,4}|[a-z_]++)(?=\s)|[a-z]|)\s*+(-?\d++)[a-z]?"
     rf"{_NEXT * 3}{_ENDING}",
     re.I,
 )

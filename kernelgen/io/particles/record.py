@@ -52,6 +52,8 @@ def by_name(columns: Iterable[tuple[str, np.ndarray]]) -> dict[str, np.ndarray]:
             raise InputError(f"more than one column is named {name}")
         data[name] = values
     found = (name for alias in _CHARGE_NAMES for name in data if name.lower() == alias)
+    # A q of several columns is a quaternion.
+    found = (name for name in found if name.lower() != "q" or data[name].ndim == 1)
     if (written := next(found, None)) is None:
         return data
     charges = data.pop(written)

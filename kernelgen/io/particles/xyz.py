@@ -23,13 +23,17 @@ from kernelgen.io.particles.rows import (
 _QUOTED = r'"(?:\\.|[^"\\])*+"'
 _PAIR = re.compile(
     rf"({_QUOTED}|[^\s=\",]++)"
-    rf"(?:\s*+=\s*+({_QUOTED}|'[^']*+'|\{{[^{{}}]*+\}}|\[(?:[^\[\]]|\[[^\[\]]*+\])*+\]|\S*))?"
+    # A value may be empty, so what follows a space may be the next key.
+    r'(?:\s*+=(?:\s++(?![^\s="]++\s*=))?+'
+    rf"({_QUOTED}|'[^']*+'|\{{[^{{}}]*+\}}|\[(?:[^\[\]]|\[[^\[\]]*+\])*+\]|\S*))?"
 )
 _KEYS = ("lattice", "pbc", "properties")
 _PROPERTY = r"([^:\s]+):([SIRLsirl]):([1-9][0-9]{0,5})"
 _POSITIONS = ("pos", "positions", "position")
 _RENAMED = {"species": "element", "masses": "mass"}
 _TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
+_VECTORS = ("Tv", "TV", "VEC1", "VEC2", "VEC3")
+_NO_ATOMS = 'its rows Tv or VEC are lattice vectors; move them to Lattice="..." in the comment line'
 
 #: A group of columns: its name, its type's letter and its width.
 Property = tuple[str, str, int]
@@ -50,6 +54,8 @@ def read(lines: Lines, choice: FrameChoice) -> Particles:
 def _frames(lines: Lines) -> Iterator[tuple[int, str, Rows]]:
     expected = "the number of atoms"
     for number, text in filled(lines):
+        if text.split()[0] in _VECTORS:
+            raise InputError(_NO_ATOMS)
         count = as_count(number, text, expected)
         _, comment = next(lines, (0, ""))
         yield number + 1, comment, Rows.take(lines, count, number)
@@ -147,6 +153,8 @@ def _plain_columns(rows: Rows) -> tuple[np.ndarray, dict[str, np.ndarray]]:
             "the second column holds whole numbers, so it may be a type and not x; name the "
             f"columns in line {rows.numbers[0] - 1}, as in Properties=species:S:1:type:I:1:pos:R:3"
         )
+    if np.isin(labels, _VECTORS).any():
+        raise InputError(_NO_ATOMS)
     is_type = len(labels) and all(map(re.compile("[0-9]{1,9}").fullmatch, np.unique(labels)))
     data = {"type": labels.astype(np.int64)} if is_type else {"element": labels}
     return np.column_stack([x, y, z]), data | dict(zip(further, others, strict=True))

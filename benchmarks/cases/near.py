@@ -7,6 +7,7 @@ import numpy as np
 import scipy.spatial
 
 import kernelgen as kg
+from benchmarks.cases.potentials import on
 from benchmarks.harness import Case, Race, check_close, device_of
 
 NEIGHBOURS = 50
@@ -115,7 +116,7 @@ def pairs_against_vesin(n):
     )
 
 
-def plummer_against_uniform(n):
+def plummer_against_uniform(device, n):
     """Each particle's cutoff holds the same number of neighbours, as SPH codes arrange."""
     random = np.random.default_rng(0)
     directions = random.normal(size=(n, 3))
@@ -127,8 +128,10 @@ def plummer_against_uniform(n):
     exact = 21 / (2 * np.pi * h[:1000] ** 3) * ((1 - r) ** 4 * (1 + 4 * r)).sum(axis=1)
 
     even, cutoff = random.random((n, 3)), (NEIGHBOURS / n * 3 / (4 * np.pi)) ** (1 / 3)
-    adaptive, uniform = (kg.NearField(WENDLAND, c, device=device_of("cpu")) for c in (None, cutoff))
-    masses, same_h = np.ones(n), np.full(n, cutoff)
+    adaptive, uniform = (
+        kg.NearField(WENDLAND, c, device=device_of(device)) for c in (None, cutoff)
+    )
+    x, h, even, masses, same_h = on(device, x, h, even, np.ones(n), np.full(n, cutoff))
     return Race(
         lambda: adaptive(x, x, masses, h=h, target_cutoff=h),
         lambda: uniform(even, even, masses, h=same_h),
@@ -183,12 +186,15 @@ CASES = [
     Case(
         "near field, pairs, 100,000 atoms", "cpu", "vesin", 1, partial(pairs_against_vesin, 10**5)
     ),
-    Case(
-        "near field, SPH density, Plummer sphere of 1,000,000",
-        "cpu",
-        "kernelgen, uniform",
-        1 / 3,
-        partial(plummer_against_uniform, 10**6),
+    *(
+        Case(
+            "near field, SPH density, Plummer sphere of 1,000,000",
+            device,
+            "kernelgen, uniform",
+            goal,
+            partial(plummer_against_uniform, device, 10**6),
+        )
+        for device, goal in (("cpu", 1 / 3), ("gpu", None))
     ),
     *(
         Case(

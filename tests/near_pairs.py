@@ -21,12 +21,16 @@ def all_pairs(x, y, cutoff=0, cell=None, target_cutoff=0, source_cutoff=0, left_
     nearest = np.round(gaps @ inverse)
     lengths = np.linalg.norm(inverse, axis=0) * cell.any(axis=1)
     counts = [int(reach.max(initial=0) * n + 0.5001) if n else 0 for n in lengths]
-    found = []
+    near = itertools.product(*([-2, -1, 0, 1, 2] if n and len(left_out) else [0] for n in lengths))
+    least = np.min(
+        [np.linalg.norm(gaps - (nearest + step) @ cell, axis=2) for step in near], axis=0
+    )
+    is_listed, found = np.zeros(reach.shape, bool), []
+    is_listed[tuple(np.reshape(left_out, (-1, 2)).astype(int).T)] = True
     for step in itertools.product(*(range(-n, n + 1) for n in counts)):
         d = gaps - (nearest + step) @ cell
-        counts_in = np.linalg.norm(d, axis=2) <= reach
-        for pair in () if any(step) else left_out:
-            counts_in[tuple(pair)] = False
+        r = np.linalg.norm(d, axis=2)
+        counts_in = (r <= reach) & ~(is_listed & (r <= least + 1e-9))
         found.append((*np.nonzero(counts_in), (nearest + step)[counts_in], d[counts_in]))
     rows, columns, shifts, d = map(np.concatenate, zip(*found, strict=True))
     return Pairs(rows, columns, shifts.astype(int), d, np.linalg.norm(d, axis=1))

@@ -18,7 +18,7 @@ from kernelgen.transforms.tuning.defaults import SizeClass
 Choice: TypeAlias = transforms.Schedule | str | None
 
 #: Stands for the schedule of an irregular kernel: an iteration for each thread, and no lanes.
-_SCALAR = "scalar"
+_SCALAR, _LONG_SCALAR = "scalar", "scalar with long iterations"
 
 
 def check_options(device: object, schedule: object) -> None:
@@ -41,7 +41,7 @@ def work_at_once(device: Device, real_dtype: np.dtype) -> float:
 def choice_for(launch: Launch, choice: Choice) -> Choice:
     """A caller's own schedule is meant for the real work, and might not suit another kernel."""
     if launch.spec.is_irregular:
-        return _SCALAR
+        return _LONG_SCALAR if launch.spec.has_long_iterations else _SCALAR
     return None if launch.is_auxiliary and not isinstance(choice, str) else choice
 
 
@@ -59,8 +59,9 @@ def _target_on(device: Device, choice: Choice, iterations: int, terms: int) -> c
 def target_for(
     language: str, device: transforms.Device, choice: Choice, iterations: int, terms: int
 ) -> compiler.Target:
-    if choice == _SCALAR:
-        choice = transforms.Schedule(threads=min(128, device.max_threads))
+    if choice in (_SCALAR, _LONG_SCALAR):
+        is_alone = choice == _LONG_SCALAR and device.kind == "cpu"
+        choice = transforms.Schedule(threads=1 if is_alone else min(128, device.max_threads))
     if isinstance(choice, transforms.Schedule):
         return compiler.Target(language, device, SizeClass(), choice)
     if choice and choice != device.kind:

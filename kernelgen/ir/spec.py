@@ -23,6 +23,9 @@ class KernelSpec(ABC):
 
     #: Whether each iteration takes its own path through memory, which SIMD lanes cannot speed up.
     is_irregular: ClassVar[bool] = False
+    #: Whether one such iteration may take long. The spare threads of a last group repeat its last
+    #: iteration, and a CPU would run them one after another.
+    has_long_iterations: ClassVar[bool] = False
 
     real_dtype: np.dtype
 

@@ -1,5 +1,7 @@
 """The derivatives of a near field, against torch's own on a list of pairs from NumPy."""
 
+import pickle
+
 import numpy as np
 import pytest
 from near_pairs import TILTED, all_pairs
@@ -59,6 +61,23 @@ def test_gradients_in_everything(inputs, random):
     left_out = [(i, j) for i, j in enumerate(chosen) if j >= 0]
     assert_same_gradients(ours, by_torch(*inputs, target_cutoff=h, left_out=left_out), inputs)
     assert near.pairs(x, y, target_cutoff=own)[0].device == x.device
+
+
+def test_a_bound_sum_keeps_the_cell_that_it_had(random):
+    x, cell = random.random((20, 3)), torch.tensor(TILTED)
+    bound = kg.NearField(kg.Kernel("1", 3), 0.8, cell=cell).bind(x, x)
+    cell *= 2
+    assert pickle.loads(pickle.dumps(bound))().sum() == len(all_pairs(x, x, 0.8, TILTED).r)
+
+
+@pytest.mark.slow
+def test_a_parameter_named_cell_beside_a_cell_with_a_gradient(tensor):
+    x, cell, factor = map(tensor, ([[0.0]], [[2.0]], np.array(3.0)))
+    kg.NearField(kg.Kernel("cell * r**2", 1), 3, cell=cell)(x, x, cell=factor).backward()
+    assert (factor.grad.item(), cell.grad.item()) == (8, 24)
+    assert "near_field" in kg.NearField(kg.Kernel("r", 1), 3, cell=cell).source()
+    with pytest.raises(kg.InputError, match=r"torch\.diag"):
+        kg.NearField(kg.Kernel("r", 1), 3, period=factor)
 
 
 @pytest.mark.slow

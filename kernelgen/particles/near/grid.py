@@ -60,7 +60,7 @@ def divisions(search: Search) -> Scalars | None:
     scalars: Scalars = {}
     for axis in range(min(near.dim, AXES)):
         slices, width = 1 if axis else SLICES, _MARGIN * search.cutoff
-        cells, density = MOST_CELLS, min(slices / width, float(limits.max))
+        cells, density = MOST_CELLS, slices / width
         if near.periodic[axis]:
             share = width / lattice.widths[axis]
             rounding = 8 * float(limits.eps) * float(np.abs(lattice.reciprocals[0, axis]) @ extents)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 
@@ -43,11 +43,26 @@ class Lattice:
             return tuple((1 / _lengths(self.reciprocals).max(axis=0, initial=0)).tolist())
 
     @cached_property
-    def is_square(self) -> tuple[bool, ...]:
-        """Whether each vector lies along its own axis, at right angles to all the others."""
-        others = np.abs(self.vectors).sum(axis=0)
-        np.fill_diagonal(others, 0)
-        return tuple((~(others.any(axis=0) | others.any(axis=1))).tolist())
+    def tilted(self) -> list[int]:
+        return _tilted(self.vectors)
+
+    @cached_property
+    def faces(self) -> np.ndarray:
+        """(cells, faces, dim). d leads to a nearest image if no product with a row is above 1/2.
+
+        The rows stand for the faces of the Wigner-Seitz cell. By Voronoi's theorem, those belong to
+        the shortest vector of each class of the lattice modulo 2.
+        """
+        tilted = [a for a in self.tilted if self.periodic[a]]
+        if len(tilted) > 3:
+            raise InputError("a pair can be left out only if at most 3 lattice vectors are tilted")
+        found = [self.vectors[:, a] for a in np.flatnonzero(self.periodic) if a not in tilted]
+        for kind in [*product(([0], [-1, 1]), repeat=len(tilted))][1:]:
+            members = np.array([*product(*kind)]) @ self.vectors[:, tilted]
+            found.append(members[np.arange(len(members)), _lengths(members).argmin(axis=1)])
+        units, lengths = _units(np.stack(found, axis=1))
+        faces: np.ndarray = units / lengths
+        return faces
 
 
 def lattice_of(cells: np.ndarray, periodic: tuple[bool, ...] | None) -> Lattice:
@@ -89,21 +104,32 @@ def _units(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows / lengths, lengths
 
 
+def _tilted(cells: np.ndarray) -> list[int]:
+    """The vectors that do not lie along their own axis, at right angles to all the others."""
+    others = np.abs(cells).sum(axis=0)
+    np.fill_diagonal(others, 0)
+    return [*map(int, np.flatnonzero(others.sum(axis=0) + others.sum(axis=1)))]
+
+
 def _reducing(cells: np.ndarray) -> np.ndarray:
-    """The matrices of whole numbers after which no vector can shorten another.
+    """The matrices of whole numbers after which no vector can be shortened by one or two others.
 
     A strongly sheared cell is thin, and a search would try many images that hold no pair.
     """
-    dim = cells.shape[-1]
-    steps, is_reduced = np.tile(np.eye(dim), (len(cells), 1, 1)), False
+    tilted, unit = _tilted(cells), np.eye(cells.shape[-1])
+    moves = [(a, unit[b]) for a, b in permutations(tilted, 2)]
+    for a, b, c in permutations(tilted, 3) if len(tilted) <= 4 else ():
+        moves += [(a, unit[b] + sign * unit[c]) for sign in (-1, 1) if b < c]
+    steps, is_reduced = np.tile(unit, (len(cells), 1, 1)), False
     while not is_reduced:
         is_reduced = True
-        for a, b in permutations(range(dim), 2):
-            mine, other = (np.einsum("ck,ckd->cd", steps[:, k], cells) for k in (a, b))
-            unit, length = _units(other)
-            share = (mine * unit).sum(axis=1, keepdims=True) / length
-            # At a half, as in a hexagonal cell, both are as short.
+        for a, move in moves:
+            step = move @ steps
+            mine, other = (np.einsum("ck,ckd->cd", each, cells) for each in (steps[:, a], step))
+            direction, length = _units(other)
+            share = (mine * direction).sum(axis=1, keepdims=True) / length
+            # At a half, as in a hexagonal cell, both are as short. An open direction stays zero.
             times = np.where(np.abs(share) > 0.501, np.round(share), 0)
-            steps[:, a] -= times * steps[:, b]
+            steps[:, a] -= times * step
             is_reduced &= not times.any()
     return steps

@@ -66,7 +66,7 @@ def _each_within(writer: NeighbourWriter, neighbour: Expression) -> Iterator[Exp
 class ListSpec(KernelSpec):
     """Each target's number of pairs, or from its place in `starts` on, the pairs themselves."""
 
-    is_irregular = True
+    is_irregular = has_long_iterations = True
 
     near: Neighbourhood
     #: "counts", or what to write beside each pair's row and column: "shifts" or "gaps".

@@ -53,6 +53,8 @@ class Neighbourhood:
     partners: int = 0
     #: Whether an excluded source may have further images within the cutoff, which do count.
     has_far_images: bool = False
+    #: The rows of `Lattice.faces` that tell those apart. None are needed for a point's own images.
+    faces: int = 0
 
     @property
     def dim(self) -> int:
@@ -72,6 +74,11 @@ class Neighbourhood:
         return Neighbourhood(self.periodic, self.folded)
 
 
+def longest_length(real_dtype: np.dtype) -> float:
+    """Squares of distances can be compared for a cutoff between this and its reciprocal."""
+    return 1e18 if real_dtype.itemsize == 4 else 1e150
+
+
 def dot(row: Sequence[Value], column: Sequence[Value]) -> Value:
     """With each rounding spelled out, so that every kernel gets the same bits."""
     total = row[0] * column[0]
@@ -89,7 +96,10 @@ class LatticeWriter(CloudWriter):
         super().__init__(name, real_dtype, clouds)
         self.near, self._cell = near, 0
         if any(near.periodic):
-            self._cells = self.table("cells", (self.size("n_cells"), 3, near.dim, near.dim))
+            n_cells = self.size("n_cells")
+            self._cells = self.table("cells", (n_cells, 3, near.dim, near.dim))
+            if near.faces:
+                self._faces = self.table("faces", (n_cells, near.faces, near.dim))
             self._cell_step = self.size("cell_step")
 
     def table(
@@ -254,8 +264,11 @@ class NeighbourWriter(LatticeWriter):
             matches.append((self.load("own_index", self._target, INDEX), leaving))
         for a, b in matches:
             limit = Value(self, a).select("==", Value(self, b), -1, limit)
-        for a in self.near.shifted if self.near.has_far_images else ():
-            along = sum(map(Value.__mul__, self.row(RECIPROCALS, a), gaps), Value(self, 0.0))
+        if self.near.has_far_images and not self.near.faces:
+            limit = squared.select(">", 0, reach, limit)
+        for face in range(self.near.faces):
+            row = (self.fetch("face", self._faces, self._cell, face, k) for k in range(len(gaps)))
+            along = sum(map(Value.__mul__, row, gaps), Value(self, 0.0))
             limit = (along * along).select(">", _HALF**2, reach, limit)
         return Beyond(squared, limit.named("limit"))
 

@@ -58,11 +58,16 @@ class Search:
         leading = tuple(entry for entry in self.clouds.leading if entry[0] in _PLACED)
         return replace(without_layout(self.clouds), leading=leading)
 
-    @property
-    def meets_itself_once(self) -> bool:
-        """Whether each target is a source that counts, and none of its further images does."""
-        sees_images = not all(map(self.has_one_image, self.near.shifted))
-        return self.are_same and self.near.exclusion == "none" and not sees_images
+    def leaving_out(self, exclusion: str) -> Neighbourhood:
+        """With this exclusion, and what it takes to tell the nearest image from the others."""
+        near = replace(self.near, exclusion=exclusion)
+        if all(map(self.has_one_image, near.shifted)) or (
+            exclusion == "none" and not near.partners
+        ):
+            return near
+        is_only_itself = self.are_same and exclusion == "same" and not near.partners
+        faces = 0 if is_only_itself else self.lattice.faces.shape[1]
+        return replace(near, has_far_images=True, faces=faces)
 
     def has_one_image(self, a: int) -> bool:
         """Whether no cutoff reaches two images of a source along a lattice vector."""
@@ -83,12 +88,12 @@ class Search:
             "n_clouds": self.n_clouds,
             "n_cells": n_cells,
             "cell_step": int(n_cells > 1),
-            "cutoff": min(self.cutoff, float(np.finfo(self.real_dtype).max)),
+            "cutoff": self.cutoff,
         }
-        if not any(self.near.periodic):
-            return Plan(scalars=scalars)
-        cells = self.lattice.table, self.real_dtype
-        return Plan(scalars=scalars, inputs={"cells": cells}, constants=("cells",))
+        tables = {"cells": self.lattice.table} if any(self.near.periodic) else {}
+        tables |= {"faces": self.lattice.faces} if self.near.faces else {}
+        inputs = {name: (table, self.real_dtype) for name, table in tables.items()}
+        return Plan(scalars=scalars, inputs=inputs, constants=(*inputs,))
 
     def box_size(self, device: Device) -> int:
         """The targets that a default schedule takes side by side."""

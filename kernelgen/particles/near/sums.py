@@ -22,6 +22,7 @@ _MEANINGS = {
     "boxes": "each box's start and end among the sorted targets and the neighbours, and its cloud",
     "neighbours": "each neighbour's start and end among the sorted sources, and its image's shifts",
     "cells": "each cell's lattice vectors, their reciprocals, and those of the vectors as given",
+    "faces": "v / |v|^2 for the lattice vector v of each face of the Wigner-Seitz cell",
     "cell_step": "1 if each cloud has its own cell, else 0",
     "partners": "the sources that each target leaves out, and then -1",
     "sorted_targets": "the targets, wrapped into the cell, in target_order",

@@ -72,7 +72,7 @@ class _TreeSearch:
         roots, clouds = cloud_ranges(host)
         n_cells = len(search.lattice.table)
         for name in BATCHES if n_cells > 1 else ():
-            if (last := host.fetch(name).max(initial=-1)) >= n_cells:
+            if (last := host.fetch(name).max(initial=0)) >= n_cells:
                 raise InputError(f"{name} has the cloud {last}, and there are {n_cells} cells")
         return roots, clouds
 

@@ -14,7 +14,12 @@ import pymbolic.primitives as p
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.particles.builders.clouds import ONE_CLOUD, Clouds
 from kernelgen.particles.geometry.frame import WIDE
-from kernelgen.particles.near.neighbourhood import LatticeWriter, Neighbourhood, Vector
+from kernelgen.particles.near.neighbourhood import (
+    LatticeWriter,
+    Neighbourhood,
+    Vector,
+    longest_length,
+)
 from kernelgen.symbolic.lowering.tape import INDEX, Expression, if_
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
@@ -70,7 +75,7 @@ class WrapSpec(KernelSpec):
 
 @dataclass(frozen=True)
 class ExtentsSpec(KernelSpec):
-    """The extent of each range of points, or of other extents. A NaN for a cutoff counts as -1."""
+    """The extent of each range of points, or of other extents. A cutoff that is no use is -1."""
 
     is_irregular = True
 
@@ -110,7 +115,9 @@ class ExtentsSpec(KernelSpec):
         number = writer.load("number", writer.table("order", (n_rows,), INDEX)[row], INDEX)
         cutoffs = writer.input(f"{side}_cutoff", (writer.counts[side],))
         cutoff = writer.fetch("own", cutoffs, _locate(writer, side, number))
-        return cutoff.select(">=", 0, cutoff, -1)
+        long = cutoff.select("==", math.inf, cutoff, -1)
+        ordinary = cutoff.select(">=", 0, cutoff, -1)
+        return cutoff.select("<", longest_length(self.real_dtype), ordinary, long)
 
 
 def _larger(a: Value, b: Value | float) -> Value:
@@ -126,7 +133,7 @@ class WalkSpec(KernelSpec):
     and for each periodic vector the first shift and the number of shifts.
     """
 
-    is_irregular = True
+    is_irregular = has_long_iterations = True
 
     near: Neighbourhood
 

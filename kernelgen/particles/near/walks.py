@@ -17,6 +17,7 @@ from kernelgen.ir.spec import KernelSpec
 from kernelgen.particles.geometry.box_tables import in_parts
 from kernelgen.particles.geometry.frame import WIDE
 from kernelgen.particles.geometry.rows import helper
+from kernelgen.particles.near.neighbourhood import longest_length
 from kernelgen.particles.near.search import Search, chunk_edges
 from kernelgen.particles.near.tree_kernels import ExtentsSpec, WalkSpec
 from kernelgen.symbolic.lowering.tape import INDEX
@@ -127,8 +128,14 @@ class Walks:
             n_rows = points.count(side)
         sizes = {"n_ranges": len(ranges), "n_rows": n_rows}
         yield helper(_extents_spec(search, side), len(ranges), arrays, **sizes)
-        if side in search.near.cutoffs and self.host.fetch(name)[:, 0, -1].min() < 0:
-            raise InputError(f"{side}_cutoff has a NaN or a negative number")
+        if side in search.near.cutoffs:
+            is_whole = np.diff(ranges).sum() == n_rows
+            cutoffs, longest = self.host.fetch(name)[..., -1], longest_length(search.real_dtype)
+            if cutoffs.min() < 0 or (is_whole and 0 < cutoffs.max() < 1 / longest):
+                raise InputError(
+                    f"{side}_cutoff has a NaN, a negative number, or a size out of the range of "
+                    f"{search.real_dtype}, which is from {1 / longest:g} to {longest:g} for squares"
+                )
 
     def _owners(self, boxes: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.roots[:, 0], boxes[:, 0], side="right") - 1

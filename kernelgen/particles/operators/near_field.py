@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kernelgen.errors import InputError
+from kernelgen.execution.bound import Bound
 from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.checks import as_number
 from kernelgen.execution.inspection import verify
@@ -157,13 +158,42 @@ class NearField(P2P):
             InputError: A coordinate is not finite, the cell is flat, or as for `P2P`.
         """
         each, parameters = keywords.pop("strengths_each", None), keywords.pop("parameters", None)
-        if arrays.is_torch(self._cell):
-            if CELL in self._names and CELL in keywords:
-                parameters = {**(parameters or {}), CELL: keywords.pop(CELL)}
-            if keywords.get(CELL) is None:
-                keywords[CELL] = self._cell
+        parameters = self._with_cell(keywords, parameters)
         arguments = targets, sources, strengths, each, keywords, parameters
         return self._called(arguments, out, progress, None)
+
+    def bind(
+        self,
+        /,
+        targets: ArrayLike,
+        sources: ArrayLike,
+        *,
+        parameters: Mapping[Any, Any] | None = None,
+        **values: Any,
+    ) -> Bound:
+        """Search for the neighbours once, and return a function of the strengths alone.
+
+        It takes the arguments of a call, but no strengths.
+
+        Raises:
+            InputError: An argument is not what a call needs.
+        """
+        parameters = self._with_cell(values, parameters)
+        return super().bind(targets, sources, parameters=parameters, **values)
+
+    def _with_cell(
+        self, values: dict[str, Any], parameters: Mapping[Any, Any] | None
+    ) -> Mapping[Any, Any] | None:
+        """Make the operator's cell one of the call's `values`, if it is a tensor and so may change.
+
+        Returns the parameters, which take over a formula's own value of that name.
+        """
+        if arrays.is_torch(self._cell):
+            own = take_own(values, parameters, self._names)
+            if CELL in values:
+                parameters = {**(parameters or {}), CELL: values.pop(CELL)}
+            values |= {CELL: self._cell} | own
+        return parameters
 
     def pairs(
         self,
@@ -259,9 +289,10 @@ class NearField(P2P):
         direct = super()._sum_spec(pairs, strengths)
         fields: dict[str, Any] = vars(direct) | {"clouds": without_layout(direct.clouds)}
         near = (search := pairs.surroundings.search).near
-        if search.meets_itself_once and self._kind.is_linear and pairs.interaction.drops_self:
+        meets_itself = search.are_same and near.exclusion == "none"
+        if meets_itself and self._kind.is_linear and pairs.interaction.drops_self:
             # Or each block that has its own targets would run again with care.
-            near = replace(near, exclusion="same")
+            near = search.leaving_out("same")
         return NearSumSpec(**fields, near=near)
 
     def _steps(self, pairs: PairInputs, strengths: tuple[Strengths, ...], is_bound: bool) -> Plan:
@@ -304,6 +335,9 @@ class NearField(P2P):
             keywords[CUTOFFS[0]] = np.linspace(0.5, 1.5, n_targets)
         if self._cell is None and any(self._periodic or ()):
             keywords[CELL] = side * np.eye(dim)
+        elif arrays.is_torch(self._cell) or np.ndim(self._cell) > 2:
+            with arrays.without_gradients():
+                keywords[CELL] = to_host(self._cell, CELL).reshape(-1, dim, dim)[0]
         return tuple(side * array for array in points), keywords
 
 
@@ -316,6 +350,8 @@ def _flags(periodic: Any, dim: int) -> tuple[bool, ...]:
 
 def _periods(period: Any, dim: int) -> list[float | None]:
     """None for an open axis."""
+    if arrays.has_derivatives([period]):
+        raise InputError("period has no gradient; pass cell=torch.diag(sides) in its place")
     rank = np.ndim(np.array(period, object))
     if rank > 1 or len(lengths := list(period) if rank else [period] * dim) != dim:
         raise InputError(

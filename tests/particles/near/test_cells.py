@@ -69,6 +69,17 @@ def test_only_the_nearest_image_is_left_out(cutoff, place, random):
     assert_close(u, expected(all_pairs(x, x, cutoff, TILTED, left_out=left_out), x, x, q))
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [1 - np.eye(3), [[1, 0, 0.1], [-0.5, 0.87, 0.1], [-0.5, -0.87, 0.1]], TILTED * [[1], [0], [1]]],
+)
+def test_the_nearest_image_may_lie_outside_the_cell_about_the_target(cell, random):
+    x, y, q = particles(random, 200, 200)
+    u = kg.NearField(KERNEL, 1.1, cell=cell, exclude_self=True)(4 * x, y, q)
+    pairs = all_pairs(4 * x, y, 1.1, cell, left_out=[(i, i) for i in range(200)])
+    assert_close(u, expected(pairs, x, y, q))
+
+
 def test_a_bond_adds_no_rounding():
     x = np.array([0, 1e-3, 1.0])
     u = kg.NearField(kg.Kernel("r**-12", 1), 2)(x, x, exclude_pairs=[(1, 0)])

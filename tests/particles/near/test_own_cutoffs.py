@@ -67,8 +67,20 @@ def test_points_that_coincide_and_cutoffs_at_the_limits(random):
     assert (
         count(x, x, source_cutoff=np.r_[np.inf, np.zeros(299)]) == [100] * 100 + [101] * 200
     ).all()
+    assert (count(x, x, target_cutoff=0) == 100).all()
     assert count(x, x[:0], target_cutoff=np.ones(300)).tolist() == [0] * 300
     assert count(x[:0], x, target_cutoff=[]).shape == (0,)
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e20])
+def test_float32_lengths_whose_squares_are_out_of_range(unit, random):
+    x = random.random((200, 3)).astype("f4")
+    count, far = kg.NearField(kg.Kernel("1", 3)), x * np.float32(unit)
+    found = count(far, far, target_cutoff=0.3 * unit)
+    assert found.dtype == np.float32
+    assert found.tolist() == np.bincount(all_pairs(x, x, 0.3).rows).tolist()
+    with pytest.raises(kg.InputError, match="range of float32"):
+        count(far, far, target_cutoff=far[:, 0])
 
 
 def test_a_long_sum_goes_in_pieces(random, launches, monkeypatch):
@@ -94,7 +106,7 @@ def test_a_ragged_batch_of_crystals_and_molecules(device, random):
     of_targets, of_sources = np.repeat([0, 1, 3, 4], [1, 60, 30, 9]), np.repeat([0, 1, 2, 3], 30)
     cells = np.array([0.4 * TILTED, np.zeros((3, 3)), TILTED, np.diag([1, 0, 0.5]), TILTED])
     near, batches = kg.NearField(KERNEL, 0.7, device=device), {"target_batch": of_targets}
-    batches["source_batch"] = of_sources
+    batches["source_batch"] = of_sources.astype(np.uint8)
     u = near(x, y, q, cell=cells, **batches)
     for k, cell in enumerate(cells):
         mine, its = of_targets == k, of_sources == k
@@ -109,7 +121,8 @@ def test_a_ragged_batch_of_crystals_and_molecules(device, random):
     [
         ({}, "needs a cutoff"),
         ({"target_cutoff": [1, np.nan]}, "target_cutoff has a NaN"),
-        ({"source_cutoff": [1, -1]}, "source_cutoff has a NaN or a negative"),
+        ({"source_cutoff": [1, -1]}, "source_cutoff has a NaN, a negative"),
+        ({"source_cutoff": [1, 1e200]}, "out of the range of float64"),
         ({"source_cutoff": [1, 1, 1]}, "one row for each"),
         ({"source_cutoff": [1, 1j]}, "real"),
         ({"target_cutoff": -1}, "target_cutoff must be"),

@@ -13,11 +13,12 @@ import numpy as np
 from kernelgen.errors import InputError
 from kernelgen.execution.checks import as_number
 from kernelgen.execution.workspace import fetch_from
+from kernelgen.ir.dtypes import DOUBLE, SINGLE
 from kernelgen.ir.plan import Plan, Shape
 from kernelgen.particles.geometry.ragged import BATCHES
 from kernelgen.particles.near.grid import divisions, grid_setup
 from kernelgen.particles.near.lattice import Lattice, lattice_of
-from kernelgen.particles.near.neighbourhood import BY_SOURCE, Neighbourhood
+from kernelgen.particles.near.neighbourhood import BY_SOURCE, Neighbourhood, longest_length
 from kernelgen.particles.near.search import AXES, Search
 from kernelgen.particles.near.tree import tree_setup
 from kernelgen.particles.operators.arguments.inputs import PairInputs
@@ -58,7 +59,9 @@ def swapped(keywords: Mapping[str, Any], exclude_self: bool) -> tuple[dict[str, 
 
 def as_cutoff(value: object, name: str) -> float:
     length = as_number(value, name)
-    if isinstance(length, complex) or not 1e-150 < length < 1e150:
+    if isinstance(length, complex) or not 1 / longest_length(DOUBLE) < length < longest_length(
+        DOUBLE
+    ):
         raise InputError(f"{name} must be from 1e-150 to 1e150, not {value!r}; P2P has none")
     return length
 
@@ -84,11 +87,13 @@ class Surroundings:
     ) -> None:
         """`own` is from `take_own`. The last three are the operator's."""
         self.pairs, self._periodic = pairs, periodic
-        self._cutoffs: dict[str, Any] = {"cutoff": cutoff} if cutoff else {}
+        self._cutoff = cutoff or 0.0
         for side, name in zip(pairs.rows.counts, CUTOFFS, strict=True):
             if name in own:
                 self._add_cutoff(side, name, own[name])
-        if not (self._cutoffs or own.keys() & CUTOFFS):
+        if self._cutoff and not 1 / longest_length(SINGLE) < self._cutoff < longest_length(SINGLE):
+            pairs.call.compute_in_float64()
+        if not (cutoff or own.keys() & CUTOFFS):
             raise InputError(
                 "NearField needs a cutoff: give it one, or pass target_cutoff= or source_cutoff="
             )
@@ -112,7 +117,9 @@ class Surroundings:
 
     def _add_cutoff(self, side: str, name: str, value: ArrayLike) -> None:
         if not (isinstance(value, list | tuple) or len(getattr(value, "shape", ()))):
-            self._cutoffs[name] = value
+            self.pairs.call.reads_values |= arrays.is_array(value)
+            if as_number(value, name) != 0:
+                self._cutoff = max(self._cutoff, as_cutoff(value, name))
             return
         array = self.pairs.floats[name] = self.pairs.call.real_array(value, name)
         self.pairs.rows.add(side, name, name, array.shape, has_width=False)
@@ -188,8 +195,6 @@ class Surroundings:
     def search(self) -> Search:
         """Ask after the last array."""
         pairs, lattice, rows = self.pairs, self._lattice(), self.pairs.rows
-        self.pairs.call.reads_values |= any(map(arrays.is_array, self._cutoffs.values()))
-        cutoff = max((as_cutoff(value, name) for name, value in self._cutoffs.items()), default=0.0)
         sides = tuple(name.removesuffix("_cutoff") for name in CUTOFFS if name in pairs.floats)
         partners = self._partners.shape[1]
         near = Neighbourhood(lattice.periodic, (), sides, pairs.exclusion, partners)
@@ -197,17 +202,18 @@ class Surroundings:
             pairs.call.real_dtype,
             near,
             lattice,
-            cutoff,
+            self._cutoff,
             (pairs.n_targets, pairs.n_sources),
             rows.batch,
             rows.clouds(),
             pairs.are_same and pairs.share_batch,
             pairs.interaction.weight + partners,
         )
-        single = [a for a in near.shifted if search.has_one_image(a)]
-        folded = tuple(a for a in single if a >= AXES and lattice.is_square[a])
-        has_far_images = single != near.shifted and bool(partners or near.exclusion != "none")
-        return replace(search, near=replace(near, folded=folded, has_far_images=has_far_images))
+        beyond = (a for a in near.shifted if a >= AXES and a not in lattice.tilted)
+        search = replace(
+            search, near=replace(near, folded=(*filter(search.has_one_image, beyond),))
+        )
+        return replace(search, near=search.leaving_out(pairs.exclusion))
 
     def geometry(self) -> Plan:
         """The call's inputs, and the setup that finds the neighbours."""

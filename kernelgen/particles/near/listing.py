@@ -26,8 +26,10 @@ from kernelgen.particles.near.search import BY_BOXES, Search
 from kernelgen.symbolic.lowering.tape import INDEX, Expression, if_
 from kernelgen.transforms import roles
 
-#: The sources that are tested before any of them is written.
-_BLOCK = 64
+#: The sources that are tested before any of them is written. Each has a bit of a wide integer.
+_BLOCK = 56
+#: For each binary digit of a bit's number, the bits that have it.
+_DIGITS = [(k, sum(1 << bit for bit in range(_BLOCK) if bit >> k & 1)) for k in range(6)]
 
 
 def _counts_in(writer: NeighbourWriter, place: Expression) -> Expression:
@@ -47,19 +49,17 @@ def _each_within(writer: NeighbourWriter, neighbour: Expression) -> Iterator[Exp
         length = writer.variable(
             "n_tests", if_(end - first, "<", _BLOCK, end - first, _BLOCK), INDEX
         )
-        flags, earlier = (writer.array(name, _BLOCK, INDEX) for name in ("flags", "earlier"))
-        # A loop of its own, which a compiler can put in SIMD lanes.
+        hits, count = writer.variable("hits", 0, WIDE), writer.variable("count", 0, WIDE)
+        # A compiler can put this loop in SIMD lanes.
         with writer.loop("test", writer.variable("last", first + length, INDEX), lower=first) as at:
-            writer.assign(flags[at - first], _counts_in(writer, at))
-        # The hits form a chain. A compiler would read a list of them with slow gathers.
-        count, hit = (writer.variable(name, 0, INDEX) for name in ("count", "hit"))
-        with writer.loop("flag", length) as flag:
-            writer.assign(earlier[flag], hit)
-            writer.assign(hit, if_(flags[flag], "!=", 0, flag, hit))
-            writer.assign(count, count + flags[flag])
-        with writer.loop("link", writer.variable("n_hits", count, INDEX)):
-            yield writer.variable("near_place", first + hit, INDEX)
-            writer.assign(hit, earlier[hit])
+            is_near = writer.variable("is_near", _counts_in(writer, at), WIDE)
+            writer.assign(hits, p.BitwiseOr((hits, p.LeftShift(is_near, at - first))))
+            writer.assign(count, count + is_near)
+        with writer.loop("hit", writer.variable("n_hits", count, INDEX)):
+            lowest = writer.variable("lowest", p.BitwiseAnd((hits, -hits)), WIDE)
+            writer.assign(hits, hits - lowest)
+            digits = (if_(p.BitwiseAnd((lowest, mask)), "!=", 0, 2**k, 0) for k, mask in _DIGITS)
+            yield writer.variable("near_place", p.Sum((first, *digits)), INDEX)
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ class Add:
 
 @dataclass(slots=True)
 class Sort:
-    """Write the int32 positions of int64 keys in their sorted order. A negative key is first."""
+    """Write the int32 positions of integer keys in their sorted order. A negative key is first."""
 
     keys: str
     order: str

@@ -188,7 +188,7 @@ class Backend(ABC):
         return int(integers.min()), int(integers.max())
 
     def sort(self, keys: Array, order: Array, is_stable: bool) -> None:
-        """Write the int32 positions of one or more int64 keys, from -1 up, in sorted order."""
+        """Write the int32 positions of one or more integer keys, from -1 up, in sorted order."""
         order[...] = stable_order(keys) if is_stable else np.argsort(keys)
 
     def scan(self, terms: Array, sums: Array) -> None:

@@ -3,7 +3,7 @@
 Space is cut into columns that are a cutoff wide, and the points of a column are sorted along it,
 by slices. A box is a run of targets in one column, so nearly every box is full. Its neighbours are
 one range in each of the columns around it. Empty space costs nothing, since ranges are found by
-bisection. An open axis wraps too, after so many cutoffs that it seldom adds a pair to test.
+bisection. An open axis wraps too, which at worst adds pairs that the cutoff then drops.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,7 +32,6 @@ from kernelgen.particles.geometry.frame import WIDE
 from kernelgen.particles.geometry.ordering import SIDES
 from kernelgen.particles.geometry.rows import helper
 from kernelgen.particles.near.grid_kernels import (
-    MOST_CELLS,
     SLICES,
     ColumnKeysSpec,
     ColumnOrderSpec,
@@ -43,42 +43,64 @@ from kernelgen.symbolic.lowering.tape import INDEX
 
 #: Columns are this much wider than the cutoff, so that rounding cannot hide a neighbour.
 _MARGIN = 1.001
+#: Along one axis, so that three fit a key.
+_MOST_CELLS = 2**20
+#: An open axis wraps so late that sources along a line would leave at most this many in a cutoff.
+_WRAPPED = 128
 _LAST = slice(-1, None)
 
 _Arrays = dict[str, tuple[Size, np.dtype]]
 
 
-def divisions(search: Search) -> Scalars | None:
-    """The `cells` along each axis, and their `density`. None if the grid does not suit."""
-    near, lattice, limits = search.near, search.lattice, np.finfo(search.real_dtype)
-    if near.cutoffs or search.clouds.is_batch or not search.cutoff:
+class Grid(NamedTuple):
+    #: Along each axis, the `cells`, their `density`, and the `first_bit` and `mask` of its field.
+    scalars: Scalars
+    key_dtype: np.dtype
+
+
+def grid_for(search: Search) -> Grid | None:
+    """None if the grid does not suit."""
+    near, lattice, eps = search.near, search.lattice, float(np.finfo(search.real_dtype).eps)
+    if near.cutoffs or search.clouds.is_batch or not (search.cutoff and all(search.counts)):
         return None
     # A wrapped point lies within these bounds, and an open axis must have none.
     extents = np.abs(lattice.vectors[0]).sum(axis=0)
     if any(a >= AXES for a in near.shifted) or extents[~np.array(near.periodic)].any():
         return None
     scalars: Scalars = {}
+    first_bit, around = 0, 2 ** (max(search.counts[1] - 1, 1024) // _WRAPPED).bit_length()
     for axis in range(min(near.dim, AXES)):
         slices, width = 1 if axis else SLICES, _MARGIN * search.cutoff
-        cells, density = MOST_CELLS, slices / width
+        cells, density = min(slices * around, _MOST_CELLS), slices / width
         if near.periodic[axis]:
             share = width / lattice.widths[axis]
-            rounding = 8 * float(limits.eps) * float(np.abs(lattice.reciprocals[0, axis]) @ extents)
+            rounding = 8 * eps * float(np.abs(lattice.reciprocals[0, axis]) @ extents)
             cells = density = slices * math.floor(1 / (share + rounding))
             # A box may reach across one end of its column, but not both.
-            if not (1 if axis else 2) * slices <= cells <= MOST_CELLS or rounding > share / 2:
+            if not (1 if axis else 2) * slices <= cells <= _MOST_CELLS or rounding > share / 2:
                 return None
-        scalars |= {f"cells{axis}": cells, f"density{axis}": float(density)}
-    return scalars
+        bits = (cells - 1).bit_length()
+        own = {
+            "cells": cells,
+            "density": float(density),
+            "first_bit": first_bit,
+            "mask": 2**bits - 1,
+        }
+        scalars |= {f"{name}{axis}": value for name, value in own.items()}
+        first_bit += bits
+    # Narrow keys take half the passes to sort. The end of the last column must fit too.
+    return Grid(scalars, INDEX if first_bit <= 30 else WIDE)
 
 
-def grid_setup(search: Search, scalars: Scalars) -> list[Step]:
+def grid_setup(search: Search, grid: Grid) -> list[Step]:
+    scalars, kinds = grid.scalars, (search.real_dtype, grid.key_dtype)
     near, points, real_dtype = search.near.of_lattice(), search.points, search.real_dtype
     steps: list[Step] = [HostStep("chooses box_size", partial(_size, search), is_settled=True)]
     for side in points.sides:
         n, order, keys = points.count(side), points.order(side), f"{side}_keys"
         wrapped = "wrapped" if any(near.periodic) else f"{side}s"
-        made: _Arrays = {"keys": ((n,), WIDE), order: ((n,), INDEX), keys: ((n,), WIDE)}
+        made: _Arrays = dict.fromkeys(("keys", keys), ((n,), grid.key_dtype))
+        made[order] = (n,), INDEX
         made |= {"wrapped": ((n, near.dim), real_dtype)} if any(near.periodic) else {}
         made[points.sorted(side)] = (n, near.dim), real_dtype
         made |= {"opens": ((n,), INDEX)} if side == "target" else {}
@@ -87,11 +109,11 @@ def grid_setup(search: Search, scalars: Scalars) -> list[Step]:
         sizes = scalars | {"n_points": n}
         steps += [
             Scratch(made),
-            helper(ColumnKeysSpec(real_dtype, near), n, {"points": f"{side}s"}, **sizes),
+            helper(ColumnKeysSpec(*kinds, near), n, {"points": f"{side}s"}, **sizes),
             Sort("keys", order, is_stable=False),
-            helper(ColumnOrderSpec(real_dtype, near.dim, side == "target"), n, arrays, **sizes),
+            helper(ColumnOrderSpec(*kinds, near.dim, side == "target"), n, arrays, **sizes),
         ]
-    ranges = ColumnRangesSpec(real_dtype, near)
+    ranges = ColumnRangesSpec(*kinds, near)
     tables: _Arrays = {
         "boxes": (("n_boxes", BOX_WIDTH), INDEX),
         "neighbours": (("n_neighbours", near.neighbour_width), INDEX),

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import reduce
 
 import loopy as lp
+import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
-from kernelgen.particles.geometry.frame import WIDE, bits
+from kernelgen.particles.geometry.frame import WIDE
 from kernelgen.particles.near.lattice import RECIPROCALS
 from kernelgen.particles.near.neighbourhood import BOX_WIDTH, LatticeWriter, Neighbourhood, dot
 from kernelgen.particles.near.search import AXES
@@ -19,18 +20,28 @@ from kernelgen.symbolic.lowering.tape import INDEX, Expression, if_
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
-#: The bits of a key for each axis. The columns run along axis 0, which has the lowest.
-_BITS = 20
-MOST_CELLS = 2**_BITS
 #: The slices in a cutoff.
 SLICES = 16
 #: Beyond so many cells from the origin, only equal floats are neighbours.
 _FARTHEST = 2.0**61
 
 
-def _key(cells: Sequence[Expression]) -> Expression:
-    """All but the first must be wide integers."""
-    return p.flattened_sum(MOST_CELLS**axis * cell for axis, cell in enumerate(cells))
+class _Keys:
+    """The fields of a key, one for each axis. The columns run along axis 0, which is lowest."""
+
+    def __init__(self, writer: KernelWriter, dim: int, dtype: np.dtype) -> None:
+        self.writer, self.dtype, self.axes = writer, dtype, min(dim, AXES)
+        self.counts = [writer.size(f"cells{axis}") for axis in range(self.axes)]
+        self.masks = [writer.size(f"mask{axis}") for axis in range(self.axes)]
+        self.first_bits = [0, *(writer.size(f"first_bit{axis}") for axis in range(1, self.axes))]
+
+    def joined(self, cells: Sequence[Expression]) -> Expression:
+        parts = (self.writer.variable("along", cell, self.dtype) for cell in cells[1:])
+        return p.flattened_sum([cells[0], *map(p.LeftShift, parts, self.first_bits[1:])])
+
+    def cell(self, key: Expression, axis: int) -> Expression:
+        moved = p.RightShift(key, self.first_bits[axis]) if axis else key
+        return self.writer.variable("along", p.BitwiseAnd((moved, self.masks[axis])), INDEX)
 
 
 def _clamped(x: Value, lowest: Value | float, highest: Value | float) -> Value:
@@ -44,34 +55,39 @@ class ColumnKeysSpec(KernelSpec):
 
     is_irregular = True
 
+    key_dtype: np.dtype
     near: Neighbourhood
 
     def build(self) -> lp.TranslationUnit:
         writer, near = LatticeWriter("column_keys", self.real_dtype, self.near), self.near
         shape = (n := writer.size("n_points")), near.dim
-        points, keys = writer.input("points", shape), writer.output("keys", (n,), dtype=WIDE)
+        points, fields = writer.input("points", shape), _Keys(writer, near.dim, self.key_dtype)
+        keys = writer.output("keys", (n,), dtype=self.key_dtype)
         with writer.loop("point", n, roles.Parallel()) as point:
             x = writer.wrapped([writer.fetch("x", points, point, k) for k in range(near.dim)])
             if any(near.periodic):
                 wrapped = writer.output("wrapped", shape)
                 for k, coordinate in enumerate(x):
                     writer.store(coordinate, wrapped, point, k)
-            cells = [self._cell(writer, x, axis) for axis in range(min(near.dim, AXES))]
+            cells = [self._cell(writer, x, axis, mask) for axis, mask in enumerate(fields.masks)]
             finite = reduce(Value.__mul__, (coordinate.call("finite") for coordinate in x))
-            writer.assign(keys[point], if_(finite.re, "!=", 0.0, _key(cells), -1))
+            writer.assign(keys[point], if_(finite.re, "!=", 0.0, fields.joined(cells), -1))
         return writer.program()
 
-    def _cell(self, writer: LatticeWriter, x: list[Value], axis: int) -> Expression:
+    def _cell(
+        self, writer: LatticeWriter, x: list[Value], axis: int, mask: Expression
+    ) -> Expression:
         density = writer.number(f"density{axis}", False)
         if self.near.periodic[axis]:
             place = (dot(writer.row(RECIPROCALS, axis), x) + 0.5) * density
-            return writer.load("along", _clamped(place.call("floor"), 0, density - 1).re, WIDE)
+            return writer.load("cell", _clamped(place.call("floor"), 0, density - 1).re, INDEX)
         # The exact remainder keeps this right as far out as distinct points can be neighbours.
         rounded = (x[axis] * density).call("floor")
         parts = rounded, x[axis].call("fma", density, -rounded).call("floor")
         whole = (writer.load("whole", _clamped(v, -_FARTHEST, _FARTHEST).re, WIDE) for v in parts)
-        unwrapped = writer.load("unwrapped", p.Sum((*whole, MOST_CELLS // 2)), WIDE)
-        return writer.load("along", p.BitwiseAnd((unwrapped, MOST_CELLS - 1)), WIDE)
+        # The origin lies in the middle.
+        unwrapped = writer.load("unwrapped", p.Sum((*whole, p.RightShift(mask, 1))), WIDE)
+        return writer.load("cell", p.BitwiseAnd((unwrapped, mask)), INDEX)
 
 
 @dataclass(frozen=True)
@@ -84,38 +100,42 @@ class ColumnOrderSpec(KernelSpec):
 
     is_irregular = True
 
+    key_dtype: np.dtype
     dim: int
     makes_boxes: bool
 
     def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("column_order", self.real_dtype)
-        n = writer.size("n_points")
-        order, keys = (
-            writer.input("order", (n,), dtype=INDEX),
-            writer.input("keys", (n,), dtype=WIDE),
+        n, dtype = writer.size("n_points"), self.key_dtype
+        order = writer.input("order", (n,), dtype=INDEX)
+        keys, points = (
+            writer.input("keys", (n,), dtype=dtype),
+            writer.input("points", (n, self.dim)),
         )
-        points = writer.input("points", (n, self.dim))
         sorted_points = writer.output("sorted_points", (n, self.dim))
-        sorted_keys = writer.output("sorted_keys", (n,), dtype=WIDE)
+        sorted_keys = writer.output("sorted_keys", (n,), dtype=dtype)
         with writer.loop("place", n, roles.Parallel()) as place:
             point = writer.load("point", order[place], INDEX)
-            key = writer.load("key", keys[point], WIDE)
+            key = writer.load("key", keys[point], dtype)
             writer.assign(sorted_keys[place], key)
             for k in range(self.dim):
                 writer.assign(sorted_points[place, k], points[point, k])
             if self.makes_boxes:
-                before = writer.load("before", keys[order[if_(place, ">", 0, place - 1, 0)]], WIDE)
-                # No box spans the middle of a column, and so none spans two columns.
-                middle = p.RightShift(writer.size("cells0"), 1)
-                halves = (
-                    writer.load("half_of", if_(bits(each, 0, _BITS), "<", middle, 0, 1), INDEX)
-                    for each in (key, before)
-                )
-                opens = if_(key - before, ">", 2 * SLICES, 1, p.BitwiseXor(tuple(halves)))
+                before = writer.load("before", keys[order[if_(place, ">", 0, place - 1, 0)]], dtype)
+                opens = self._parts(writer, before, key)
                 opens = if_(p.Remainder(place, writer.size("box_size")), "==", 0, 1, opens)
                 opens = if_(key, "<", 0, if_(place, "==", 0, 1 - 2**31, 0), opens)
                 writer.assign(writer.output("opens", (n,), dtype=INDEX)[place], opens)
         return writer.program()
+
+    def _parts(self, writer: KernelWriter, before: Expression, key: Expression) -> Expression:
+        """1 if a new column, a wide gap or the middle of the column lies between two targets."""
+        fields = _Keys(writer, 1, self.key_dtype)
+        low, high = (fields.cell(each, 0) for each in (before, key))
+        middle = writer.load("middle", p.RightShift(fields.counts[0], 1), INDEX)
+        spans_middle = if_(low, "<", middle, if_(high, "<", middle, 0, 1), 0)
+        is_apart = if_(high - low, ">", 2 * SLICES, 1, spans_middle)
+        return if_(key - high, "==", before - low, is_apart, 1)
 
 
 def _first_from(
@@ -147,6 +167,7 @@ class ColumnRangesSpec(KernelSpec):
 
     is_irregular = True
 
+    key_dtype: np.dtype
     near: Neighbourhood
 
     @property
@@ -156,15 +177,15 @@ class ColumnRangesSpec(KernelSpec):
 
     def build(self) -> lp.TranslationUnit:
         writer, near = KernelWriter("column_ranges", self.real_dtype), self.near
-        axes, n_boxes = min(near.dim, AXES), writer.size("n_boxes")
-        counts = [writer.size(f"cells{axis}") for axis in range(axes)]
+        n_boxes, fields = writer.size("n_boxes"), _Keys(writer, near.dim, self.key_dtype)
+        axes, counts, dtype = fields.axes, fields.counts, self.key_dtype
         of_targets, of_sources = (
             (writer.size(f"n_sorted_{side}s"), writer.size(f"{side}_halvings"))
             for side in ("target", "source")
         )
         numbers = writer.input("box_numbers", of_targets[:1], dtype=INDEX)
-        target_keys = writer.input("target_keys", of_targets[:1], dtype=WIDE)
-        source_keys = writer.input("source_keys", of_sources[:1], dtype=WIDE)
+        target_keys = writer.input("target_keys", of_targets[:1], dtype=dtype)
+        source_keys = writer.input("source_keys", of_sources[:1], dtype=dtype)
         boxes = writer.output("boxes", (n_boxes, BOX_WIDTH), dtype=INDEX)
         shape = writer.size("n_neighbours"), near.neighbour_width
         neighbours = writer.output("neighbours", shape, dtype=INDEX)
@@ -176,20 +197,20 @@ class ColumnRangesSpec(KernelSpec):
         with writer.loop("box", n_boxes, roles.Parallel()) as box:
             start, end = _first_from(writer, numbers, of_targets, [box + 1, box + 2])
             first, last = (
-                writer.variable("key", target_keys[place], WIDE)
+                writer.variable("key", target_keys[place], dtype)
                 for place in (if_(start, "<", end, start, 0), end - 1)
             )
-            lowest = whole("lowest", bits(first, 0, _BITS) - SLICES)
-            highest = whole("highest", bits(last, 0, _BITS) + SLICES)
+            lowest = whole("lowest", fields.cell(first, 0) - SLICES)
+            highest = whole("highest", fields.cell(last, 0) + SLICES)
             across = whole("across", if_(lowest, "<", 0, -1, if_(highest, "<", counts[0], 0, 1)))
             n_ends = whole("n_ends", if_(start, "<", end, 1 + across * across, 0))
             filled, met = whole("filled", box * self.most_ranges), writer.variable("met", 0, WIDE)
 
             def beside(axis: int, step: Expression) -> tuple[Expression, Expression]:
                 """The cell that lies so many steps on, and the shift of its image."""
-                moved = whole("moved", bits(first, axis * _BITS, _BITS) + step)
+                moved = whole("moved", fields.cell(first, axis) + step)
                 shift = whole("shift", if_(moved, "<", 0, -1, if_(moved, "<", counts[axis], 0, 1)))
-                return writer.variable("along", moved - shift * counts[axis], WIDE), shift
+                return moved - shift * counts[axis], shift
 
             with (
                 writer.loop("column_end", n_ends) as column_end,
@@ -201,11 +222,13 @@ class ColumnRangesSpec(KernelSpec):
                 # A layer's three columns are searched together, since each search waits on memory.
                 outer = [beside(2, layer - 1)] if axes > 2 else []
                 columns = [[beside(1, step), *outer] for step in (-1, 0, 1)] if axes > 1 else [[]]
-                wanted = [
-                    writer.variable("wanted", _key([z, *(cell for cell, _ in column)]), WIDE)
+                bases = (
+                    writer.variable(
+                        "base", fields.joined([0, *(cell for cell, _ in column)]), dtype
+                    )
                     for column in columns
-                    for z in slices
-                ]
+                )
+                wanted = [writer.variable("wanted", b + z, dtype) for b in bases for z in slices]
                 found = _first_from(writer, source_keys, of_sources, wanted)
                 for column, *ends in zip(columns, found[::2], found[1::2], strict=True):
                     shifts = [shift, *(each for _, each in column)]

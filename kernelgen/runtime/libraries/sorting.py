@@ -23,12 +23,12 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=16)
-def _radix_sort(context: cl.Context) -> Any:
+def _radix_sort(context: cl.Context, is_wide: bool) -> Any:
     from pyopencl.algorithm import RadixSort
 
     return RadixSort(
         context,
-        "long *keys, int *order",
+        f"{'long' if is_wide else 'int'} *keys, int *order",
         key_expr="(ulong) keys[i] + 1",
         sort_arg_names=["keys", "order"],
         key_dtype=np.uint64,
@@ -43,10 +43,10 @@ def _running_sums(context: cl.Context) -> Any:
 
 
 def sort_with_opencl(keys: cl_array.Array, order: cl_array.Array) -> None:
-    queue = keys.queue
+    queue, bits = keys.queue, 8 * keys.dtype.itemsize
     positions = cl_array.arange(queue, len(keys), dtype=np.int32)
-    (_, found), done = _radix_sort(keys.context)(
-        keys, positions, key_bits=64, queue=queue, wait_for=keys.events + positions.events
+    (_, found), done = _radix_sort(keys.context, bits == 64)(
+        keys, positions, key_bits=bits, queue=queue, wait_for=keys.events + positions.events
     )
     order.add_event(cl.enqueue_copy(queue, order.data, found.data, wait_for=[done]))
 

@@ -170,3 +170,16 @@ def test_each_schedule(name, random):
 def test_a_point_counts_in_its_own_sum_as_it_does_in_p2p(formula, own):
     x = np.array([0.0, 5, 5])
     assert kg.NearField(kg.Kernel(formula, 1), 1, 9)(x, x, p=0).tolist() == [own, 2 * own, 2 * own]
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_a_line_that_is_longer_than_the_grid(axis, device, random):
+    x, _, q = particles(random, 600, 600)
+    x[:, axis] *= 100
+    assert_close(near_field(3, 0.7, device=device)(x, x, q), dense(x, x, q, 0.7))
+
+
+def test_a_grid_too_large_for_narrow_keys(device, random):
+    x, y, q = particles(random, 300, 400)
+    near = near_field(3, 0.2, 5000, device=device)
+    assert_close(near(x - 0.5, y + 4999.5, q), dense(x, y, q, 0.2), 1e-11)

@@ -16,7 +16,7 @@ from kernelgen.execution.workspace import fetch_from
 from kernelgen.ir.dtypes import DOUBLE, SINGLE
 from kernelgen.ir.plan import Plan, Shape
 from kernelgen.particles.geometry.ragged import BATCHES
-from kernelgen.particles.near.grid import divisions, grid_setup
+from kernelgen.particles.near.grid import grid_for, grid_setup
 from kernelgen.particles.near.lattice import Lattice, lattice_of
 from kernelgen.particles.near.neighbourhood import BY_SOURCE, Neighbourhood, longest_length
 from kernelgen.particles.near.search import AXES, Search
@@ -218,7 +218,7 @@ class Surroundings:
     def geometry(self) -> Plan:
         """The call's inputs, and the setup that finds the neighbours."""
         search = self.search
-        grid = divisions(search) if all(search.counts) else None
+        grid = grid_for(search)
         plan = search.inputs()
         plan.setup = grid_setup(search, grid) if grid else tree_setup(search)
         if search.near.partners:

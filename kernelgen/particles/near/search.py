@@ -61,9 +61,8 @@ class Search:
     def leaving_out(self, exclusion: str) -> Neighbourhood:
         """With this exclusion, and what it takes to tell the nearest image from the others."""
         near = replace(self.near, exclusion=exclusion)
-        if all(map(self.has_one_image, near.shifted)) or (
-            exclusion == "none" and not near.partners
-        ):
+        leaves_none_out = exclusion == "none" and not near.partners
+        if leaves_none_out or all(map(self.has_one_image, near.shifted)):
             return near
         is_only_itself = self.are_same and exclusion == "same" and not near.partners
         faces = 0 if is_only_itself else self.lattice.faces.shape[1]

@@ -58,10 +58,8 @@ def swapped(keywords: Mapping[str, Any], exclude_self: bool) -> tuple[dict[str, 
 
 
 def as_cutoff(value: object, name: str) -> float:
-    length = as_number(value, name)
-    if isinstance(length, complex) or not 1 / longest_length(DOUBLE) < length < longest_length(
-        DOUBLE
-    ):
+    length, longest = as_number(value, name), longest_length(DOUBLE)
+    if isinstance(length, complex) or not 1 / longest < length < longest:
         raise InputError(f"{name} must be from 1e-150 to 1e150, not {value!r}; P2P has none")
     return length
 
@@ -209,10 +207,9 @@ class Surroundings:
             pairs.are_same and pairs.share_batch,
             pairs.interaction.weight + partners,
         )
-        beyond = (a for a in near.shifted if a >= AXES and a not in lattice.tilted)
-        search = replace(
-            search, near=replace(near, folded=(*filter(search.has_one_image, beyond),))
-        )
+        undivided = (a for a in near.shifted if a >= AXES and a not in lattice.tilted)
+        folded = tuple(filter(search.has_one_image, undivided))
+        search = replace(search, near=replace(near, folded=folded))
         return replace(search, near=search.leaving_out(pairs.exclusion))
 
     def geometry(self) -> Plan:

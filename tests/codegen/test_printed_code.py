@@ -63,7 +63,7 @@ def test_two_cuda_sources_compile_in_one_file(tmp_path):
     sources = [
         op.export("cuda", name=f"sum{k}", device="gpu").source for k, op in enumerate(operators)
     ]
-    assert compile_cuda("".join(sources), tmp_path).count(".entry") == 1 + 1 + 3 + 3
+    assert compile_cuda("".join(sources), tmp_path).count(".entry") == 1 + 1 + 5 + 5
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ def test_a_tilted_cell(cutoff, place, dtype, random):
 
 @pytest.mark.parametrize("open_row", [[0, 0, 0], [1, 2, np.inf]])
 @pytest.mark.parametrize("plane", [TILTED[:2], TILTED[:2] * [1, 1, 0]])
+@pytest.mark.slow
 def test_a_slab_ignores_its_third_vector(plane, open_row, random):
     x, y, q = particles(random, 90, 200)
     periodic = (True, True, False) if any(open_row) else None
@@ -58,6 +59,7 @@ def test_a_cell_that_changes_between_calls(random):
 
 
 @pytest.mark.parametrize("cutoff", [0.3, 1.4])
+@pytest.mark.slow
 def test_only_the_nearest_image_is_left_out(cutoff, place, random):
     x, _, q = particles(random, 60, 60)
     x += random.integers(-2, 3, x.shape) @ TILTED

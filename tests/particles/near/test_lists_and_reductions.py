@@ -21,6 +21,7 @@ def test_pairs(cutoff, device, random):
     assert [each.shape for each in near.pairs(x[:1], x[:0], lam=1)] == [(0,), (0,), (0, 3)]
 
 
+@pytest.mark.slow
 def test_the_list_is_symmetric_where_rounding_decides(dtype):
     cell = 4 * TILTED.astype(dtype)
     x = (np.indices((7,) * 3).reshape(3, -1).T / 7 @ cell).astype(dtype)
@@ -29,6 +30,7 @@ def test_the_list_is_symmetric_where_rounding_decides(dtype):
     np.testing.assert_array_equal(as_table(rows, columns, shifts), as_table(columns, rows, -shifts))
 
 
+@pytest.mark.slow
 def test_the_matrices_of_a_list_of_kernels(device, random):
     x, y, _ = particles(random, 30, 40)
     kernels = [
@@ -47,6 +49,7 @@ def test_the_matrices_of_a_list_of_kernels(device, random):
     assert_close(blocks.toarray(), expected.reshape(30, 40, 2, 3).swapaxes(1, 2).reshape(60, 120))
 
 
+@pytest.mark.slow
 def test_a_linear_operator_and_its_adjoint(random):
     x, y, q = particles(random, 30, 40)
     h, listed, v = 1.5 * random.random(30), random.integers(-1, 9, 30), random.random(30)
@@ -92,6 +95,7 @@ def test_reductions(reduction, device, random):
 
 
 @pytest.mark.parametrize("count", [None, 9])
+@pytest.mark.slow
 def test_the_lower_index_wins_a_tie(count, place, random):
     x = random.permutation(np.indices((6, 6)).reshape(2, -1).T.astype(float))
     reduction = ("min", "argmin") if count else "argmin"

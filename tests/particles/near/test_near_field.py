@@ -144,6 +144,7 @@ def test_a_simulation_is_replayed_until_its_boxes_change(random, monkeypatch):
         operator(x, x, q)
 
 
+@pytest.mark.slow
 def test_many_periodic_axes_cost_no_more_images(random, launches):
     x = random.random((200, 9)) * 0.3 - 0.15
     x %= 1
@@ -167,6 +168,7 @@ def test_each_schedule(name, random):
 
 
 @pytest.mark.parametrize(("formula", "own"), [("1/r + p", 0), ("1/r**p", 1), ("sin(r)/r + p", 1)])
+@pytest.mark.slow
 def test_a_point_counts_in_its_own_sum_as_it_does_in_p2p(formula, own):
     x = np.array([0.0, 5, 5])
     assert kg.NearField(kg.Kernel(formula, 1), 1, 9)(x, x, p=0).tolist() == [own, 2 * own, 2 * own]

@@ -32,6 +32,7 @@ def test_a_pair_counts_within_either_cutoff(sides, place, random):
     assert_close(kg.NearField(KERNEL, **place)(x, y, q, **given), expected(x, y, q, **given))
 
 
+@pytest.mark.slow
 def test_with_a_cell_and_a_common_cutoff(device, dtype, random):
     x, _, q = particles(random, 300, 300, dtype=dtype)
     h, cell = (1.5 * random.random(300) ** 9).astype(dtype), TILTED.astype(dtype)
@@ -46,6 +47,7 @@ def sources_met(bound):
 
 @pytest.mark.parametrize("side", ["target", "source"])
 @pytest.mark.parametrize("case", ["decades", "outliers", "giants"])
+@pytest.mark.slow
 def test_the_work_is_in_proportion_to_the_pairs(case, side, random):
     x = nested_clusters(random, 30_000, 10)[0]
     if case != "decades":
@@ -73,6 +75,7 @@ def test_points_that_coincide_and_cutoffs_at_the_limits(random):
 
 
 @pytest.mark.parametrize("unit", [1e-25, 1e20])
+@pytest.mark.slow
 def test_float32_lengths_whose_squares_are_out_of_range(unit, random):
     x = random.random((200, 3)).astype("f4")
     count, far = kg.NearField(kg.Kernel("1", 3)), x * np.float32(unit)
@@ -83,6 +86,7 @@ def test_float32_lengths_whose_squares_are_out_of_range(unit, random):
         count(far, far, target_cutoff=far[:, 0])
 
 
+@pytest.mark.slow
 def test_a_long_sum_goes_in_pieces(random, launches, monkeypatch):
     monkeypatch.setattr(targets, "work_at_once", lambda device, dtype: 2e6)
     x, y, q = particles(random, 400, 500)
@@ -93,6 +97,7 @@ def test_a_long_sum_goes_in_pieces(random, launches, monkeypatch):
     assert_close(near.matrix(x, y, source_cutoff=q) @ q, exact)
 
 
+@pytest.mark.slow
 def test_batch_axes_broadcast_and_have_their_own_cells(place, random):
     x, y, q = random.random((2, 1, 40, 3)), random.random((3, 50, 3)), random.random((2, 3, 50))
     cells, h = np.array([TILTED, 0.6 * TILTED.T, np.zeros((3, 3))]), random.random((2, 1, 40))

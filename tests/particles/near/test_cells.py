@@ -75,6 +75,7 @@ def test_only_the_nearest_image_is_left_out(cutoff, place, random):
     "cell",
     [1 - np.eye(3), [[1, 0, 0.1], [-0.5, 0.87, 0.1], [-0.5, -0.87, 0.1]], TILTED * [[1], [0], [1]]],
 )
+@pytest.mark.slow
 def test_the_nearest_image_may_lie_outside_the_cell_about_the_target(cell, random):
     x, y, q = particles(random, 200, 200)
     u = kg.NearField(KERNEL, 1.1, cell=cell, exclude_self=True)(4 * x, y, q)
@@ -82,6 +83,7 @@ def test_the_nearest_image_may_lie_outside_the_cell_about_the_target(cell, rando
     assert_close(u, expected(pairs, x, y, q))
 
 
+@pytest.mark.slow
 def test_a_bond_adds_no_rounding():
     x = np.array([0, 1e-3, 1.0])
     u = kg.NearField(kg.Kernel("r**-12", 1), 2)(x, x, exclude_pairs=[(1, 0)])

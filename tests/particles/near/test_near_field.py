@@ -63,6 +63,7 @@ def test_periods_by_axis_and_unwrapped_positions(device, period, cutoff, random)
 
 
 @pytest.mark.parametrize("dim", [1, 5])
+@pytest.mark.slow
 def test_other_dimensions_in_float32_without_self(dim, device, random):
     _, y, q = particles(random, 0, 300, dim, np.float32)
     result = near_field(dim, 0.4, 1, exclude_self=True, device=device)(y, y, q)

@@ -76,11 +76,8 @@ class NearDerivatives(Derivatives):
     def _summed(
         self, kernels: Sequence[Kernel], data: Blocks, is_swapped: bool
     ) -> Sequence[Tensor]:
-        keywords, names, excludes = (
-            keywords_of(self.tensors),
-            self._term().names,
-            self.operator._exclude_self,
-        )
+        keywords, names = keywords_of(self.tensors), self._term().names
+        excludes = self.operator._exclude_self
         values = keywords["parameters"] | data
         values |= {names.targets: keywords["targets"], names.sources: keywords["sources"]}
         if is_swapped:
@@ -88,10 +85,8 @@ class NearDerivatives(Derivatives):
             keywords, excludes = swapped(keywords, excludes)
 
         def summed(kernel: Kernel, first: int = 0) -> Tensor:
-            operator, known = (
-                self.operator._summing([kernel], excludes),
-                values | {names.first: first},
-            )
+            operator = self.operator._summing([kernel], excludes)
+            known = values | {names.first: first}
             own: dict[str, Any] = {"parameters": {name: known[name] for name in operator._names}}
             return operator(**keywords | own, progress=self.progress)
 

@@ -131,9 +131,8 @@ class FMM(P2P):
     def _summing(self, kernels: Sequence[Kernel], exclude_self: bool) -> P2P:
         if interaction_of(kernels).is_long:
             return super()._summing(kernels, exclude_self)
-        options: Any = self._options() | {"device": self._device}
-        chosen = kernels if kernels[1:] else kernels[0]
-        return FMM(chosen, self._tolerance, exclude_self=exclude_self, **options)
+        options: Any = self._inherited() | {"exclude_self": exclude_self}
+        return FMM(kernels if kernels[1:] else kernels[0], self._tolerance, **options)
 
     def _pairs(
         self,

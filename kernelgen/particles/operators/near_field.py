@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -189,7 +188,7 @@ class NearField(P2P):
         Returns the parameters, which take over a formula's own value of that name.
         """
         if arrays.is_torch(self._cell):
-            own = take_own(values, parameters, self._names)
+            own = self._own_keywords(values, parameters)
             if CELL in values:
                 parameters = {**(parameters or {}), CELL: values.pop(CELL)}
             values |= {CELL: self._cell} | own
@@ -216,10 +215,8 @@ class NearField(P2P):
             InputError: The points have batch axes, or as for a call.
             DeviceError: The list does not fit the device.
         """
-        progress, own = (
-            self._own_progress(progress, values),
-            take_own(values, parameters, self._names),
-        )
+        progress = self._own_progress(progress, values)
+        own = self._own_keywords(values, parameters)
         own |= {name: value for name, value in values.items() if name not in self._names}
         plain = self._like([Kernel("1", self._interaction.dim)])
         with arrays.without_gradients():
@@ -276,7 +273,7 @@ class NearField(P2P):
         values: dict[str, Any],
         parameters: Mapping[Any, Any] | None,
     ) -> PairInputs:
-        own = take_own(values, parameters, self._names)
+        own = self._own_keywords(values, parameters)
         pairs = super()._pairs(call, targets, sources, values, parameters)
         pairs.surroundings = Surroundings(pairs, own, self._cutoff, self._cell, self._periodic)
         return pairs
@@ -311,7 +308,7 @@ class NearField(P2P):
 
     def _swapped(self, targets: ArrayLike, sources: ArrayLike, keywords: dict[str, Any]) -> Product:
         keywords = dict(keywords)
-        own = take_own(keywords, keywords["parameters"], self._names)
+        own = self._own_keywords(keywords, keywords["parameters"])
         parameters = {name: keywords.pop(name) for name in self._names if name in keywords}
         keywords["parameters"] = {**(keywords["parameters"] or {}), **parameters}
         keywords, excludes = swapped(keywords | own, self._exclude_self)
@@ -323,9 +320,7 @@ class NearField(P2P):
     ) -> None:
         if isinstance(spec, NearSumSpec):
             fields = spec.real_dtype, spec.interaction, spec.strengths, "none", spec.reduction
-            super()._check_independently(
-                replace(SumSpec(*fields), clouds=spec.clouds), arguments, run
-            )
+            super()._check_independently(SumSpec(*fields, clouds=spec.clouds), arguments, run)
 
     def _example_of(self, n_targets: int, n_sources: int) -> Arguments:
         points, keywords = super()._example_of(n_targets, n_sources)

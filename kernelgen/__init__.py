@@ -17,7 +17,7 @@ from kernelgen.fractals import EscapeTime, FractalDataset, Location, View, color
 from kernelgen.io.particles.files import read_particles
 from kernelgen.io.particles.record import Particles
 from kernelgen.linalg.contraction import Contraction
-from kernelgen.particles.boundaries.curve import Curve
+from kernelgen.particles.boundaries.curves.curve import Curve
 from kernelgen.particles.boundaries.layer_potential import LayerPotential
 from kernelgen.particles.geometry.box_lists import BoxLists
 from kernelgen.particles.kernels.catalogue import (

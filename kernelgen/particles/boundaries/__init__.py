@@ -1,1 +1,1 @@
-"""Curves, and layer potentials on them."""
+"""Curves and surfaces, and layer potentials on them."""

@@ -23,7 +23,7 @@ from kernelgen.ir.dtypes import number_type
 from kernelgen.ir.plan import Add, Plan, Scratch, Source, Step
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.operator import Arguments, Operator
-from kernelgen.particles.boundaries.curve import Curve, as_pairs, epsilon_of
+from kernelgen.particles.boundaries.curves.curve import Curve, as_pairs, epsilon_of
 from kernelgen.particles.boundaries.upsampling import Upsampling
 from kernelgen.particles.builders.reductions.totals import Strengths
 from kernelgen.particles.kernels import symbols

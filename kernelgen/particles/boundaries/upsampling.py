@@ -12,7 +12,7 @@ from kernelgen.ir.plan import Launch, Plan, Scratch, Shape, Step
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.linalg.loops import unravel
-from kernelgen.particles.boundaries.curve import Curve
+from kernelgen.particles.boundaries.curves.curve import Curve
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 

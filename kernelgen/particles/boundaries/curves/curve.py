@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from numpy.polynomial import legendre
+from numpy.polynomial import chebyshev, legendre
 from numpy.typing import ArrayLike
 
 from kernelgen.errors import InputError
 from kernelgen.execution.checks import as_count
 from kernelgen.interop.eager import eager_methods
-from kernelgen.interop.pickling import Constructed
+from kernelgen.particles.boundaries.boundary import Boundary
+from kernelgen.particles.boundaries.elements import Interval
+from kernelgen.particles.boundaries.panels import Panels
 
 MAX_PANELS = 10**6
 MAX_ORDER = 64
@@ -20,7 +22,7 @@ _LEAST_CORNER = 0.05
 
 
 @eager_methods
-class Curve(Constructed):
+class Curve(Boundary):
     """A smooth closed curve in the plane, in panels of Gauss-Legendre nodes.
 
     Build one with `from_function`. Its arrays are read-only, and have n = panels * order rows, in
@@ -42,32 +44,33 @@ class Curve(Constructed):
     (80, 2)
     """
 
-    #: The machine epsilon of the numbers that the curve was given in.
-    _epsilon = float(np.finfo(float).eps)
     #: The place of a corner in words, if one was found.
     _corner: str | None = None
     _also_pickled = ("_epsilon", "_corner")
 
     def __init__(self, shape: np.ndarray, order: int) -> None:
         # Legendre coefficients of x + iy on each panel, for an abscissa in [-1, 1].
-        self._shape, self.panels, self.order = shape, len(shape), order
-        abscissae, weights = legendre.leggauss(order)
-        points, tangents = (
-            legendre.legval(abscissae, legendre.legder(shape.T, m)).ravel() for m in (0, 1)
-        )
-        weights = np.tile(weights, self.panels)
-        area = weights @ ((points - points.mean()).conj() * tangents).imag / 2
-        self.weights = weights * abs(tangents)
-        if not (abs(area) > 1e-12 * self.weights.sum() ** 2 and self.weights.all()):
+        self._shape, terms = shape, shape.shape[1]
+        abscissae, weights = legendre.leggauss(terms)
+        points, tangents = (legendre.legval(abscissae, legendre.legder(shape.T, m)) for m in (0, 1))
+        area = np.sum(weights * ((points - points.mean()).conj() * tangents).imag) / 2
+        if not (abs(area) > 1e-12 * np.sum(weights * abs(tangents)) ** 2 and tangents.all()):
             raise InputError("the curve must enclose an area, and must not stand still")
         #: Turns a tangent into the outward normal, whichever way the curve runs.
         self._outward = -1j * np.sign(area)
-        self.nodes, self.normals = (
-            as_pairs(points),
-            as_pairs(self._outward * tangents / abs(tangents)),
-        )
-        for array in (self.nodes, self.normals, self.weights):
-            array.flags.writeable = False
+        series = np.zeros((len(shape), -(-terms // 4) * 4), complex)
+        for k in range(terms):
+            series[:, : k + 1] += shape[:, k, None] * (
+                legendre.Legendre.basis(k).convert(kind=chebyshev.Chebyshev).coef
+            )
+        starts, ends = chebyshev.chebval([-1, 1], series.T).T
+        seams = (starts + np.roll(ends, 1)) / 2
+        before, after = seams - starts, np.roll(seams, -1) - ends
+        series[:, 0] += (after + before) / 2
+        series[:, 1] += (after - before) / 2
+        corners = np.column_stack([seams, np.roll(seams, -1)])
+        signs = np.full(len(shape), np.sign(area))
+        self._set_panels(Panels(Interval(order), as_pairs(series), as_pairs(corners), signs))
 
     @staticmethod
     def from_function(f: Callable[..., ArrayLike], panels: int = 40, order: int = 8) -> Curve:
@@ -202,7 +205,7 @@ class Curve(Constructed):
 
 
 def as_pairs(points: np.ndarray) -> np.ndarray:
-    return np.column_stack([points.real, points.imag])
+    return np.stack([points.real, points.imag], axis=-1)
 
 
 def epsilon_of(dtype: np.dtype) -> float:

@@ -19,6 +19,7 @@ from kernelgen.io.particles.record import Particles
 from kernelgen.linalg.contraction import Contraction
 from kernelgen.particles.boundaries.curves.curve import Curve
 from kernelgen.particles.boundaries.layer_potential import LayerPotential
+from kernelgen.particles.boundaries.surfaces.surface import Surface
 from kernelgen.particles.geometry.box_lists import BoxLists
 from kernelgen.particles.kernels.catalogue import (
     biharmonic,
@@ -71,6 +72,7 @@ __all__ = [
     "Location",
     "NearField",
     "Particles",
+    "Surface",
     "VerificationError",
     "View",
     "biharmonic",

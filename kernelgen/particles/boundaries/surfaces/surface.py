@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from kernelgen.errors import InputError
 from kernelgen.execution.checks import as_count
 from kernelgen.interop.eager import eager_methods
+from kernelgen.io.meshes.files import read_mesh, write_mesh
 from kernelgen.particles.boundaries.boundary import Boundary
 from kernelgen.particles.boundaries.elements import Square
 from kernelgen.particles.boundaries.surfaces import drawing, geometry, limits, mesh, patches
@@ -78,6 +80,26 @@ class Surface(Boundary):
         """
         order = as_count(order, "order", 1, limits.MAX_TRIANGLE_ORDER)
         return Surface(*mesh.mended(*mesh.as_mesh(vertices, triangles), order, closed))
+
+    @staticmethod
+    def from_file(path: str | os.PathLike[str], order: int = 2, *, closed: bool = True) -> Surface:
+        """The surface in an STL, OBJ, PLY or Gmsh file, mended as in `from_triangles`.
+
+        Args:
+            path: A .stl, .obj, .ply or .msh file. Its polygons are split into triangles, and its
+                points, lines and volume elements are left out. No units are converted.
+            order: From 1 to 8. A triangle gets order (order + 1) / 2 nodes.
+            closed: False admits surfaces with a rim, such as plates and screens.
+
+        Raises:
+            InputError: The file is missing or damaged, or `from_triangles` refuses its mesh.
+        """
+        order = as_count(order, "order", 1, limits.MAX_TRIANGLE_ORDER)
+        vertices, triangles, rounding = read_mesh(path)
+        try:
+            return Surface(*mesh.mended(vertices, triangles, order, closed, rounding))
+        except InputError as error:
+            raise InputError(f"{os.fspath(path)}: {error}") from None
 
     @staticmethod
     def from_function(
@@ -214,6 +236,21 @@ class Surface(Boundary):
             return vertices, triangles
         return vertices, triangles, drawing.interpolated(self._panels, points, values, "values")
 
+    def save(self, path: str | os.PathLike[str], /, **values: ArrayLike) -> None:
+        """Write the triangles of `triangulated`, with values at their vertices, for ParaView.
+
+        Args:
+            path: A .vtu file. An old one is replaced only once the new one is complete.
+            **values: Numbers at the nodes, of shape (n,) or (n, ...). A complex `u` is saved as
+                `u_real` and `u_imag`.
+
+        Raises:
+            InputError: A value has no row for each node, or the file cannot be written.
+        """
+        vertices, triangles, points = drawing.triangulation(self._panels)
+        fields = {k: drawing.interpolated(self._panels, points, v, k) for k, v in values.items()}
+        write_mesh(path, vertices, triangles, fields)
+
     def __repr__(self) -> str:
         kind = ("triangle", "triangles") if self._geometry.is_flat else ("patch", "patches")
         size, parts = self._panels.element.size, self._geometry.parts.max() + 1
@@ -225,6 +262,14 @@ class Surface(Boundary):
 
     def _constructor_call(self) -> tuple[tuple[object, ...], dict[str, object]]:
         return tuple(self._geometry), {}
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        build, arguments, state, *rest = super().__reduce_ex__(protocol)
+        if type(self) is Surface:
+            # The constructor makes these again, and read-only.
+            made = ("nodes", "normals", "weights", "parts")
+            state = {name: value for name, value in state.items() if name not in made}
+        return build, arguments, state, *rest
 
 
 def _as_triple(value: ArrayLike, name: str) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Mesh files, which meshio reads and writes."""

@@ -93,7 +93,9 @@ class Executor:
     def launches(self, plan: Plan, scope: Scope, span: Span = (0, 1)) -> Launches:
         """Do all of a plan but its launches, which are the caller's to run, check or time."""
         if plan.setup:
-            yield from self.steps(plan.setup, scope, (span[0], span[0]))
+            middle = _within(span, plan.setup_share)
+            yield from self.steps(plan.setup, scope, (span[0], middle))
+            span = middle, span[1]
         if len(plan.steps) > 1 and self.workspace.device.kind == "gpu":
             for name in plan.inputs.keys() - {name for axis in plan.axes for name in axis.arrays}:
                 if math.prod(scope.buffers[name].shape) <= _SMALL_INPUT:

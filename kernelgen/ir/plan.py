@@ -249,12 +249,16 @@ class Plan:
     blocks: Blocks | None = None
     #: The inputs that are the same in all calls of one kind, so that a replay may keep them.
     constants: tuple[str, ...] = ()
+    #: The share of the progress bar that the setup stands for.
+    setup_share: float = 0
 
     def after(self, geometry: Plan) -> Plan:
         """This plan with the inputs, scalars and setup of another."""
         scalars, inputs = geometry.scalars | self.scalars, geometry.inputs | self.inputs
         setup, constants = [*geometry.setup, *self.setup], geometry.constants + self.constants
-        return replace(self, scalars=scalars, inputs=inputs, setup=setup, constants=constants)
+        joined = replace(self, scalars=scalars, inputs=inputs, setup=setup, constants=constants)
+        joined.setup_share += geometry.setup_share
+        return joined
 
 
 Step: TypeAlias = (

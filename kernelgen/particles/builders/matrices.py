@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import loopy as lp
 import pymbolic.primitives as p
-import sympy as sp
 
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.particles.builders.clouds import ONE_CLOUD, Clouds, CloudWriter
@@ -28,10 +27,10 @@ def blocks(
     """Each kernel's entries for the loaded target and this source."""
     pairs.load_source(source)
     pairs.measure()
-    kernels = pairs.kernels
-    terms = pairs.terms([[(e, sp.S.One)] for kernel in kernels for row in kernel for e in row])
-    values = iter([unless_excluded(scale * term, excluded, source) for scale, term in terms])
-    return [[[next(values) for _ in row] for row in kernel] for kernel in kernels]
+    return [
+        [[unless_excluded(entry, excluded, source) for entry in row] for row in block]
+        for block in pairs.blocks()
+    ]
 
 
 def _within_cloud(writer: CloudWriter, target: Expression, source: Expression) -> Value:

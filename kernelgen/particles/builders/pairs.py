@@ -228,6 +228,12 @@ class PairWriter:
             for row, symbolic, (scale, term) in zip(rows, scales, values, strict=True)
         ]
 
+    def blocks(self) -> list[list[list[Value]]]:
+        """Each kernel's rows of entries for the measured pair."""
+        terms = self.terms([[(e, sp.S.One)] for rows in self.kernels for row in rows for e in row])
+        values = iter([scale * term for scale, term in terms])
+        return [[[next(values) for _ in row] for row in rows] for rows in self.kernels]
+
     def may_be_singular(self, row: Row) -> bool:
         return any(coincidence.may_be_singular(*self._near_zero(entry)) for entry, _ in row)
 

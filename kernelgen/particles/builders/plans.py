@@ -22,7 +22,7 @@ from kernelgen.transforms.device import LONGEST_AXIS
 #: Fewer sources are never worth cutting.
 _FEW_SOURCES = 2**16
 #: The entries of the matrix that a transposed product holds at once.
-_ENTRIES_AT_ONCE = 2**22
+ENTRIES_AT_ONCE = 2**22
 
 
 def result_names(count: int) -> list[str]:
@@ -117,7 +117,7 @@ def transposed_plan(spec: MatrixSpec, layout: Layout, width: int) -> Plan:
         "n_targets",
         dict.fromkeys([*layout.per_target, "vectors"], 0),
         first="first_target",
-        most=max(_ENTRIES_AT_ONCE // max(height * width, 1), 1),
+        most=max(ENTRIES_AT_ONCE // max(height * width, 1), 1),
         merged=("product",),
     )
     block = Scratch({"result0": (("n_targets", height, width), dtype)})

@@ -57,7 +57,7 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
     m, n = host.scalars["n_targets"], host.scalars["n_sources"]
     is_rough = real_dtype == DOUBLE and error >= _ROUGH * _root_gain(interaction)
     # A GPU's roots are quick as they are, and inspection compares kernels to rounding.
-    is_rough &= host.device.kind == "cpu" and not host.is_sample
+    is_rough &= host.device.kind == "cpu" and not (host.is_sample or problem.is_exact_nearby)
     costs = Costs.of(host.device, real_dtype, interaction, is_rough)
     costs = costs.for_few_points() if problem.insists else costs
     costs = costs if problem.is_bound else costs.for_one_call()

@@ -32,6 +32,8 @@ class Problem:
     is_bound: bool
     #: Whether to grow a tree even for few points, as an example for inspection needs.
     insists: bool = False
+    #: Whether near terms must be right to rounding, because another sum will cancel them.
+    is_exact_nearby: bool = False
 
     @property
     def near_exclusion(self) -> str:

@@ -92,6 +92,14 @@ def separated(interaction: Interaction) -> Separation:
     return Separation(core, tuple(map(tuple, fed)), tuple(tuple(map(tuple, k)) for k in yielded))
 
 
+@lru_cache(maxsize=64)
+def in_gaps(interaction: Interaction) -> Interaction:
+    """The kernels of points that are apart, with d in the place of x - y."""
+    apart = _Splitter(interaction).apart
+    kernels = tuple(tuple(tuple(map(apart, row)) for row in rows) for rows in interaction.kernels)
+    return replace(interaction, kernels=kernels)
+
+
 def _distinct(
     lines: Iterable[Sequence[sp.Expr]],
 ) -> tuple[list[tuple[sp.Expr, ...]], list[tuple[int, sp.Expr]]]:
@@ -116,9 +124,12 @@ class _Splitter:
         self.of_gap = {R, *self.d}
 
     def split(self, entry: sp.Expr) -> Terms:
-        apart = dict.fromkeys((R > 0, R**2 > 0, sp.Ne(R, 0)), sp.true)
-        terms = self._terms(self._in_gaps(substitute(entry, apart)))
+        terms = self._terms(self.apart(entry))
         return {factors: core for factors, core in terms.items() if core != 0}
+
+    def apart(self, entry: sp.Expr) -> sp.Expr:
+        known = dict.fromkeys((R > 0, R**2 > 0, sp.Ne(R, 0)), sp.true)
+        return self._in_gaps(substitute(entry, known))
 
     def _in_gaps(self, node: sp.Basic) -> sp.Basic:
         """With d wherever a polynomial in x and y depends on x - y alone."""

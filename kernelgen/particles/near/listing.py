@@ -10,7 +10,6 @@ from functools import partial
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-import sympy as sp
 
 from kernelgen.ir.dtypes import number_type
 from kernelgen.ir.plan import ChunkAxis, Host, HostStep, Launch, Plan, Scratch, Shape, Step
@@ -117,11 +116,11 @@ class BlocksSpec(KernelSpec):
             pairs.load_target(writer.load("target", rows[pair], INDEX))
             pairs.load_source(writer.load("source", columns[pair], INDEX))
             pairs.measure(writer.fetch("d", gaps, pair, k) for k in range(interaction.dim))
-            for g, kernel in enumerate(pairs.kernels):
-                entries = [[(entry, sp.S.One)] for row in kernel for entry in row]
+            for g, block in enumerate(pairs.blocks()):
+                entries = [entry for row in block for entry in row]
                 result = writer.output(f"result{g}", (n, len(entries)), interaction.is_complex[g])
-                for k, (scale, term) in enumerate(pairs.terms(entries)):
-                    writer.store(scale * term, result, pair, k)
+                for k, entry in enumerate(entries):
+                    writer.store(entry, result, pair, k)
         return writer.program()
 
 

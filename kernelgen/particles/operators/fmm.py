@@ -34,9 +34,16 @@ from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.selection import Request
 
 _MOST_DIMENSIONS = 3
-_LOOSEST, _TIGHTEST, _TIGHTEST_IN_SINGLE = 1e-2, 1e-12, 1e-5
+_LOOSEST, TIGHTEST, _TIGHTEST_IN_SINGLE = 1e-2, 1e-12, 1e-5
 #: The keyword by which an example asks for a tree. No formula's text can have it as a name.
 _INSIST = "insist on a tree"
+
+
+def as_tolerance(value: object, advice: str = "") -> float:
+    number = as_number(value, "tolerance")
+    if isinstance(number, complex) or not TIGHTEST <= number <= _LOOSEST:
+        raise InputError(f"tolerance must be from {TIGHTEST} to {_LOOSEST}, not {value!r}{advice}")
+    return number
 
 
 class BoundFMM(Bound):
@@ -104,13 +111,7 @@ class FMM(P2P):
         )
         if (dim := self._interaction.dim) > _MOST_DIMENSIONS:
             raise InputError(f"FMM works in 1 to {_MOST_DIMENSIONS} dimensions, not {dim}; use P2P")
-        number = as_number(tolerance, "tolerance")
-        if isinstance(number, complex) or not _TIGHTEST <= number <= _LOOSEST:
-            raise InputError(
-                f"tolerance must be from {_TIGHTEST} to {_LOOSEST}, not {tolerance!r}; "
-                "P2P is exact to rounding"
-            )
-        self._tolerance = number
+        self._tolerance = as_tolerance(tolerance, "; P2P is exact to rounding")
         self._check_precision(self._dtype)
 
     def _check_precision(self, real_dtype: np.dtype | None) -> None:

@@ -336,6 +336,13 @@ class NearField(P2P):
         return tuple(side * array for array in points), keywords
 
 
+def listing_within(targets: np.ndarray, sources: np.ndarray, cutoffs: np.ndarray) -> Plan:
+    """The plan of `pairs` with a cutoff for each source, for another plan to run as a step."""
+    near = NearField(Kernel("1", sources.shape[1]))
+    _, pairs = near._listed("pairs", targets, sources, {CUTOFFS[1]: cutoffs}, None)
+    return listing.pairs_plan(pairs.surroundings.search).after(near._geometry(pairs))
+
+
 def _flags(periodic: Any, dim: int) -> tuple[bool, ...]:
     flags = np.array(periodic.tolist() if arrays.is_array(periodic) else periodic, object)
     if flags.shape not in ((), (dim,)) or not all(flag in (0, 1) for flag in flags.flat):

@@ -111,6 +111,8 @@ def read_gmsh(data: bytes) -> Faces:
                 "Gmsh's format 2 or 4"
             )
         sections.append(data[start:end] + b"$End" + name + b"\n")
+    # Gmsh writes 4 for its format 4.0, which meshio would take for 4.1.
+    sections[0] = re.sub(rb"\n4 ", b"\n4.0 ", sections[0], count=1)
     vertices, blocks = _through_meshio("gmsh", b"".join(sections))
     return vertices, _without_repeats(blocks)
 

@@ -7,6 +7,8 @@ MAX_NODES = 10**7
 MAX_TRIANGLES, MAX_PATCHES = 4 * 10**6, 50_000
 MAX_TRIANGLE_ORDER, MAX_PATCH_ORDER = 8, 16
 MAX_LEVELS = 20
+#: The search for cavities grows a little faster than the number of closed pieces.
+MAX_SHELLS = 20_000
 #: Between these sizes, the fourth power of a length stays in float64's range.
 _SMALLEST, _LARGEST = 1e-50, 1e50
 

@@ -16,6 +16,8 @@ Sampler = Callable[[int], np.ndarray]
 
 #: Multiples of 4 alone, since kernels are compiled for each number of terms.
 _TRIED_TERMS = (12, 20, 36)
+#: Past this, a try with more terms would take gigabytes.
+_MANY_SAMPLES = 8 * 10**6
 #: Over a patch's size: the terms that are dropped, and those that show it to be unresolved.
 _NEGLIGIBLE, _UNRESOLVED = 1e-12, 1e-7
 
@@ -31,7 +33,7 @@ def fitted(sampler: Sampler, order: int, epsilon: float = EPSILON) -> Panels:
         shapes = _series(sampler(tried))
         tails = _tails(shapes, epsilon)
         enough = [n for n in range(4, tried - 1, 4) if tails[:, n].max() <= _NEGLIGIBLE]
-        if enough:
+        if enough or len(shapes) * tried**2 > _MANY_SAMPLES:
             break
     if not enough and tails[:, -4].max() > _UNRESOLVED:
         raise InputError(

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernelgen.errors import InputError
+from kernelgen.particles.boundaries.surfaces.limits import MAX_SHELLS
+
 #: Rays run along the last column, with which no face of a designed part lines up.
 _FRAME = np.linalg.qr(np.sqrt([[2, 19, 5], [29, 3, 13], [7, 11, 37]]))[0]
 _FRAME *= np.linalg.det(_FRAME).round()
@@ -35,6 +38,10 @@ def nesting(corners: np.ndarray, signs: np.ndarray, shells: np.ndarray) -> Nesti
     All points of a shell lie in equally many others, and the space just outside of it lies outside
     of it. A sample of points is tested for both, so a small overlap can go unseen.
     """
+    if shells.max() >= MAX_SHELLS:
+        raise InputError(
+            f"the surface has {shells.max() + 1:,} closed pieces, and the limit is {MAX_SHELLS:,}"
+        )
     turned = (corners - corners[0, 0]) @ _FRAME
     homes, starts = _sample(turned, shells)
     points = np.einsum("ij,ijk->ik", starts, turned[homes])

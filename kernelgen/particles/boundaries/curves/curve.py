@@ -1,36 +1,48 @@
-"""A closed curve in the plane, in panels of Gauss-Legendre nodes."""
+"""A curve in the plane, in panels of Gauss-Legendre nodes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.polynomial import chebyshev, legendre
 from numpy.typing import ArrayLike
 
 from kernelgen.errors import InputError
 from kernelgen.execution.checks import as_count
 from kernelgen.interop.eager import eager_methods
 from kernelgen.particles.boundaries.boundary import Boundary
-from kernelgen.particles.boundaries.elements import Interval
-from kernelgen.particles.boundaries.panels import Panels
+from kernelgen.particles.boundaries.curves import construction, discs
+from kernelgen.particles.boundaries.curves.balance import balanced
+from kernelgen.particles.boundaries.curves.chain import (
+    MAX_PANELS,
+    Chain,
+    as_pairs,
+    check_count,
+    evaluate,
+)
+from kernelgen.particles.boundaries.curves.fitting import Fit, from_shape
+from kernelgen.particles.boundaries.curves.nesting import check_union
+from kernelgen.particles.boundaries.curves.sampling import epsilon_of
 
-MAX_PANELS = 10**6
+__all__ = ["Curve", "as_pairs", "epsilon_of"]
+
 MAX_ORDER = 64
-#: The smallest turn that counts as a corner, in radians.
-_LEAST_CORNER = 0.05
 
 
 @eager_methods
 class Curve(Boundary):
-    """A smooth closed curve in the plane, in panels of Gauss-Legendre nodes.
+    """A curve in the plane, or several, in panels of Gauss-Legendre nodes.
 
-    Build one with `from_function`. Its arrays are read-only, and have n = panels * order rows, in
-    the order of t.
+    Build one with `from_function`, `polygon` or `union`. Its arrays are read-only, and have
+    n = panels * order rows, in the order of t or of the vertices.
 
     Attributes:
         nodes: The points, of shape (n, 2).
-        normals: The outward unit normals, of shape (n, 2), whichever way the curve runs.
+        normals: The unit normals, of shape (n, 2). They point out of a closed curve, whichever way
+            it runs, and to the right of an arc, until it is `reversed`.
         weights: The weights that integrate over arc length, of shape (n,).
         panels: The number of panels.
         order: The number of nodes on each panel.
@@ -44,83 +56,122 @@ class Curve(Boundary):
     (80, 2)
     """
 
-    #: The place of a corner in words, if one was found.
-    _corner: str | None = None
-    _also_pickled = ("_epsilon", "_corner")
+    _also_pickled = ("_epsilon", "_flaw")
 
-    def __init__(self, shape: np.ndarray, order: int) -> None:
-        # Legendre coefficients of x + iy on each panel, for an abscissa in [-1, 1].
-        self._shape, terms = shape, shape.shape[1]
-        abscissae, weights = legendre.leggauss(terms)
-        points, tangents = (legendre.legval(abscissae, legendre.legder(shape.T, m)) for m in (0, 1))
-        area = np.sum(weights * ((points - points.mean()).conj() * tangents).imag) / 2
-        if not (abs(area) > 1e-12 * np.sum(weights * abs(tangents)) ** 2 and tangents.all()):
-            raise InputError("the curve must enclose an area, and must not stand still")
-        #: Turns a tangent into the outward normal, whichever way the curve runs.
-        self._outward = -1j * np.sign(area)
-        series = np.zeros((len(shape), -(-terms // 4) * 4), complex)
-        for k in range(terms):
-            series[:, : k + 1] += shape[:, k, None] * (
-                legendre.Legendre.basis(k).convert(kind=chebyshev.Chebyshev).coef
-            )
-        starts, ends = chebyshev.chebval([-1, 1], series.T).T
-        seams = (starts + np.roll(ends, 1)) / 2
-        before, after = seams - starts, np.roll(seams, -1) - ends
-        series[:, 0] += (after + before) / 2
-        series[:, 1] += (after - before) / 2
-        corners = np.column_stack([seams, np.roll(seams, -1)])
-        signs = np.full(len(shape), np.sign(area))
-        self._set_panels(Panels(Interval(order), as_pairs(series), as_pairs(corners), signs))
+    def __init__(self, shape: np.ndarray | dict[str, np.ndarray], order: int) -> None:
+        # Legendre coefficients of x + iy on each panel, or a chain as plain arrays.
+        self._chain = Chain(**shape) if isinstance(shape, dict) else from_shape(np.asarray(shape))
+        self._is_closed = bool(self._chain.is_closed.all())
+        self._set_panels(self._chain.panels(order))
 
     @staticmethod
-    def from_function(f: Callable[..., ArrayLike], panels: int = 40, order: int = 8) -> Curve:
-        """The curve f(t) for 0 <= t < 1, in panels of equal steps of t.
+    def from_function(
+        f: Callable[..., ArrayLike],
+        panels: int = 40,
+        order: int = 8,
+        *,
+        tolerance: float | None = None,
+        corners: ArrayLike = (),
+        closed: bool = True,
+    ) -> Curve:
+        """The curve f(t) for t from 0 to 1.
 
         Args:
-            f: Gives x + iy or (x, y), for an array of t or for one t at a time. It must go once
-                around, in either direction.
-            panels: The number of panels, up to a million.
+            f: Gives x + iy or (x, y), for an array of t or for one t at a time. A closed curve must
+                go once around, in either direction.
+            panels: The number of equal steps of t to start from, up to a million.
             order: The number of nodes on each panel, up to 64.
+            tolerance: Panels are halved until their nodes interpolate the position, the tangent and
+                the speed to this relative error, or to the noise in `f`. They are also halved
+                beside shorter ones, and where a gap narrows. By default the steps stay equal.
+            corners: The t of each corner. Panels are halved again and again toward these, as deeply
+                as `tolerance` asks, or else as for 1e-8.
+            closed: False for an arc, whose two ends are treated as corners.
 
         Raises:
-            InputError: `f` gives no finite points, or a count is beyond its limits. Or the curve
-                does not close, jumps, stands still, encloses no area or turns other than once.
+            InputError: `f` gives no finite points, or an argument is beyond its limits. Or the
+                curve does not close, jumps, stands still, encloses no area or crosses itself. With
+                a `tolerance`, also if it has a corner that is not declared, touches itself, or
+                needs over a million panels.
+
+        >>> import numpy as np, kernelgen as kg
+        >>> def drop(t):
+        ...     return 2 * np.sin(np.pi * t), -np.sin(2 * np.pi * t)
+        >>> curve = kg.Curve.from_function(drop, tolerance=1e-10, corners=[0])
+        >>> print(f"{curve.weights.sum():.8f}")
+        6.09722347
         """
-        panels, order = (
-            as_count(panels, "panels", 1, MAX_PANELS),
-            as_count(order, "order", 1, MAX_ORDER),
-        )
-        # The shape gets more points than a density, since its derivative loses digits.
-        abscissae, _ = legendre.leggauss(max(order + 4, 16))
-        t = (np.arange(panels)[:, None] + (abscissae + 1) / 2) / panels
-        samples = _sample(f, t.ravel())
-        points, epsilon = samples.astype(complex).reshape(t.shape), epsilon_of(samples.dtype)
-        shape = np.linalg.solve(legendre.legvander(abscissae, len(abscissae) - 1), points.T).T
-        rounding = epsilon * abs(points).max()
-        if epsilon > Curve._epsilon:
-            shape = _without_noise(shape, rounding)
-        gap = abs(legendre.legval(-1, shape[0]) - legendre.legval(1, shape[-1]))
-        if gap > 1e-4 * abs(shape[:, 1]).sum() + 16 * rounding:
-            raise InputError(
-                f"the curve does not close: its ends are {gap:.3g} apart. f(t) must go once around "
-                "for t from 0 to 1, so use 2*pi*t for an angle"
-            )
-        curve = Curve(shape, order)
-        # On the smoothed shape, since rounding can shuffle samples that are close together.
-        _check_one_loop(shape, legendre.legval(abscissae, shape.T).ravel())
-        curve._epsilon, curve._corner = (
-            epsilon,
-            _find_corner(f, t.ravel(), points.ravel(), rounding),
-        )
-        return curve
+        panels = as_count(panels, "panels", 1, MAX_PANELS)
+        order = as_count(order, "order", 1, MAX_ORDER)
+        fit = construction.from_function(f, panels, order, tolerance, corners, closed)
+        return _from_fit(fit, order)
 
-    def __repr__(self) -> str:
-        return (
-            f"<Curve of {self.panels} panels of {self.order} nodes, {self.weights.sum():.6g} long>"
-        )
+    @staticmethod
+    def polygon(
+        vertices: ArrayLike,
+        order: int = 8,
+        *,
+        tolerance: float | None = None,
+        panels: int = 16,
+        closed: bool = True,
+    ) -> Curve:
+        """Straight sides from each vertex to the next, in panels that shrink toward the corners.
 
-    def _constructor_call(self) -> tuple[tuple[object, ...], dict[str, object]]:
-        return (self._shape, self.order), {}
+        Args:
+            vertices: (x, y) of shape (m, 2), or x + iy of shape (m,), in either direction. A vertex
+                may repeat the one before it, and the last may repeat the first.
+            order: The number of nodes on each panel, up to 64.
+            tolerance: Panels are halved toward each corner until the last one costs a potential
+                about this relative error, away from the corner. By default it is 1e-8.
+            panels: No panel is longer than the whole length over this number.
+            closed: False to leave out the side from the last vertex to the first.
+
+        Raises:
+            InputError: The vertices are too few, not finite or of another shape, or an argument is
+                beyond its limits. Or sides cross or touch, or need over a million panels.
+
+        >>> import kernelgen as kg
+        >>> triangle = kg.Curve.polygon([(0, 0), (4, 0), (0, 3)])
+        >>> print(f"{triangle.weights.sum():.8f}")
+        12.00000000
+        """
+        panels = as_count(panels, "panels", 1, MAX_PANELS)
+        order = as_count(order, "order", 1, MAX_ORDER)
+        return _from_fit(construction.from_vertices(vertices, panels, tolerance, closed), order)
+
+    @staticmethod
+    def union(curves: Iterable[Curve]) -> Curve:
+        """Several curves as one boundary, at the highest of their orders.
+
+        A polygon, or a curve that was made with a tolerance, gets more panels where another comes
+        near. Use `parts` to tell which nodes lie on which curve.
+
+        Args:
+            curves: Closed curves, arcs or unions. Pass a hole as `hole.reversed()`.
+
+        Raises:
+            InputError: Two curves cross or touch, or their normals disagree on what is interior.
+
+        >>> import numpy as np, kernelgen as kg
+        >>> outer = kg.Curve.from_function(lambda t: 2 * np.exp(2j * np.pi * t), panels=20)
+        >>> hole = kg.Curve.from_function(lambda t: np.exp(2j * np.pi * t), panels=10)
+        >>> np.bincount(kg.Curve.union([outer, hole.reversed()]).parts)
+        array([160,  80])
+        """
+        given = list(curves) if isinstance(curves, Iterable) else []
+        if not given or not all(isinstance(curve, Curve) for curve in given):
+            raise InputError("union takes a list of one or more curves, as in Curve.union([a, b])")
+        check_count(sum(curve.panels for curve in given))
+        chain = Chain.joined([curve._chain for curve in given])
+        check_union(chain)
+        flaw = next((curve._flaw for curve in given if curve._flaw), None)
+        fit = Fit(balanced(chain), max(curve._epsilon for curve in given), flaw)
+        return _from_fit(fit, max(curve.order for curve in given))
+
+    def reversed(self) -> Curve:
+        """The same nodes with their normals turned, so that interior and exterior change places."""
+        chain = replace(self._chain, signs=-self._chain.signs)
+        return _from_fit(Fit(chain, self._epsilon, self._flaw), self.order)
 
     def upsampled(self, factor: int) -> Curve:
         """The same panels with more nodes.
@@ -131,9 +182,27 @@ class Curve(Boundary):
         Raises:
             InputError: `factor` is no positive whole number, or gives a panel over 1024 nodes.
         """
-        fine = Curve(self._shape, self.order * as_count(factor, "factor", 1, 1024 // self.order))
-        fine._epsilon, fine._corner = self._epsilon, self._corner
-        return fine
+        order = self.order * as_count(factor, "factor", 1, 1024 // self.order)
+        return _from_fit(Fit(self._chain, self._epsilon, self._flaw), order)
+
+    @cached_property
+    def tangents(self) -> np.ndarray:
+        """(n, 2) unit tangents: the normals turned anticlockwise, with the interior to the left."""
+        return _read_only(self.normals[:, ::-1] * [-1, 1])
+
+    @cached_property
+    def curvature(self) -> np.ndarray:
+        """(n,) signed curvature. It is positive where the curve bends away from its normal."""
+        abscissae = self._panels.element.nodes.points[:, 0]
+        slopes, bends = (evaluate(self._chain.series, abscissae, m) for m in (1, 2))
+        return _read_only(
+            (self._chain.signs[:, None] * (bends / slopes).imag / abs(slopes)).ravel()
+        )
+
+    @cached_property
+    def parts(self) -> np.ndarray:
+        """(n,) integers: the loop or arc that each node is on, counted from 0 through a union."""
+        return _read_only(np.repeat(self._chain.parts, self.order))
 
     def centers(self, side: str) -> np.ndarray:
         """An expansion centre for each node, along its normal, of shape (n, 2).
@@ -142,142 +211,66 @@ class Curve(Boundary):
             side: "interior" or "exterior".
 
         Raises:
-            InputError: `side` is neither, or no expansions fit because the curve has a corner or
-                touches itself.
+            InputError: `side` is neither, or no expansions fit because the curve has a corner or an
+                end, or touches itself.
         """
         if side not in ("interior", "exterior"):
             raise InputError(f"side must be 'interior' or 'exterior', not {side!r}")
         away = self.normals if side == "exterior" else -self.normals
         return np.asarray(self.nodes + np.repeat(self._radii(), self.order)[:, None] * away)
 
+    def __repr__(self) -> str:
+        return (
+            f"<Curve of {self.panels} panels of {self.order} nodes, {self.weights.sum():.6g} long>"
+        )
+
+    def _constructor_call(self) -> tuple[tuple[object, ...], dict[str, object]]:
+        return (self._chain.arrays(), self.order), {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # Older pickles hold the place of a corner and not the sentence.
+        if corner := state.get("_corner"):
+            self._flaw = f"the curve has a corner {corner}; declare it with corners=[...]"
+
     def _lengths(self) -> np.ndarray:
         return np.asarray(self.weights.reshape(self.panels, -1).sum(axis=1))
 
+    def _longest_nearby(self) -> np.ndarray:
+        """For each panel, the greatest length of itself and its neighbours along the curve."""
+        lengths, longest = self._lengths(), self._lengths()
+        for own, other in (self._chain.seams, self._chain.seams[::-1]):
+            longest[own] = np.maximum(longest[own], lengths[other])
+        return longest
+
     def _radii(self) -> np.ndarray:
         """For each panel, the radius of a disc that can touch it on either side and cut nothing."""
-        from scipy.spatial import KDTree
-
-        dense = Curve(self._shape, 32)
-        tree, radii = KDTree(dense.nodes), self._lengths() / 4
-        for _ in range(20):
-            reach = np.repeat(radii, dense.order)
-            clear = np.minimum(
-                *(
-                    tree.query(dense.nodes + sign * reach[:, None] * dense.normals)[0]
-                    for sign in (1, -1)
-                )
+        if self._chain.is_sharp.any():
+            raise InputError(
+                f"no expansions fit at a curve's {'corners' if self._is_closed else 'open ends'}; "
+                "give LayerPotential tolerance= in the place of order="
             )
-            cuts = (clear < 0.999 * reach).reshape(self.panels, -1).any(axis=1)
-            if not cuts.any():
-                return radii
-            radii[cuts] *= 0.7
-        raise self._refusal(
-            f"the curve crosses or touches itself, or has a corner, in panel {cuts.argmax()}"
-        )
+        radii, cuts = discs.clear_radii(self._chain, self._lengths())
+        if cuts.any():
+            raise self._refusal(
+                f"the curve crosses or touches itself, or has a corner, in panel {cuts.argmax()}"
+            )
+        return radii
 
     def _refusal(self, otherwise: str) -> InputError:
-        """The error for a curve on which no expansions fit, which a corner explains best."""
-        if self._corner is None:
-            return InputError(otherwise)
-        return InputError(
-            f"the curve has a corner {self._corner}, which no number of panels resolves; "
-            "expansions need a smooth curve, so round its corners"
-        )
+        """The error for a curve on which no expansions fit, which a flaw explains best."""
+        return InputError(self._flaw or otherwise)
 
     def _project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each x + iy: the panel of the curve's nearest point, that point, and its normal."""
-        from scipy.spatial import KDTree
-
-        dense = Curve(self._shape, 32)
-        panel, node = np.divmod(KDTree(dense.nodes).query(as_pairs(points))[1], dense.order)
-        shapes = [legendre.legder(self._shape.T, m)[:, panel] for m in range(3)]
-        s = legendre.leggauss(dense.order)[0][node]
-        for _ in range(6):
-            foot, tangent, bend = (legendre.legval(s, shape, tensor=False) for shape in shapes)
-            gap, speed = (foot - points).conj(), abs(tangent) ** 2
-            # Newton's method, damped for points so far off that the distance is not convex.
-            s = np.clip(
-                s - (gap * tangent).real / np.maximum(speed + (gap * bend).real, speed / 2),
-                -1.01,
-                1.01,
-            )
-        return panel, foot, self._outward * tangent / abs(tangent)
+        return discs.project(self._chain, points)
 
 
-def as_pairs(points: np.ndarray) -> np.ndarray:
-    return np.stack([points.real, points.imag], axis=-1)
+def _from_fit(fit: Fit, order: int) -> Curve:
+    curve = Curve(fit.chain.arrays(), order)
+    curve._epsilon, curve._flaw = fit.epsilon, fit.flaw
+    return curve
 
 
-def epsilon_of(dtype: np.dtype) -> float:
-    """The relative rounding in numbers of this type, once they are float64."""
-    return max(float(np.finfo(dtype).eps) if dtype.kind in "fc" else 0, Curve._epsilon)
-
-
-def _without_noise(shape: np.ndarray, rounding: float) -> np.ndarray:
-    """Drop each panel's last coefficients where they are only rounding, which normals magnify."""
-    tails = np.maximum.accumulate(abs(shape[:, ::-1]), axis=1)[:, ::-1]
-    return np.where((tails > 4 * rounding) | (np.arange(shape.shape[1]) < 3), shape, 0)
-
-
-def _turns(sides: np.ndarray) -> np.ndarray:
-    """The angle from the side before each to the side after it, which a corner cannot split."""
-    return np.asarray(abs(np.angle(np.roll(sides, -1) * np.roll(sides, 1).conj())))
-
-
-def _find_corner(
-    f: Callable[..., ArrayLike], t: np.ndarray, points: np.ndarray, rounding: float
-) -> str | None:
-    """Zoom in on the sharpest turn. It is a corner if it does not straighten out."""
-    side = int(_turns(np.roll(points, -1) - points).argmax())
-    middle, reach, extent = t[side], 3 * np.diff(t).max(), abs(points).max()
-    for _ in range(12):
-        t = middle + np.linspace(-reach, reach, 33)
-        points = _sample(f, t % 1).astype(complex)
-        turns = _turns(np.diff(points))[1:-1]
-        side = int(turns.argmax()) + 1
-        if turns.max() < _LEAST_CORNER:
-            return None
-        middle, reach = (t[side] + t[side + 1]) / 2, reach / 8
-        if abs(points[side + 1] - points[side]) < 4000 * rounding or reach < 1e-9:
-            break
-    x, y = np.round(as_pairs(points)[side] / extent, 4) * extent + 0.0
-    angle, place = np.degrees(turns.max()), round(middle, 4) % 1
-    return f"of {angle:.0f} degrees at t = {place:.4g}, near ({x:.3g}, {y:.3g})"
-
-
-def _check_one_loop(shape: np.ndarray, points: np.ndarray) -> None:
-    starts, ends = legendre.legval([-1, 1], shape.T).T
-    jumps = abs(starts[1:] - ends[:-1]) > 0.1 * (abs(shape[1:, 1]) + abs(shape[:-1, 1]))
-    if jumps.any():
-        raise InputError(
-            f"the curve jumps near t = {(jumps.argmax() + 1) / len(shape):.3g}; f must be smooth, "
-            "and the panels short enough to follow it"
-        )
-    # The sides of a polygon that does not cross itself turn exactly once.
-    sides = np.roll(points, -1) - points
-    sides = sides[sides != 0]
-    turns = abs(round(np.angle(np.roll(sides, -1) / sides).sum() / (2 * np.pi)))
-    if turns != 1:
-        raise InputError(
-            f"the curve's tangent turns {turns} times; f(t) must go once around for t from 0 to 1, "
-            "and not cross itself"
-        )
-
-
-def _sample(f: Callable[..., ArrayLike], t: np.ndarray) -> np.ndarray:
-    if not callable(f):
-        raise InputError(f"f must be a function of t, not {type(f).__name__}")
-    try:
-        values = np.asarray(f(t))
-    except (TypeError, ValueError, AttributeError):
-        # A function written for one number at a time, with math.cos or an `if`.
-        values = np.array([f(float(each)) for each in t])
-    if values.shape in ((2, len(t)), (len(t), 2)) and values.dtype.kind in "iuf":
-        x, y = values if len(values) == 2 else values.T
-        values = x + 1j * y
-    if values.shape != t.shape or values.dtype.kind != "c" or not np.isfinite(values).all():
-        raise InputError(
-            f"f must give finite x + iy or (x, y), and for {len(t)} values of t gave "
-            f"{values.dtype.name} of shape {values.shape}"
-        )
-    return np.asarray(values)
+def _read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array

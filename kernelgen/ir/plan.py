@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -264,6 +264,17 @@ class Plan:
 Step: TypeAlias = (
     Launch | Scratch | Add | Sort | Scan | Fourier | Readback | HostStep | Progress | Plan
 )
+
+
+def fetched(plan: Plan, *names: str) -> Generator[Step, None, list[np.ndarray]]:
+    """For a host step: run a plan that has no axes, and return copies of some of its arrays."""
+    found: list[np.ndarray] = []
+
+    def read(host: Host) -> None:
+        found.extend(host.fetch(name).copy() for name in names)
+
+    yield replace(plan, steps=[*plan.steps, HostStep("reads the results", read)])
+    return found
 
 
 def typical_steps(steps: Iterable[Step]) -> Iterator[Step]:

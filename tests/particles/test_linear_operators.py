@@ -23,7 +23,7 @@ def test_a_batch_lies_along_the_leading_axes(batch, random):
 
 
 def test_the_adjoint_with_listed_exclusions(random, monkeypatch):
-    monkeypatch.setattr(plans, "_ENTRIES_AT_ONCE", 40)
+    monkeypatch.setattr(plans, "ENTRIES_AT_ONCE", 40)
     x, y, listed = random.random((7, 2)), random.random((9, 2)), np.arange(7)[::-1]
     p2p = kg.P2P(kg.Kernel(["r", "d0"], 2), exclude_self=True)
     d, r = gaps(x, y)

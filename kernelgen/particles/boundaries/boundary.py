@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.interop.pickling import Constructed
+from kernelgen.interop.pickling import Constructed, public_name
 from kernelgen.particles.boundaries.panels import Panels
 from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.selection import Request
+
+#: Of the angle between a panel's normals at its centre and anywhere else, which is 65 degrees.
+_LEAST_COSINE = 0.42
 
 
 class Boundary(Constructed):
@@ -27,6 +32,32 @@ class Boundary(Constructed):
         for array in (self.nodes, self.normals, self.weights):
             array.flags.writeable = False
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        build, arguments, state, *rest = super().__reduce_ex__(protocol)
+        if public_name(type(self)):
+            # The constructor makes these again, and read-only.
+            made = "nodes", "normals", "weights", "parts", "tangents", "curvature"
+            state = {name: value for name, value in state.items() if name not in made}
+        return build, arguments, state, *rest
+
+    @property
+    def _noun(self) -> str:
+        return "curve" if self._panels.dim == 2 else "surface"
+
+    def _check_integrable(self) -> None:
+        """A target has one nearest point only on a panel that does not bend back on itself."""
+        panels, element = self._panels, self._panels.element
+        if self._flaw:
+            raise InputError(self._flaw)
+        if panels.terms > 2:
+            normals = panels.at(np.vstack([element.center, element.rule(15).points])).normals
+            cosines = np.sum(normals * normals[:, :1], axis=2).min(axis=1)
+            if not cosines.min() > _LEAST_COSINE:
+                raise InputError(
+                    f"the {self._noun} bends too sharply in {panels.place_of(cosines.argmin())}; "
+                    "use more panels"
+                )
+
     def contains(self, points: ArrayLike, *, device: Request = None) -> np.ndarray:
         """Whether each point is on the side that the normals point away from, or on the boundary.
 
@@ -41,7 +72,7 @@ class Boundary(Constructed):
             InputError: The boundary is open, or the points have another shape or are not finite.
         """
         if not self._is_closed:
-            raise InputError(f"an open {type(self).__name__.lower()} has no inside")
+            raise InputError(f"an open {self._noun} has no inside")
         from kernelgen.particles.boundaries.winding import winding_numbers
 
         volume = self.weights @ np.sum((self.nodes - self.nodes[0]) * self.normals, axis=1)

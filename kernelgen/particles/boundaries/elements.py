@@ -78,11 +78,11 @@ class _Box(Element):
 
 
 class Interval(_Box):
-    rank, corners, highest_degree = 1, ((-1,), (1,)), 255
+    rank, corners, highest_degree = 1, ((-1,), (1,)), 127
 
 
 class Square(_Box):
-    rank, corners, highest_degree = 2, ((-1, -1), (1, -1), (1, 1), (-1, 1)), 95
+    rank, corners, highest_degree = 2, ((-1, -1), (1, -1), (1, 1), (-1, 1)), 63
 
 
 class Triangle(Element):

@@ -23,6 +23,15 @@ class Samples(NamedTuple):
     jacobians: np.ndarray
 
 
+def normals_of(tangents: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The unit normals and the Jacobians, for tangents with two last axes of (rank, dim)."""
+    first, last = tangents[..., 0, :], tangents[..., -1, :]
+    across = np.cross(first, last) if tangents.shape[-2] == 2 else first[..., ::-1] * [1, -1]
+    jacobians = np.linalg.norm(across, axis=-1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return across * (signs / jacobians)[..., None], jacobians
+
+
 @dataclass(frozen=True, eq=False)
 class Panels:
     element: Element
@@ -74,6 +83,16 @@ class Panels:
         centers = positions[:, 0]
         return centers, np.linalg.norm(positions - centers[:, None], axis=2).max(axis=1)
 
+    @cached_property
+    def tails(self) -> np.ndarray:
+        """The size of each shape's last two terms, which tells how well it follows the truth."""
+        sizes = abs(self.shapes)
+        sizes[(slice(None), *[slice(max(self.terms - 2, 3))] * self.element.rank)] = 0
+        return np.asarray(sizes.reshape(len(self), -1).max(axis=1))
+
+    def place_of(self, panel: int | np.integer) -> str:
+        return f"panel {panel}, near ({', '.join(f'{x:.3g}' for x in self.balls[0][panel])})"
+
     def _polynomials(self, points: np.ndarray) -> list[np.ndarray]:
         """The shapes' polynomials at the points, and their derivatives by each coordinate."""
         terms, rank = self.terms, self.element.rank
@@ -84,9 +103,5 @@ class Panels:
         return [values, *(each.reshape(values.shape) for each in slopes)]
 
     def _samples(self, evaluated: list[np.ndarray]) -> Samples:
-        positions, *tangents = evaluated
-        across = np.cross(*tangents) if tangents[1:] else tangents[0][..., ::-1] * [1, -1]
-        jacobians = np.linalg.norm(across, axis=-1)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            normals = across * (self.signs[:, None] / jacobians)[..., None]
-        return Samples(positions, np.stack(tangents, axis=-2), normals, jacobians)
+        tangents = np.stack(evaluated[1:], axis=-2)
+        return Samples(evaluated[0], tangents, *normals_of(tangents, self.signs[:, None]))

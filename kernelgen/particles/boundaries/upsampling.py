@@ -1,86 +1,125 @@
-"""Interpolation from a curve's nodes to those of a finer rule on the same panels."""
+"""Interpolation from a boundary's nodes to the *sources*, the points of a rule on each panel."""
+
+from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import loopy as lp
 import numpy as np
-from numpy.polynomial import legendre
 
-from kernelgen.errors import InputError
 from kernelgen.ir.plan import Launch, Plan, Scratch, Shape, Step
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.linalg.loops import unravel
-from kernelgen.particles.boundaries.curves.curve import Curve
+from kernelgen.particles.boundaries.elements import Rule
+from kernelgen.particles.boundaries.panels import Panels
+from kernelgen.symbolic.lowering.tape import INDEX
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
 class _Upsample(KernelSpec):
-    """strengths0[p, f, k] is weights[p, f] times the sum over c of
-    interpolation[f, c] * density[p, c, k], for each panel p and real column k."""
+    """strengths[j, k] is weights[j] times the sum over the nodes c of
+    interpolation[source_rows[j], c] * density[source_panels[j], c, k], for each real column k."""
 
     is_irregular = True
 
     def build(self) -> lp.TranslationUnit:
         writer = KernelWriter("interpolate", self.real_dtype)
-        names = "n_panels", "n_coarse", "n_fine", "n_columns", "n_entries"
-        panels, coarse, fine, columns, count = map(writer.size, names)
-        matrix = writer.input("interpolation", (fine, coarse))
-        weights = writer.input("weights", (panels, fine))
-        density = writer.input("density", (panels, coarse, columns))
-        strengths = writer.output("strengths0", (count,))
+        names = "n_sources", "n_panels", "n_nodes", "n_rows", "n_columns", "n_entries"
+        n, n_panels, n_nodes, n_rows, columns, count = map(writer.size, names)
+        matrix, weights = (
+            writer.input("interpolation", (n_rows, n_nodes)),
+            writer.input("weights", (n,)),
+        )
+        places = {s: writer.input(f"source_{s}s", (n,), dtype=INDEX) for s in ("panel", "row")}
+        density = writer.input("density", (n_panels, n_nodes, columns))
+        strengths = writer.output("strengths", (count,))
         with writer.loop("entry", count, roles.Parallel()) as entry:
-            p, f, k = map(unravel(writer, entry, "pfk", {"f": fine, "k": columns}).get, "pfk")
+            j, k = map(unravel(writer, entry, "jk", {"k": columns}).get, "jk")
+            panel, row = (writer.load(name, array[j], INDEX) for name, array in places.items())
             total = writer.variable("total", 0.0)
-            with writer.loop("node", coarse) as c:
-                term = writer.fetch("share", matrix, f, c) * writer.fetch("value", density, p, c, k)
-                writer.assign(total, total + term.re)
-            weight = writer.fetch("weight", weights, p, f)
+            with writer.loop("node", n_nodes) as c:
+                value = writer.fetch("value", density, panel, c, k)
+                (writer.fetch("share", matrix, row, c) * value).add_to([total])
+            weight = writer.fetch("weight", weights, j)
             writer.store(weight * Value(writer, writer.read(total)), strengths, entry)
         return writer.program()
 
     def meanings(self) -> dict[str, str]:
-        return {"n_entries": "n_panels * n_fine * n_columns"}
+        return {"n_entries": "n_sources * n_columns"}
+
+
+def upsampled(density: str, strengths: str, shape: Shape, dtype: np.dtype) -> list[Step]:
+    """The steps from a density of this shape and type to the strengths, which hold the weights."""
+    columns = math.prod(shape[1:]) * (1 + (dtype.kind == "c"))
+    entries, arrays = ("n_sources", columns), {"density": density, "strengths": strengths}
+    sizes = {"n_columns": (columns,), "n_entries": entries}
+    launch = Launch(
+        _Upsample(np.finfo(dtype).dtype), entries, arrays=arrays, sizes=sizes, is_auxiliary=True
+    )
+    return [Scratch({strengths: (("n_sources", *shape[1:]), dtype)}), launch]
 
 
 class Upsampling:
-    def __init__(self, curve: Curve, fine: Curve) -> None:
-        coarse, dense = (
-            legendre.legvander(legendre.leggauss(c.order)[0], curve.order - 1)
-            for c in (curve, fine)
-        )
-        self._panels, self._matrix = curve.panels, dense @ np.linalg.inv(coarse)
+    """Panel p has the rule `rules[choices[p]]`. The sources are those of each panel in turn."""
 
-    def geometry(self, real_dtype: np.dtype, weights: np.ndarray) -> Plan:
-        """What `steps` reads. The weights are those of the fine nodes."""
-        fine, coarse = self._matrix.shape
+    def __init__(
+        self, panels: Panels, rules: Sequence[Rule], choices: np.ndarray | int = 0
+    ) -> None:
+        choices, self._n_nodes = np.broadcast_to(choices, len(panels)), panels.element.size
+        lengths = np.array([len(rule.weights) for rule in rules])
+        counts = lengths[choices]
+        ends = np.cumsum(counts)
+        self._ranges = np.column_stack([ends - counts, ends])
+        self._panels = np.repeat(np.arange(len(panels), dtype=INDEX), counts)
+        shifts = ((np.cumsum(lengths) - lengths)[choices] - self._ranges[:, 0]).astype(INDEX)
+        self._rows = np.arange(ends[-1], dtype=INDEX) + np.repeat(shifts, counts)
+        self._table = np.vstack([panels.element.interpolation(rule.points) for rule in rules])
+
+        self.nodes, self.normals = (np.empty((ends[-1], panels.dim)) for _ in range(2))
+        self.weights = np.empty(ends[-1])
+        for k, rule in enumerate(rules):
+            own = np.repeat(choices == k, counts) if rules[1:] else slice(None)
+            found = panels[choices == k].quadrature(rule)
+            self.nodes[own], self.normals[own], self.weights[own] = found
+
+    def tables(self, real_dtype: np.dtype, share: float = 1) -> Plan:
+        """What `upsampled` reads, with this share of the weights."""
         return Plan(
-            scalars={"n_panels": self._panels, "n_fine": fine, "n_coarse": coarse},
-            inputs={"interpolation": (self._matrix, real_dtype), "weights": (weights, real_dtype)},
+            scalars={
+                "n_sources": len(self.weights),
+                "n_panels": len(self._ranges),
+                "n_nodes": self._n_nodes,
+                "n_rows": len(self._table),
+            },
+            inputs={
+                "interpolation": (self._table, real_dtype),
+                "weights": (share * self.weights, real_dtype),
+                "source_panels": (self._panels, INDEX),
+                "source_rows": (self._rows, INDEX),
+                "source_ranges": (self._ranges, INDEX),
+            },
         )
 
-    def steps(self, shape: Shape, dtype: np.dtype) -> list[Step]:
-        """From the array "density", of this shape and type, to the weighted "strengths0"."""
-        columns = math.prod(shape[1:]) * (1 + (dtype.kind == "c"))
-        entries = ("n_sources", columns)
-        sizes = {"n_columns": (columns,), "n_entries": entries}
-        launch = Launch(_Upsample(np.finfo(dtype).dtype), entries, sizes=sizes, is_auxiliary=True)
-        return [Scratch({"strengths0": (("n_sources", *shape[1:]), dtype)}), launch]
+    @cached_property
+    def matrix(self) -> csr_array:
+        """From the nodes to the sources, without the weights."""
+        from scipy.sparse import bsr_array
 
-    def on_host(self, values: np.ndarray, name: str) -> np.ndarray:
-        fine, coarse = self._matrix.shape
-        if len(values) != self._panels * coarse:
-            raise InputError(
-                f"{name} has shape {values.shape}, and needs one row for each of the curve's "
-                f"{self._panels * coarse} nodes"
-            )
-        by_panel = self._matrix @ values.reshape(self._panels, coarse, -1)
-        return np.asarray(by_panel.reshape(self._panels * fine, -1))
+        count, size = len(self._rows), self._n_nodes
+        parts = self._table[self._rows][:, None], self._panels, np.arange(count + 1)
+        return bsr_array(parts, (count, size * len(self._ranges))).tocsr()
 
-    def transposed(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """From columns at the fine nodes to columns at the curve's own, on the host."""
-        by_panel = (weights[:, None] * values).reshape(self._panels, len(self._matrix), -1)
-        return np.asarray(self._matrix.T @ by_panel, values.dtype)
+    def transposed(self, values: np.ndarray, share: float = 1) -> np.ndarray:
+        """The transpose of `upsampled`, on the host, for an array with a row for each source."""
+        weighted = (share * self.weights)[:, None] * values
+        return np.asarray(self.matrix.T @ weighted, values.dtype)

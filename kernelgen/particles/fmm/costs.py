@@ -14,6 +14,7 @@ import sympy as sp
 
 from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.fmm.compression.expansions import Expansion
+from kernelgen.particles.fmm.compression.homogeneity import degrees_of
 from kernelgen.particles.kernels.symbols import R
 from kernelgen.runtime.backend import Device
 
@@ -98,6 +99,11 @@ class Costs:
         """
         octaves = math.log2(max((pairs / self.fit) ** (1 / 3) / _ALWAYS_FITTED, 1))
         return _ALWAYS_FITTED << int(octaves)
+
+    def fitting(self, core: Interaction, error: float) -> float:
+        """A guess at the fits for this core, from the time that the catalogue's kernels take."""
+        functions = -math.log(error) * (32 if core.dim == 3 else 3) * len(core.entries) ** 0.3
+        return float(self.fit * functions**3 * (4 if degrees_of(core) is None else 1))
 
     def for_few_points(self) -> Costs:
         """Costs under which a few hundred points get a tree of several levels."""

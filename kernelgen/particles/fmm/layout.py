@@ -68,6 +68,8 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
         core = separated(interaction).core
     except Inseparable as reason:
         return Direct(f"all pairs are summed directly, because {reason}")
+    if problem.pays_for_fit and m * n <= costs.fitting(core, error):
+        return Direct()
 
     points = Points(real_dtype, dim, m, n, problem.are_same)
     lowest, highest = yield from points.bounds(host)

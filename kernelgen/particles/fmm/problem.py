@@ -34,6 +34,8 @@ class Problem:
     insists: bool = False
     #: Whether near terms must be right to rounding, because another sum will cancel them.
     is_exact_nearby: bool = False
+    #: Whether the fit of the expansions must pay for itself, as if no later sum could use them.
+    pays_for_fit: bool = False
 
     @property
     def near_exclusion(self) -> str:

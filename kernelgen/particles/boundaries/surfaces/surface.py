@@ -263,14 +263,6 @@ class Surface(Boundary):
     def _constructor_call(self) -> tuple[tuple[object, ...], dict[str, object]]:
         return tuple(self._geometry), {}
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        build, arguments, state, *rest = super().__reduce_ex__(protocol)
-        if type(self) is Surface:
-            # The constructor makes these again, and read-only.
-            made = ("nodes", "normals", "weights", "parts")
-            state = {name: value for name, value in state.items() if name not in made}
-        return build, arguments, state, *rest
-
 
 def _as_triple(value: ArrayLike, name: str) -> np.ndarray:
     try:

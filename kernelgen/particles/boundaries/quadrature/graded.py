@@ -62,9 +62,9 @@ class GradedRule:
         self._crowding = (1 + 0.5 * length).call("sqrt")
 
     @contextmanager
-    def pieces(self, name: str, exists: Operand = 1) -> Iterator[Expression]:
-        count = Value.of(self._writer, exists).select("!=", 0, self._count, 0)
-        with self._writer.loop(name, self._writer.variable("n_pieces", count.re, INDEX)) as piece:
+    def pieces(self, name: str) -> Iterator[Expression]:
+        count = self._writer.variable("n_pieces", self._count.re, INDEX)
+        with self._writer.loop(name, count) as piece:
             yield piece
 
     def at(self, piece: Expression, share: Operand) -> tuple[Value, Value]:

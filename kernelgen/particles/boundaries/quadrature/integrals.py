@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import loopy as lp
 import numpy as np
+import pymbolic.primitives as p
 
 from kernelgen.ir.parameters import code_name
 from kernelgen.ir.spec import KernelSpec
@@ -32,7 +33,7 @@ from kernelgen.particles.builders import describe
 from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.builders.pairs import PairWriter
 from kernelgen.particles.kernels import symbols
-from kernelgen.symbolic.lowering.tape import INDEX, Expression
+from kernelgen.symbolic.lowering.tape import INDEX, Expression, if_
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
@@ -100,8 +101,9 @@ class _Builder:
         with writer.loop("pair", self.n_pairs, roles.Parallel()) as pair:
             self._load(pair)
             moments = zeros(writer, "moments", self.count * size)
-            with writer.loop("face", len(self.spec.element.corners)) as face:
-                for step, weight in self._cone(face, moments):
+            faces, n_cones = self._faces_with_cones()
+            with writer.loop("cone", n_cones) as cone:
+                for step, weight in self._cone(writer.read(faces[cone], "face"), moments):
                     self.shape.add(moments, [(weight * term).re for term in self._terms(step)])
             with writer.loop("each", self.count) as k:
                 row = zeros(writer, "row", size)
@@ -139,11 +141,26 @@ class _Builder:
         )
         self.distance = dot(nearest, nearest).call("sqrt")
 
+    def _base(self, face: Expression) -> tuple[list[list[Value]], Value]:
+        """The steps from the foot to a face's corners, and the Jacobian of their cone."""
+        shape = self.shape
+        ends = [combined((1, shape.corner(face + k)), (-1, self.foot)) for k in range(shape.rank)]
+        return ends, ends[0][0].call("abs") if shape.rank == 1 else dot(ends[0], cross(ends[1]))
+
+    def _faces_with_cones(self) -> tuple[p.Variable, p.Variable]:
+        """Those that the foot is not on, and their number."""
+        writer, n_faces = self.writer, len(self.spec.element.corners)
+        faces, count = writer.array("faces", n_faces, INDEX), writer.variable("count", 0, INDEX)
+        with writer.loop("face", n_faces) as face:
+            least = _LEAST_AREA * (self.shape.rank - 1)
+            writer.assign(faces[count], face)
+            writer.assign(count, count + if_(self._base(face)[1].re, ">", least, 1, 0))
+        return faces, writer.variable("n_cones", count, INDEX)
+
     def _cone(self, face: Expression, moments: Expression) -> Iterator[tuple[Vector, Value]]:
         """Inside its loops, each point's step from the foot and its weight in the element."""
         writer, shape = self.writer, self.shape
-        ends = [combined((1, shape.corner(face + k)), (-1, self.foot)) for k in range(shape.rank)]
-        area = ends[0][0].call("abs") if shape.rank == 1 else dot(ends[0], cross(ends[1]))
+        ends, area = self._base(face)
         rays = [mapped(self.tangents, end) for end in ends]
         first, last = dot(rays[0], rays[0]), dot(rays[-1], rays[-1])
         scale = self.distance * first.select("<", last, last, first).call("rsqrt")
@@ -158,8 +175,7 @@ class _Builder:
             height = dot(*[mapped(self.tangents, middle)] * 2).call("sqrt")
         shape.set_origin(self.panel, self.foot, face)
 
-        exists = area.select(">", _LEAST_AREA * (shape.rank - 1), 1, 0)
-        with radial.pieces("piece", exists) as piece:
+        with radial.pieces("piece") as piece:
             inner, outer = (radial.at(piece, end)[0] for end in (0, 1))
             digits, degree = self._digits(outer, inner * height), self.degree * outer.call("sqrt")
             # A ray crosses both coordinates of a square, and a surface's weight grows along it.

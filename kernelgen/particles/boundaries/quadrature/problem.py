@@ -51,9 +51,11 @@ class LayerProblem:
         """A target is near to a panel within this many of the panel's radii from its centre.
 
         A correction has an entry for each node. With few of those it costs less than the further
-        sources that would make it needless.
+        sources that would make it needless, and the more so at a tight tolerance.
         """
-        return 3.0 if self.element.rank == 1 else max(1.7, 5 / self.element.size**0.3)
+        if self.element.rank == 1:
+            return 3
+        return max(1.7, min(2 - 0.2 * math.log(self.tolerance), 5.5) / self.element.size**0.3)
 
     def tolerance_at(self, lengths: np.ndarray) -> np.ndarray:
         """For terms from such distances, which exceed their sum if the kernel is hypersingular."""

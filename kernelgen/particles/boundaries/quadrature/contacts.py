@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelgen.particles.boundaries.elements import Element
 from kernelgen.particles.boundaries.panels import normals_of
-from kernelgen.particles.boundaries.quadrature.feet import Feet
+from kernelgen.particles.boundaries.quadrature.kernels.feet import Feet
 from kernelgen.particles.boundaries.quadrature.problem import LayerProblem
 
 #: A target is close within this share of a panel's radius.

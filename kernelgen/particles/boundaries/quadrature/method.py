@@ -17,7 +17,7 @@ from kernelgen.ir.dtypes import DOUBLE
 from kernelgen.ir.plan import Host, HostStep, Launch, Plan, Scratch, Step
 from kernelgen.particles.boundaries.inputs import LayerInputs
 from kernelgen.particles.boundaries.method import Method, matrix_by_rows
-from kernelgen.particles.boundaries.quadrature.corrections import CorrectSpec
+from kernelgen.particles.boundaries.quadrature.kernels.corrections import CorrectSpec
 from kernelgen.particles.boundaries.quadrature.problem import LayerProblem
 from kernelgen.particles.boundaries.quadrature.setup import UPSAMPLING, setup_step
 from kernelgen.particles.builders import plans

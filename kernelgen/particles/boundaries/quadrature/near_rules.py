@@ -14,12 +14,15 @@ from kernelgen.ir.parameters import code_name
 from kernelgen.ir.plan import Add, ChunkAxis, Host, HostStep, Launch, Plan, Scratch, Step, fetched
 from kernelgen.particles.boundaries.quadrature.approach import Approach
 from kernelgen.particles.boundaries.quadrature.contacts import CLOSE, ClosePairs
-from kernelgen.particles.boundaries.quadrature.corrections import CorrectionsSpec, correction_arrays
-from kernelgen.particles.boundaries.quadrature.feet import Feet, FeetSpec
-from kernelgen.particles.boundaries.quadrature.graded import gauss_table
-from kernelgen.particles.boundaries.quadrature.integrals import IntegralsSpec, block_widths
+from kernelgen.particles.boundaries.quadrature.kernels.corrections import (
+    CorrectionsSpec,
+    correction_arrays,
+)
+from kernelgen.particles.boundaries.quadrature.kernels.feet import Feet, FeetSpec
+from kernelgen.particles.boundaries.quadrature.kernels.graded import gauss_table
+from kernelgen.particles.boundaries.quadrature.kernels.integrals import IntegralsSpec, block_widths
+from kernelgen.particles.boundaries.quadrature.kernels.shapes import outline_of
 from kernelgen.particles.boundaries.quadrature.problem import EPSILON, LayerProblem
-from kernelgen.particles.boundaries.quadrature.shapes import outline_of
 from kernelgen.particles.fmm.separation import in_gaps
 from kernelgen.particles.kernels.symbols import SOURCE_NORMALS
 from kernelgen.symbolic.lowering.tape import INDEX

@@ -11,7 +11,10 @@ from kernelgen.ir.dtypes import DOUBLE
 from kernelgen.ir.plan import Host, HostStep, Launch, Plan, Scratch, Step, fetched, value_of
 from kernelgen.particles.boundaries.quadrature import contacts, near_rules
 from kernelgen.particles.boundaries.quadrature.approach import Approach, Extrapolation, Jump
-from kernelgen.particles.boundaries.quadrature.corrections import TooCloseSpec, correction_arrays
+from kernelgen.particles.boundaries.quadrature.kernels.corrections import (
+    TooCloseSpec,
+    correction_arrays,
+)
 from kernelgen.particles.boundaries.quadrature.problem import LayerProblem
 from kernelgen.particles.boundaries.quadrature.smooth_rules import SmoothRules, choose_rules
 from kernelgen.particles.boundaries.upsampling import Upsampling

@@ -12,8 +12,11 @@ from kernelgen.errors import InputError
 from kernelgen.ir.dtypes import DOUBLE
 from kernelgen.ir.plan import Launch, Scratch, Step, fetched
 from kernelgen.particles.boundaries.elements import Rule, Square
-from kernelgen.particles.boundaries.quadrature.corrections import CorrectionsSpec, correction_arrays
-from kernelgen.particles.boundaries.quadrature.integrals import block_widths
+from kernelgen.particles.boundaries.quadrature.kernels.corrections import (
+    CorrectionsSpec,
+    correction_arrays,
+)
+from kernelgen.particles.boundaries.quadrature.kernels.integrals import block_widths
 from kernelgen.particles.boundaries.quadrature.problem import EPSILON, LayerProblem
 from kernelgen.particles.boundaries.upsampling import Upsampling
 from kernelgen.symbolic.lowering.tape import INDEX

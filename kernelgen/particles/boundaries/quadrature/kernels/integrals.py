@@ -17,9 +17,9 @@ from kernelgen.ir.parameters import code_name
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.particles.boundaries.elements import Element, Square
-from kernelgen.particles.boundaries.quadrature.feet import Feet, clamped, load_pair
-from kernelgen.particles.boundaries.quadrature.graded import MOST_POINTS, GradedRule
-from kernelgen.particles.boundaries.quadrature.shapes import (
+from kernelgen.particles.boundaries.quadrature.kernels.feet import Feet, clamped, load_pair
+from kernelgen.particles.boundaries.quadrature.kernels.graded import MOST_POINTS, GradedRule
+from kernelgen.particles.boundaries.quadrature.kernels.shapes import (
     Vector,
     combined,
     cross,
@@ -37,8 +37,8 @@ from kernelgen.symbolic.lowering.tape import INDEX, Expression, if_
 from kernelgen.symbolic.lowering.value import Value
 from kernelgen.transforms import roles
 
-#: The natural logarithm of float64's precision.
-_MOST_DIGITS = 37
+#: Where more e-folds than these cancel, rounding decides the error.
+_MOST_LOST = 25
 #: A cone of less area in the reference element is empty: the foot is on its face.
 _LEAST_AREA = 1e-15
 
@@ -210,9 +210,9 @@ class _Builder:
         """A piece counts for little near a weak singularity, and cancels near a strong one."""
         nearest = nearest.select(">", self.distance, nearest, self.distance)
         ratio = clamped(self.number("extent") / nearest, 1, 1e30)
-        gain, loss = (self.number(name) for name in ("digits_gained", "digits_lost"))
-        digits = self.number("digits") + gain * outer.call("log") + loss * ratio.call("log")
-        return clamped(digits, 2, _MOST_DIGITS)
+        digits, gain, loss = map(self.number, ("digits", "digits_gained", "digits_lost"))
+        wanted = digits + gain * outer.call("log") + loss * ratio.call("log")
+        return clamped(wanted, 2, digits + _MOST_LOST)
 
     def _terms(self, step: Vector) -> list[Value]:
         """The kernels' real numbers at a point, times the Jacobian."""

@@ -15,7 +15,7 @@ import pymbolic.primitives as p
 from numpy.polynomial import legendre
 
 from kernelgen.ir.writer import KernelWriter
-from kernelgen.particles.boundaries.quadrature.feet import clamped
+from kernelgen.particles.boundaries.quadrature.kernels.feet import clamped
 from kernelgen.symbolic.lowering.tape import INDEX, Expression
 from kernelgen.symbolic.lowering.value import Operand, Value
 
@@ -23,8 +23,8 @@ MOST_POINTS = 128
 _MOST_PIECES = 128
 #: In s. A longer piece needs fewer points for the singularity, and more for the polynomials.
 _LONGEST_PIECE = 2.8
-#: At this scale the map is as good as linear, and beyond it sinh would lose digits.
-_WIDEST = 4.0
+#: Beyond this scale, sinh would lose too many digits.
+_WIDEST = 32.0
 
 
 @cache
@@ -56,7 +56,7 @@ class GradedRule:
         self._count = clamped((span * (1 / _LONGEST_PIECE)).call("floor") + 1, 1, _MOST_PIECES)
         self._length = length = span / self._count
         # The logarithm of the Bernstein ellipse through the worst singularity beside an end.
-        reach = 1 + 1.4 * scale / (self._scale * length)
+        reach = 1 + 1.4 / length
         self._rate = (reach + (reach * reach - 1).call("sqrt")).call("log")
         #: The map crowds a polynomial's oscillations toward the far end of a piece.
         self._crowding = (1 + 0.5 * length).call("sqrt")

@@ -13,7 +13,7 @@ import pymbolic.primitives as p
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.particles.boundaries.elements import Element
-from kernelgen.particles.boundaries.quadrature.shapes import (
+from kernelgen.particles.boundaries.quadrature.kernels.shapes import (
     ShapeWriter,
     Vector,
     combined,
@@ -67,7 +67,7 @@ def clamped(value: Value, least: float | Value, most: float | Value) -> Value:
 class FeetSpec(KernelSpec):
     """For each pair: the foot of its target + shift * steps[target], the gap and the tangents."""
 
-    is_irregular = True
+    is_irregular = has_long_iterations = True
 
     element: Element
     terms: int

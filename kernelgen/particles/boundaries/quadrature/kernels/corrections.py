@@ -13,9 +13,9 @@ from kernelgen.ir.plan import Host, Size
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
 from kernelgen.linalg.loops import unravel
-from kernelgen.particles.boundaries.quadrature.feet import load_pair
-from kernelgen.particles.boundaries.quadrature.integrals import block_widths, real_parts
-from kernelgen.particles.boundaries.quadrature.shapes import combined, current, dot
+from kernelgen.particles.boundaries.quadrature.kernels.feet import load_pair
+from kernelgen.particles.boundaries.quadrature.kernels.integrals import block_widths, real_parts
+from kernelgen.particles.boundaries.quadrature.kernels.shapes import combined, current, dot
 from kernelgen.particles.builders import describe
 from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.builders.pairs import PairWriter, load_excluded, unless_excluded
@@ -89,7 +89,7 @@ class CorrectionsSpec(KernelSpec):
     """corrections[pair, row, node, column] is `share` of the pair's integral, less the smooth
     rule's value for it."""
 
-    is_irregular = True
+    is_irregular = has_long_iterations = True
 
     interaction: Interaction
     size: int

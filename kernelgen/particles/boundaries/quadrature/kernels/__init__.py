@@ -1,0 +1,1 @@
+"""The kernels that integrate over near panels, and apply the corrections."""

@@ -30,10 +30,15 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Every run starts from an empty cache, and leaves the user's own alone."""
+    """Every run leaves the user's cache alone, and starts from an empty one unless runs share."""
     if not hasattr(config, "workerinput"):
         folder = os.environ["KERNELGEN_CACHE_DIR"] = tempfile.mkdtemp(prefix="kernelgen-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+        for kept in ("code", "objects") if "KERNELGEN_TEST_CACHE" in os.environ else ():
+            os.makedirs(
+                shared := os.path.join(os.environ["KERNELGEN_TEST_CACHE"], kept), exist_ok=True
+            )
+            os.symlink(os.path.abspath(shared), os.path.join(folder, kept))
         # For the workers, which fill the cores already. BLAS threads that spin would starve them.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ["KERNELGEN_DEVICE"] = CPU

@@ -24,6 +24,8 @@ from kernelgen.transforms.device import usable_bytes
 from kernelgen.transforms.passes.lanes.early_exit import exit_early
 from kernelgen.transforms.tuning.defaults import SizeClass, default_schedule
 
+_MOST_LOCAL_MEMORY = 2**18
+
 
 @dataclass(frozen=True)
 class Target:
@@ -60,9 +62,9 @@ def describe(device: Device) -> transforms.Device:
     vector_bytes = usable_bytes(device.vector_bytes, device.version)
     # So that the number of threads changes no schedule, and so no bit of a result.
     cores = device.machine_cores or device.cores
-    return transforms.Device(
-        device.kind, vector_bytes, cores, device.local_memory, device.max_threads
-    )
+    # A CPU's is only a cache, which each driver sizes in its own way. So they share their code.
+    local_memory = min(device.local_memory, _MOST_LOCAL_MEMORY)
+    return transforms.Device(device.kind, vector_bytes, cores, local_memory, device.max_threads)
 
 
 @lru_cache(maxsize=32)

@@ -52,6 +52,8 @@ class Costs:
     fit: float
     #: A pair of a point and a check point.
     check: float = 1
+    #: An expansion of so many functions is fitted for any points, since later sums may use it.
+    always_fitted: int = _ALWAYS_FITTED
 
     @staticmethod
     def of(device: Device, real_dtype: np.dtype, interaction: Interaction, is_rough: bool) -> Costs:
@@ -97,13 +99,18 @@ class Costs:
 
         It is rounded down, so that a refusal in the cache serves again.
         """
-        octaves = math.log2(max((pairs / self.fit) ** (1 / 3) / _ALWAYS_FITTED, 1))
-        return _ALWAYS_FITTED << int(octaves)
+        octaves = math.log2(max((pairs / self.fit) ** (1 / 3) / self.always_fitted, 1))
+        return self.always_fitted << int(octaves)
+
+    def paying_for_fits(self, core: Interaction) -> Costs:
+        """For a sum that shares its expansions with no other. Most kernels need several."""
+        count = 4 if degrees_of(core) is None else 1
+        return replace(self, fit=count * self.fit, always_fitted=_ALWAYS_FITTED // 8)
 
     def fitting(self, core: Interaction, error: float) -> float:
-        """A guess at the fits for this core, from the time that the catalogue's kernels take."""
+        """A guess at the fit for this core, by the functions that the catalogue's ones need."""
         functions = -math.log(error) * (32 if core.dim == 3 else 3) * len(core.entries) ** 0.3
-        return float(self.fit * functions**3 * (4 if degrees_of(core) is None else 1))
+        return float(self.fit * functions**3)
 
     def for_few_points(self) -> Costs:
         """Costs under which a few hundred points get a tree of several levels."""

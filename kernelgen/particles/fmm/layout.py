@@ -14,6 +14,7 @@ from sympy.functions.elementary.piecewise import ExprCondPair
 from kernelgen.ir.dtypes import DOUBLE
 from kernelgen.ir.plan import Host, Step
 from kernelgen.particles.builders.interaction import Interaction
+from kernelgen.particles.fmm.compression.bases import TOO_COSTLY
 from kernelgen.particles.fmm.compression.tables import tables_for
 from kernelgen.particles.fmm.costs import Costs
 from kernelgen.particles.fmm.passes.box_sums import BoxSum, leaf_sums
@@ -68,8 +69,10 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
         core = separated(interaction).core
     except Inseparable as reason:
         return Direct(f"all pairs are summed directly, because {reason}")
-    if problem.pays_for_fit and m * n <= costs.fitting(core, error):
-        return Direct()
+    if problem.pays_for_fit:
+        costs = costs.paying_for_fits(core)
+        if m * n <= costs.fitting(core, error):
+            return Direct()
 
     points = Points(real_dtype, dim, m, n, problem.are_same)
     lowest, highest = yield from points.bounds(host)
@@ -79,6 +82,9 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
     tables = tables_for(core, problem.parameters, error, real_dtype, host.device)
     tree = yield from Grower(host, points, tables, costs).grow(lowest, highest)
     host.forget("bounds", "parents", "children")
+    if problem.pays_for_fit and TOO_COSTLY in tree.obstacle:
+        # Direct sums are then simply the cheaper way.
+        tree.obstacle = ""
     if not tree.far_layers or 2 * tree.forced_pairs > m * n:
         return Direct(_complaint(tree, m * n, "all pairs"))
 
@@ -129,5 +135,5 @@ def _root_gain(interaction: Interaction) -> float:
 
 def _complaint(tree: Tree, direct_pairs: float, what: str) -> str:
     """Nothing, if the levels that do not compress add little to the direct work."""
-    is_felt = 4 * tree.forced_pairs > direct_pairs
+    is_felt = tree.obstacle and 4 * tree.forced_pairs > direct_pairs
     return f"{what} are summed directly, because {tree.obstacle}" if is_felt else ""

@@ -34,7 +34,7 @@ _EMPHASIS = 100
 #: How far a fit from the chosen points may magnify their errors' variance at any other point.
 _LEVERAGE = 4
 
-_TOO_COSTLY = "needs longer expansions than are worth fitting for so few points"
+TOO_COSTLY = "needs longer expansions than are worth fitting for so few points"
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def basis_of(
         if classes * guess >= most or (classes * needed > 2 * most and classes * guess > most / 8):
             raise Incompressible(NOT_SMOOTH)
         if classes * guess >= budget:
-            raise Incompressible(_TOO_COSTLY)
+            raise Incompressible(TOO_COSTLY)
         guess = min(max(1.05 * needed, 1.2 * guess), 3 * guess, min(most, budget) / classes)
 
     fields = [u[:, :n].reshape(len(far), a, n) for u, n in zip(left, kept, strict=True)]

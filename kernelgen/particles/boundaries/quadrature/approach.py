@@ -51,8 +51,9 @@ class _Stepped(Approach):
         self._distances = np.linalg.norm(found.gaps, axis=1)
         self.reaches, self.targets = np.zeros(len(self.targets)), self.targets.copy()
         self.targets[found.targets] -= found.is_on[:, None] * found.gaps
-        coordinates = abs(self.targets[found.targets]).max(axis=1)
-        self._floors = _ROUNDINGS * np.maximum(coordinates, 2 * self._radii)
+        #: The lengths that rounding is relative to.
+        self._sizes = np.maximum(abs(self.targets[found.targets]).max(axis=1), 2 * self._radii)
+        self._floors = _ROUNDINGS * self._sizes
 
     def _step(self, heights: np.ndarray, is_on_seam: np.ndarray, inward: np.ndarray) -> None:
         """Each close target by its height, if it has one, and this share of the way inward."""
@@ -69,7 +70,7 @@ class _Stepped(Approach):
         distances, excess = np.maximum(heights, self._distances), max(problem.excess, 0)
         to_seam = np.hypot(distances, found.clearances + inward * found.widths)
         cancelled = np.where(heights > 0, 40, 1) * (problem.extent / distances) ** excess
-        cracked = self._radii / to_seam * (problem.extent / to_seam) ** excess
+        cracked = self._sizes / (2 * to_seam) * (problem.extent / to_seam) ** excess
         self.noise[rows] = EPSILON * (cancelled + (problem.element.rank - 1) * cracked)
 
 
@@ -78,7 +79,7 @@ class Jump(_Stepped):
 
     def __init__(self, problem: LayerProblem, found: Contacts) -> None:
         super().__init__(problem, found)
-        balanced = (problem.element.rank - 1) * np.sqrt(EPSILON * self._radii / found.widths)
+        balanced = (problem.element.rank - 1) * np.sqrt(EPSILON * self._sizes / found.widths)
         inward = np.clip(1e3 * self._floors / found.widths, balanced, 0.1)
         is_on_seam = found.is_on & (found.clearances < inward * found.widths)
         inward *= is_on_seam

@@ -8,6 +8,7 @@ import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.interop.pickling import Constructed, public_name
+from kernelgen.ir.dtypes import EPSILON
 from kernelgen.particles.boundaries.panels import Panels
 from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.selection import Request
@@ -20,7 +21,7 @@ class Boundary(Constructed):
     """Its nodes are those of its panels' element, on each panel in turn."""
 
     #: The machine epsilon of the numbers that it was given in.
-    _epsilon = float(np.finfo(float).eps)
+    _epsilon = EPSILON
     #: Whether it has an inside.
     _is_closed = True
     #: Why no layer potential can be right on it, in a sentence with the cure, if that is so.

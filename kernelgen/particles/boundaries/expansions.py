@@ -12,7 +12,8 @@ from kernelgen.execution.bound import Bound
 from kernelgen.execution.checks import as_count
 from kernelgen.interop.scipy import Product
 from kernelgen.ir.plan import Add, Plan, Scratch, Step
-from kernelgen.particles.boundaries.curves.curve import Curve, as_pairs
+from kernelgen.particles.boundaries.curves.chain import as_pairs
+from kernelgen.particles.boundaries.curves.curve import Curve
 from kernelgen.particles.boundaries.inputs import LayerInputs
 from kernelgen.particles.boundaries.method import Method, matrix_by_rows
 from kernelgen.particles.boundaries.upsampling import Upsampling

@@ -11,9 +11,9 @@ from kernelgen.errors import InputError
 from kernelgen.execution import checks
 from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.workspace import fetch_from
+from kernelgen.ir.dtypes import epsilon_of
 from kernelgen.ir.plan import Shape
 from kernelgen.particles.boundaries.boundary import Boundary
-from kernelgen.particles.boundaries.curves.curve import epsilon_of
 from kernelgen.particles.boundaries.upsampling import Upsampling
 from kernelgen.particles.builders.interaction import Interaction
 from kernelgen.particles.builders.reductions.totals import Strengths

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from kernelgen.errors import InputError
+from kernelgen.ir.dtypes import EPSILON
 from kernelgen.particles.boundaries.elements import Interval
 from kernelgen.particles.boundaries.panels import Panels
 
 MAX_PANELS = 10**6
-EPSILON = float(np.finfo(float).eps)
 #: The shortest panel, over the largest coordinate. Rounding spoils the nodes of a shorter one.
 SHORTEST = 1e-10
 

@@ -6,14 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kernelgen.errors import InputError
-from kernelgen.particles.boundaries.curves.adaptive import fit_adaptively
+from kernelgen.ir.dtypes import EPSILON
 from kernelgen.particles.boundaries.curves.balance import balanced
-from kernelgen.particles.boundaries.curves.chain import EPSILON, Chain
+from kernelgen.particles.boundaries.curves.chain import Chain
 from kernelgen.particles.boundaries.curves.contact import check_simple
-from kernelgen.particles.boundaries.curves.fitting import Fit, fit_equal_steps, outward
-from kernelgen.particles.boundaries.curves.polygon import fit_polygon, shortened
+from kernelgen.particles.boundaries.curves.fits.adaptive import fit_adaptively
+from kernelgen.particles.boundaries.curves.fits.equal_steps import Fit, fit_equal_steps, outward
+from kernelgen.particles.boundaries.curves.fits.polygon import fit_polygon, shortened
+from kernelgen.particles.boundaries.curves.fits.sampling import Parametrization
 from kernelgen.particles.boundaries.curves.refinement import graded, resolved
-from kernelgen.particles.boundaries.curves.sampling import Parametrization
 
 #: How deeply corners are graded when no tolerance is given.
 DEFAULT_TOLERANCE = 1e-8

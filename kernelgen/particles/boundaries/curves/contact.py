@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelgen.errors import InputError
+from kernelgen.ir.dtypes import EPSILON
 from kernelgen.particles.boundaries.curves.capsules import (
     BATCH,
     Capsules,
     overlapping,
     straightened,
 )
-from kernelgen.particles.boundaries.curves.chain import EPSILON, Chain, halves
+from kernelgen.particles.boundaries.curves.chain import Chain, halves
 
 #: Panels touch when they are this near, over the largest coordinate.
 _TOUCHING = 1e-12

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,15 +18,11 @@ from kernelgen.particles.boundaries.curves.balance import balanced
 from kernelgen.particles.boundaries.curves.chain import (
     MAX_PANELS,
     Chain,
-    as_pairs,
     check_count,
     evaluate,
 )
-from kernelgen.particles.boundaries.curves.fitting import Fit, from_shape
+from kernelgen.particles.boundaries.curves.fits.equal_steps import Fit, from_shape
 from kernelgen.particles.boundaries.curves.nesting import check_union
-from kernelgen.particles.boundaries.curves.sampling import epsilon_of
-
-__all__ = ["Curve", "as_pairs", "epsilon_of"]
 
 MAX_ORDER = 64
 
@@ -226,12 +221,6 @@ class Curve(Boundary):
 
     def _constructor_call(self) -> tuple[tuple[object, ...], dict[str, object]]:
         return (self._chain.arrays(), self.order), {}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        # Older pickles hold the place of a corner and not the sentence.
-        if corner := state.get("_corner"):
-            self._flaw = f"the curve has a corner {corner}; declare it with corners=[...]"
 
     def _lengths(self) -> np.ndarray:
         return np.asarray(self.weights.reshape(self.panels, -1).sum(axis=1))

@@ -12,8 +12,9 @@ import math
 import numpy as np
 
 from kernelgen.errors import InputError
+from kernelgen.ir.dtypes import EPSILON
 from kernelgen.particles.boundaries.quadrature.contacts import Contacts
-from kernelgen.particles.boundaries.quadrature.problem import EPSILON, LayerProblem
+from kernelgen.particles.boundaries.quadrature.problem import LayerProblem
 
 #: An extrapolation takes so many steps, and so many would reach the panel's rim.
 _STEPS, _TO_RIM = 7, 200

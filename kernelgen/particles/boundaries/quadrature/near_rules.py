@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.ir.dtypes import DOUBLE
+from kernelgen.ir.dtypes import DOUBLE, EPSILON
 from kernelgen.ir.parameters import code_name
 from kernelgen.ir.plan import Add, ChunkAxis, Host, HostStep, Launch, Plan, Scratch, Step, fetched
 from kernelgen.particles.boundaries.quadrature.approach import Approach
@@ -22,7 +22,7 @@ from kernelgen.particles.boundaries.quadrature.kernels.feet import Feet, FeetSpe
 from kernelgen.particles.boundaries.quadrature.kernels.graded import gauss_table
 from kernelgen.particles.boundaries.quadrature.kernels.integrals import IntegralsSpec, block_widths
 from kernelgen.particles.boundaries.quadrature.kernels.shapes import outline_of
-from kernelgen.particles.boundaries.quadrature.problem import EPSILON, LayerProblem
+from kernelgen.particles.boundaries.quadrature.problem import LayerProblem
 from kernelgen.particles.fmm.separation import in_gaps
 from kernelgen.particles.kernels.symbols import SOURCE_NORMALS
 from kernelgen.symbolic.lowering.tape import INDEX

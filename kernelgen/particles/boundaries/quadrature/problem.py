@@ -7,15 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelgen.ir.dtypes import DOUBLE, number_type
+from kernelgen.ir.dtypes import DOUBLE, EPSILON, number_type
 from kernelgen.ir.parameters import code_name
 from kernelgen.ir.plan import Plan, Source
 from kernelgen.particles.boundaries.inputs import LayerInputs
 from kernelgen.particles.boundaries.quadrature.singularity import power_at_zero
 from kernelgen.particles.boundaries.upsampling import Upsampling
 from kernelgen.particles.operators.arguments.inputs import PairInputs
-
-EPSILON = float(np.finfo(float).eps)
 
 
 class LayerProblem:

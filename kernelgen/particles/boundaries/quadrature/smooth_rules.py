@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.ir.dtypes import DOUBLE
+from kernelgen.ir.dtypes import DOUBLE, EPSILON
 from kernelgen.ir.plan import Launch, Scratch, Step, fetched
 from kernelgen.particles.boundaries.elements import Rule, Square
 from kernelgen.particles.boundaries.quadrature.kernels.corrections import (
@@ -17,7 +17,7 @@ from kernelgen.particles.boundaries.quadrature.kernels.corrections import (
     correction_arrays,
 )
 from kernelgen.particles.boundaries.quadrature.kernels.integrals import block_widths
-from kernelgen.particles.boundaries.quadrature.problem import EPSILON, LayerProblem
+from kernelgen.particles.boundaries.quadrature.problem import LayerProblem
 from kernelgen.particles.boundaries.upsampling import Upsampling
 from kernelgen.symbolic.lowering.tape import INDEX
 

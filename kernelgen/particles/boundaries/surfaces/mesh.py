@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kernelgen.errors import InputError
+from kernelgen.ir.dtypes import epsilon_of
 from kernelgen.particles.boundaries.elements import Triangle
 from kernelgen.particles.boundaries.surfaces import shells
 from kernelgen.particles.boundaries.surfaces.facets import (
@@ -20,7 +21,6 @@ from kernelgen.particles.boundaries.surfaces.geometry import Geometry
 from kernelgen.particles.boundaries.surfaces.limits import check_count, check_extent, most_panels
 from kernelgen.particles.boundaries.surfaces.places import (
     components,
-    epsilon_of,
     first_equal,
     first_near,
     named,

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from kernelgen.errors import InputError
+from kernelgen.ir.dtypes import EPSILON
 from kernelgen.particles.boundaries.elements import Square
 from kernelgen.particles.boundaries.panels import Panels
-from kernelgen.particles.boundaries.surfaces.places import EPSILON, first_near, shown
+from kernelgen.particles.boundaries.surfaces.places import first_near, shown
 
 #: Gives every patch's positions at n x n Lobatto points, as (count, n, n, 3).
 Sampler = Callable[[int], np.ndarray]

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kernelgen.errors import InputError
+from kernelgen.ir.dtypes import epsilon_of
 from kernelgen.particles.boundaries.panels import Panels
 from kernelgen.particles.boundaries.surfaces import patches, shells
 from kernelgen.particles.boundaries.surfaces.drawing import lattice, triangulation
 from kernelgen.particles.boundaries.surfaces.limits import check_extent
-from kernelgen.particles.boundaries.surfaces.places import epsilon_of, shown
+from kernelgen.particles.boundaries.surfaces.places import shown
 
 Function = Callable[..., ArrayLike]
 

@@ -2,13 +2,6 @@
 
 import numpy as np
 
-EPSILON = float(np.finfo(float).eps)
-
-
-def epsilon_of(dtype: np.dtype) -> float:
-    """The relative rounding in numbers of this type, once they are float64."""
-    return max(float(np.finfo(dtype).eps) if dtype.kind == "f" else 0, EPSILON)
-
 
 def first_equal(points: np.ndarray) -> np.ndarray:
     """For each of (count, 3) points, the index of the first that equals it."""

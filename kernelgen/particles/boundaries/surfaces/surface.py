@@ -14,12 +14,12 @@ from kernelgen.errors import InputError
 from kernelgen.execution.checks import as_count
 from kernelgen.interop.eager import eager_methods
 from kernelgen.io.meshes.files import read_mesh, write_mesh
+from kernelgen.ir.dtypes import EPSILON
 from kernelgen.particles.boundaries.boundary import Boundary
 from kernelgen.particles.boundaries.elements import Square
 from kernelgen.particles.boundaries.surfaces import drawing, geometry, limits, mesh, patches
 from kernelgen.particles.boundaries.surfaces.geometry import Geometry
 from kernelgen.particles.boundaries.surfaces.periodic import periodic_panels
-from kernelgen.particles.boundaries.surfaces.places import EPSILON
 
 
 @eager_methods

@@ -11,9 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.particles.boundaries.curves import corners, sampling
+from kernelgen.ir.dtypes import EPSILON, epsilon_of
 from kernelgen.particles.boundaries.curves.chain import (
-    EPSILON,
     MAX_PANELS,
     SHORTEST,
     Chain,
@@ -22,8 +21,9 @@ from kernelgen.particles.boundaries.curves.chain import (
     evaluate,
     from_legendre,
 )
-from kernelgen.particles.boundaries.curves.fitting import Fit, check_moves
-from kernelgen.particles.boundaries.curves.sampling import Parametrization
+from kernelgen.particles.boundaries.curves.fits import corners, sampling
+from kernelgen.particles.boundaries.curves.fits.equal_steps import Fit, check_moves
+from kernelgen.particles.boundaries.curves.fits.sampling import Parametrization
 
 #: In a narrower step, the rounding of t would shuffle the samples.
 _NARROWEST = 2.0**-43
@@ -90,7 +90,7 @@ def _measure_noise(f: Parametrization, tolerance: float) -> tuple[float, float]:
             f"f is noisy or rough by about {noise:.1g}, so the curve needs more than "
             f"{MAX_PANELS:,} panels; smooth it, or pass a larger tolerance"
         )
-    return max(sampling.epsilon_of(points.dtype), noise / size if size else 0), size
+    return max(epsilon_of(points.dtype), noise / size if size else 0), size
 
 
 def _has_bad_seam(

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelgen.errors import InputError
-from kernelgen.particles.boundaries.curves import corners, sampling
-from kernelgen.particles.boundaries.curves.chain import EPSILON, Chain, evaluate, from_legendre
+from kernelgen.ir.dtypes import EPSILON, epsilon_of
+from kernelgen.particles.boundaries.curves.chain import Chain, evaluate, from_legendre
 from kernelgen.particles.boundaries.curves.contact import check_simple, find_contact
-from kernelgen.particles.boundaries.curves.sampling import Parametrization
+from kernelgen.particles.boundaries.curves.fits import corners, sampling
+from kernelgen.particles.boundaries.curves.fits.sampling import Parametrization
 from kernelgen.particles.boundaries.elements import Interval
 
 NO_AREA = "the curve must enclose an area, and must not stand still"
@@ -33,7 +34,7 @@ def fit_equal_steps(
     # The shape gets more points than a density, since its derivative loses digits.
     t = sampling.gauss_points(steps, max(order + 4, 16))
     points = sampling.sample(f, t)
-    shape, epsilon = sampling.legendre_series(points), sampling.epsilon_of(points.dtype)
+    shape, epsilon = sampling.legendre_series(points), epsilon_of(points.dtype)
     rounding = epsilon * float(abs(points).max())
     if epsilon > EPSILON:
         shape = sampling.without_noise(shape, 4 * rounding)

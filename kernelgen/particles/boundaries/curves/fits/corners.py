@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.particles.boundaries.curves.chain import SHORTEST
-from kernelgen.particles.boundaries.curves.sampling import Parametrization, sample
+from kernelgen.particles.boundaries.curves.fits.sampling import Parametrization, sample
 
 #: The smallest turn that a search by zooming counts as a corner, in radians.
 _LEAST_CORNER = 0.05

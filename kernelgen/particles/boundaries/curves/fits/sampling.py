@@ -7,7 +7,6 @@ from numpy.polynomial import legendre
 from numpy.typing import ArrayLike
 
 from kernelgen.errors import InputError
-from kernelgen.particles.boundaries.curves.chain import EPSILON
 from kernelgen.particles.boundaries.elements import Interval
 
 Parametrization = Callable[..., ArrayLike]
@@ -32,11 +31,6 @@ def sample(f: Parametrization, t: np.ndarray) -> np.ndarray:
             f"{values.dtype.name} of shape {values.shape}"
         )
     return np.asarray(values).reshape(shape)
-
-
-def epsilon_of(dtype: np.dtype) -> float:
-    """The relative rounding in numbers of this type, once they are float64."""
-    return max(float(np.finfo(dtype).eps) if dtype.kind in "fc" else 0, EPSILON)
 
 
 def equal_steps(panels: int, breaks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from kernelgen.errors import InputError
 from kernelgen.execution.workspace import to_host
-from kernelgen.particles.boundaries.curves.chain import EPSILON, SHORTEST, Chain, check_count
-from kernelgen.particles.boundaries.curves.fitting import Fit
-from kernelgen.particles.boundaries.curves.sampling import epsilon_of
+from kernelgen.ir.dtypes import EPSILON, epsilon_of
+from kernelgen.particles.boundaries.curves.chain import SHORTEST, Chain, check_count
+from kernelgen.particles.boundaries.curves.fits.equal_steps import Fit
 from kernelgen.runtime import arrays
 
 

@@ -1,0 +1,1 @@
+"""From a function or from vertices to the first panels of a curve."""

@@ -52,7 +52,11 @@ class Bound:
     _is_differentiable = False
 
     def __init__(
-        self, operator: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]
+        self,
+        operator: Any,
+        arguments: Sequence[Any],
+        keywords: Mapping[str, Any],
+        progress: ProgressOption = None,
     ) -> None:
         copies: dict[int, ArrayLike] = {}
         arguments, keywords = _map_arrays(
@@ -65,7 +69,7 @@ class Bound:
         self._backend = backend_for(call, operator._device)
         geometry, workspace = self._binding.geometry, Workspace(call, self._backend)
         self._scope = Scope.of(geometry, workspace)
-        Executor(workspace, self._schedule, None).complete(geometry, self._scope)
+        Executor(workspace, self._schedule, progress).complete(geometry, self._scope)
         self._staged = [self._scope.stage(name) for name in self._scope.buffers]
         # The calls may come on another stream.
         self._backend.finish()

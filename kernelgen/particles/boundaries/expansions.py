@@ -10,7 +10,6 @@ import numpy as np
 
 from kernelgen.execution.bound import Bound
 from kernelgen.execution.checks import as_count
-from kernelgen.interop.scipy import Product
 from kernelgen.ir.plan import Add, Plan, Scratch, Step
 from kernelgen.particles.boundaries.curves.chain import as_pairs
 from kernelgen.particles.boundaries.curves.curve import Curve
@@ -59,7 +58,7 @@ class Discs:
         points = inputs.targets @ [1, 1j]
         panel, foot, normal = curve._project(np.where(np.isfinite(points), points, 0))
         radius, height = self.radii[panel], ((points - foot) * normal.conj()).real
-        is_on = abs(height) <= 1e-11 * radius + inputs.rounding
+        is_on = inputs.is_rounding(as_pairs(height * normal), 1e-11 * radius)
         return [
             as_pairs(
                 np.where(
@@ -108,15 +107,12 @@ class ByExpansions(Method):
             lambda _, rows, columns: self._at_nodes(columns, rows.stop - rows.start),
         )
 
-    def transposed(self, bound: Bound) -> Product:
-        def product(vectors: np.ndarray) -> np.ndarray:
-            call = bound._call.at_same_precision()
-            plan = transposed_product(self.pairs, call, vectors)
-            steps = self._over_sides(replace(plan, inputs={}, outputs={}), plan.outputs)
-            fine = bound._run(call, Plan(steps, inputs=plan.inputs, outputs=plan.outputs))[0]
-            return self._at_nodes(fine.reshape(self.pairs.n_sources, -1), vectors.shape[1])
-
-        return product
+    def transposed(self, bound: Bound, vectors: np.ndarray) -> np.ndarray:
+        call = bound._call.at_same_precision()
+        plan = transposed_product(self.pairs, call, vectors)
+        steps = self._over_sides(replace(plan, inputs={}, outputs={}), plan.outputs)
+        fine = bound._run(call, Plan(steps, inputs=plan.inputs, outputs=plan.outputs))[0]
+        return self._at_nodes(fine.reshape(self.pairs.n_sources, -1), vectors.shape[1])
 
     def _at_nodes(self, values: np.ndarray, columns: int) -> np.ndarray:
         height = self._upsampling.matrix.shape[1] * len(self.pairs.interaction.kernels[0][0])

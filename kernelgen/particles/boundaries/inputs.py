@@ -11,7 +11,7 @@ from kernelgen.errors import InputError
 from kernelgen.execution import checks
 from kernelgen.execution.call_arrays import CallArrays
 from kernelgen.execution.workspace import fetch_from
-from kernelgen.ir.dtypes import epsilon_of
+from kernelgen.ir.dtypes import EPSILON, epsilon_of
 from kernelgen.ir.plan import Shape
 from kernelgen.particles.boundaries.boundary import Boundary
 from kernelgen.particles.boundaries.upsampling import Upsampling
@@ -49,8 +49,10 @@ class LayerInputs:
         self.targets, epsilon = (
             (boundary.nodes, 0) if targets is None else _read_targets(targets, interaction.dim)
         )
-        #: Rounding, of the targets or of the boundary, must not decide the side.
-        self.rounding = _ROUNDINGS * max(epsilon, boundary._epsilon) * abs(boundary.nodes).max()
+        sizes = abs(boundary.nodes).max(axis=0)
+        roundings = np.maximum(max(epsilon, boundary._epsilon) * sizes, EPSILON * sizes.max())
+        #: For each axis. Rounding, of the targets or of the boundary, must not decide the side.
+        self.rounding = _ROUNDINGS * roundings
 
         given = {*keywords, *map(str, parameters if isinstance(parameters, Mapping) else ())}
         own = {SOURCE_NORMALS} & dict(interaction.source_data).keys()
@@ -70,6 +72,11 @@ class LayerInputs:
                     f"{name} has shape {self.values[name].shape}, and needs one row for each of "
                     f"the {boundary._noun}'s {len(boundary.nodes)} nodes"
                 )
+
+    def is_rounding(self, gaps: np.ndarray, slack: np.ndarray) -> np.ndarray:
+        """Whether each of (count, dim) gaps is within the rounding along it, and its slack."""
+        lengths = np.linalg.norm(gaps, axis=1)
+        return np.asarray(lengths * (lengths - slack) <= abs(gaps) @ self.rounding)
 
     def by_panel(self, name: str) -> np.ndarray:
         """Source data as (panels, nodes, width)."""

@@ -100,7 +100,8 @@ class LayerPotential(Operator):
             check_smooth(self._sum._interaction)
             curve._check_integrable()
         else:
-            if tolerance is not None or not isinstance(curve, Curve):
+            is_a_tolerance = isinstance(order, float) and 0 < order < 1
+            if tolerance is not None or is_a_tolerance or not isinstance(curve, Curve):
                 raise InputError("pass tolerance= alone; order= is for QBX on a smooth curve")
             self._sum = QBX(kernel, order)
             self._discs = Discs(curve, order, upsampling)
@@ -164,6 +165,7 @@ class LayerPotential(Operator):
         *,
         targets: ArrayLike = None,
         parameters: Mapping[Any, Any] | None = None,
+        progress: ProgressOption = None,
         **values: Any,
     ) -> Bound:
         """Do the work on the geometry once, and return a function of the density alone.
@@ -171,7 +173,9 @@ class LayerPotential(Operator):
         The arguments and errors are those of a call. The results have the operator's `dtype`, or
         else float64. The function is linear, and the same in every call.
         """
-        return Bound(self, (side,), {"targets": targets, "parameters": parameters, **values})
+        progress = self._own_progress(progress, values)
+        values |= {"targets": targets, "parameters": parameters}
+        return Bound(self, (side,), values, progress)
 
     def matrix(
         self,
@@ -216,13 +220,12 @@ class LayerPotential(Operator):
         if others:
             raise InputError("as_linear_operator needs one kernel; add the kernels, or take each")
         bound = self.bind(side, targets=targets, parameters=parameters, **values)
-        method: Method = bound._binding.details
-        pairs, shape = method.pairs, (len(self._boundary.nodes), *kernel.shape[1:])
+        pairs, shape = bound._binding.details.pairs, (len(self._boundary.nodes), *kernel.shape[1:])
         return linear_operator(
             (pairs.matrix_shapes()[0][0], math.prod(shape)),
             number_type(pairs.call.result_real_dtype, pairs.interaction.is_complex[0]),
             partial(times_columns, bound, shape),
-            method.transposed(bound),
+            partial(_transposed, bound),
         )
 
     def _method(
@@ -304,6 +307,11 @@ class LayerPotential(Operator):
         if len({density.shape for density in each}) > 1:
             return (), {_EACH: each, "parameters": values}
         return (each[0],), {"parameters": values}
+
+
+def _transposed(bound: Bound, vectors: np.ndarray) -> np.ndarray:
+    method: Method = bound._binding.details
+    return method.transposed(bound, vectors)
 
 
 def _check_kinds(kernel: Any, boundary: object) -> None:

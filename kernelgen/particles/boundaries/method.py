@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from kernelgen.execution.bound import Bound
-from kernelgen.interop.scipy import Product
 from kernelgen.ir.dtypes import number_type
 from kernelgen.ir.plan import ChunkAxis, Host, HostStep, Plan, Scratch, Step
 from kernelgen.particles.builders.plans import ENTRIES_AT_ONCE, result_names
@@ -35,8 +34,8 @@ class Method(ABC):
         """The steps to the outputs "matrix", one for each kernel."""
 
     @abstractmethod
-    def transposed(self, bound: Bound) -> Product:
-        """The product with the transpose, for one kernel."""
+    def transposed(self, bound: Bound, vectors: np.ndarray) -> np.ndarray:
+        """The transpose for one kernel, times the columns of a matrix."""
 
 
 def matrix_by_rows(

@@ -1,6 +1,7 @@
 """A layer potential as an operator: its matrix and adjoint, its fast sum, and its arrays."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -77,9 +78,13 @@ def test_pickles_and_progress(chunks_of):
     layer, shares = kg.LayerPotential(DOUBLE_LAYER, CURVE, tolerance=1e-7), []
     assert repr(layer).endswith("tolerance=1e-07)")
     assert error(pickle.loads(pickle.dumps(layer.bind()))(np.ones(N)), -np.ones(N)) < 1e-7
+    operator = pickle.loads(pickle.dumps(layer.as_linear_operator()))
+    assert error(operator.T @ CURVE.weights, layer.matrix().T @ CURVE.weights) < 1e-7
     chunks_of(100)
-    layer(np.ones(N), progress=shares.append)
-    assert shares == sorted(shares) and shares[-1] == 1
+    for run in partial(layer, np.ones(N)), layer.bind:
+        shares.clear()
+        run(progress=shares.append)
+        assert shares == sorted(shares) and shares[-1] == 1 and len({*shares}) > 5
 
 
 @pytest.mark.slow

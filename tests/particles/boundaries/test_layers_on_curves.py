@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.special import gamma, hankel1, jv
+from scipy.special import gamma, hankel1, ive, jv, kve
 
 import kernelgen as kg
 
@@ -79,6 +79,55 @@ def test_a_ring_has_a_hole():
     ring, points = kg.Curve.union([CIRCLE, hole]), [(0, 0), (0.5 + 1e-12, 0), (0, 0.8), (2, 0)]
     found, u = green(ring, points, "interior")
     assert np.allclose(found, u * [0, 1, 1, 0], 0, 1e-10)
+
+
+def test_a_density_that_oscillates():
+    circle = kg.Curve.from_function(lambda t: np.exp(2j * np.pi * t), 100, 16)
+    wave = ((circle.nodes @ [1, 1j]) ** 80).real
+    for tolerance in 1e-4, 1e-6, 1e-8:
+        single, _ = kg.LayerPotential(GREEN, circle, tolerance=tolerance)(wave)
+        assert error(single, wave / 160) < tolerance
+
+
+@pytest.mark.parametrize("tolerance", [1e-2, 1e-6])
+@pytest.mark.parametrize("side", INSIDE)
+def test_no_step_crosses_a_thin_wall(side, tolerance):
+    wall = kg.Curve.polygon(np.array(SQUARE) * [1, 1e-7], tolerance=1e-2)
+    for targets in None, [(0.3, 0), (0.5, 1e-7)]:
+        found, u = green(wall, targets, side, tolerance)
+        assert abs(found - INSIDE[side] * u).max() < 2 * tolerance
+
+
+def test_float32_rounds_each_axis_by_itself():
+    far = kg.Curve.from_function(lambda t: 1e5 + np.exp(2j * np.pi * t), 12, 16)
+    _, double = kg.LayerPotential(GREEN, far)(np.ones(192), targets=np.float32([(1e5, 1.001)]))
+    assert abs(double) < 1e-6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("factor", ["y1", "Max(x1 - 0.95, 0) * 20"])
+def test_a_jump_whose_coefficient_vanishes_on_part_of_the_curve(factor):
+    square = kg.Curve.polygon(SQUARE)
+    layer, ones = kg.LayerPotential(factor * G.double_layer(), square), np.ones(len(square.nodes))
+    inside, outside = (layer(ones, side, targets=[(0.3, 1)]) for side in ("interior", "exterior"))
+    assert outside - inside == pytest.approx(1, 1e-6)
+
+
+@pytest.mark.slow
+def test_a_jump_with_a_short_screening_length():
+    layer, lam = kg.LayerPotential(kg.yukawa(2).double_layer(), CIRCLE), 3000
+    slope = (ive(2, lam) + ive(4, lam)) / 2
+    assert error(layer(WAVE, "exterior", lam=lam), lam * slope * kve(3, lam) * WAVE) < 1e-6
+
+
+@pytest.mark.slow
+def test_a_periodic_kernel_with_an_image_close_by():
+    kernel = kg.Kernel("log(sin(pi*d0/L)**2 + sinh(pi*d1/L)**2)", 2)
+    layer, z = kg.LayerPotential(kernel, CIRCLE, tolerance=1e-10), CIRCLE.nodes @ [1, 1j]
+    exact = 4 * np.pi * np.log(abs(np.sin(np.pi * z / 2.05)))
+    assert error(layer(np.ones(192), L=2.05), exact) < 1e-10
+    with pytest.raises(kg.InputError, match="Use more panels"):
+        layer(np.ones(192), L=2.0001)
 
 
 @pytest.mark.slow
@@ -158,6 +207,8 @@ def test_greens_identity_on_a_starfish_of_65_arms(device):
     ("arguments", "keywords", "message"),
     [
         ((G, CIRCLE, 4), {"tolerance": 1e-6}, "pass tolerance= alone"),
+        ((G, CIRCLE, 1e-6), {}, "pass tolerance= alone"),
+        ((kg.Kernel("r**-x0", 2), CIRCLE), {}, "varies from point to point"),
         ((G, CIRCLE), {"upsampling": 2}, "upsampling goes with order"),
         ((G, CIRCLE), {"tolerance": 1e-15}, "tolerance must be from"),
         ((G, CIRCLE), {"tolerance": 1e-9, "dtype": "float32"}, "float32 cannot hold"),

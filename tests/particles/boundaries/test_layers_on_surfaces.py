@@ -81,6 +81,21 @@ def test_the_gradients_of_both_layers(device):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("thickness", [1e-3, 3e-4])
+def test_the_gradients_in_a_thin_wall(thickness):
+    (surface, turn), kernels = box((1, 1, thickness)), [kernel.gradient() for kernel in GREEN]
+    points = np.array([(0.3, 0.2, 0.5), (0.3, 0.2, 0.01), (0.3, 0.2, 0), (0.4, 0.4, 1)])
+    for targets in points * [1, 1, thickness] @ turn, None:
+        assert abs(green(surface, targets, "interior", 1e-5, kernels) - SLOPE).max() < 3e-5
+
+
+def test_no_step_crosses_a_narrow_gap():
+    vertices = np.vstack([VERTICES, VERTICES + [1 + 1e-9, 0.3, 0.2]])
+    cubes = kg.Surface.from_triangles(vertices, np.vstack([TRIANGLES, TRIANGLES + 8]))
+    assert abs(green(cubes, None, "exterior", 1e-3)).max() < 5e-3
+
+
+@pytest.mark.slow
 def test_stokes_flow_and_its_gradient(device):
     """A linear flow of no divergence has a constant stress."""
     surface, shear = box()[0].refined(1), np.array([[1.0, 2, 0], [0, -3, 1], [1, 0, 2]])

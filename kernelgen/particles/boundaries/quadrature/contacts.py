@@ -17,6 +17,14 @@ CLOSE = 0.05
 _LEAST_BEND = 5e-3
 
 
+class Pairs(NamedTuple):
+    """The near pairs, by target. Those of target i begin at `starts[i]`."""
+
+    targets: np.ndarray
+    panels: np.ndarray
+    starts: np.ndarray
+
+
 class ClosePairs(NamedTuple):
     targets: np.ndarray
     panels: np.ndarray
@@ -36,18 +44,21 @@ class Contacts(NamedTuple):
     #: To the panel's rim from the foot, and from the centre.
     clearances: np.ndarray
     widths: np.ndarray
-    #: To the nearest close panel that makes an angle with this one.
+    #: To the nearest other panel, but for those that meet at the target.
+    rooms: np.ndarray
+    #: To the nearest one that does not continue this panel smoothly.
     to_bend: np.ndarray
 
 
-def at_nodes(problem: LayerProblem) -> Contacts:
+def at_nodes(problem: LayerProblem, pairs: Pairs, distances: np.ndarray) -> Contacts:
     element, normals = problem.element, problem.inputs.boundary.normals
     tangents = problem.panels.at(element.nodes.points).tangents
     clearances = _clearances(element, element.nodes.points, tangents).ravel()
     nodes, zeros = np.arange(len(normals)), np.broadcast_to(0.0, normals.shape)
-    panels, far = nodes // element.size, np.full(len(nodes), np.inf)
-    widths = _widths(problem)[panels]
-    return Contacts(nodes, panels, nodes >= 0, zeros, zeros, normals, clearances, widths, far)
+    panels, is_own = nodes // element.size, pairs.panels == pairs.targets // element.size
+    rooms = np.minimum.reduceat(np.where(is_own, np.inf, distances), pairs.starts[:-1])
+    lengths = clearances, _widths(problem)[panels], rooms, rooms
+    return Contacts(nodes, panels, nodes >= 0, zeros, zeros, normals, *lengths)
 
 
 def among(problem: LayerProblem, close: ClosePairs) -> Contacts:
@@ -57,15 +68,24 @@ def among(problem: LayerProblem, close: ClosePairs) -> Contacts:
     misses = np.minimum(
         4 * problem.panels.tails, min(problem.tolerance / 100, 1e-9) * problem.radii
     )
-    is_on = distances <= problem.inputs.rounding + misses[close.panels]
+    is_on = problem.inputs.is_rounding(close.feet.gaps, misses[close.panels])
     order = np.lexsort((np.where(is_on, -widths, distances), close.targets))
     best = order[np.diff(close.targets[order], prepend=-1) > 0]
     targets, (places, gaps, tangents) = close.targets[best], (each[best] for each in close.feet)
 
     normals = normals_of(close.feet.tangents, problem.panels.signs[close.panels])[0]
-    owners, to_bend = np.searchsorted(targets, close.targets), np.full(len(best), np.inf)
+    owners = np.searchsorted(targets, close.targets)
+    clearances = _clearances(problem.element, places, tangents)
+    is_other = best[owners] != np.arange(len(owners))
+    # A panel across a seam is as far off as the rim. One on another sheet is not.
+    beside = np.hypot(distances[best], clearances)[owners]
+    meets = is_on & (abs(distances - beside) <= problem.inputs.rounding.max() + 1e-3 * beside)
+    rise = abs(np.sum((close.feet.gaps - gaps[owners]) * normals, axis=1))
     is_bent = np.linalg.norm(normals - normals[best][owners], axis=1) > _LEAST_BEND
-    np.minimum.at(to_bend, owners[is_bent], distances[is_bent])
+    is_bent |= rise > _LEAST_BEND * distances + problem.inputs.rounding.max()
+    rooms, to_bend = np.full((2, len(best)), np.inf)
+    for least, counts in (rooms, is_other & ~meets), (to_bend, is_bent):
+        np.minimum.at(least, owners[counts], distances[counts])
     return Contacts(
         targets,
         close.panels[best],
@@ -73,8 +93,9 @@ def among(problem: LayerProblem, close: ClosePairs) -> Contacts:
         gaps,
         ((problem.element.center - places)[:, None] @ tangents)[:, 0],
         normals[best],
-        _clearances(problem.element, places, tangents),
+        clearances,
         widths[best],
+        rooms,
         to_bend,
     )
 

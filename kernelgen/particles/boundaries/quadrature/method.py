@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,6 +39,9 @@ class _SmoothSum(FMM):
 
 
 class ByCorrections(Method):
+    #: Made when it is first needed.
+    _adjoint: tuple[csr_array, Product] | None = None
+
     def __init__(self, direct: P2P, tolerance: float, inputs: LayerInputs) -> None:
         if not (is_finite := np.isfinite(inputs.targets).all(axis=1)).all():
             raise InputError(f"target {is_finite.argmin()} has a coordinate that is not finite")
@@ -119,18 +121,12 @@ class ByCorrections(Method):
         shape = self.pairs.n_targets * height, len(self._problem.panels) * width
         return bsr_array((blocks, host.fetch("pair_panels"), starts), shape).tocsr()
 
-    def transposed(self, bound: Bound) -> Product:
-        parts = cache(partial(self._transposed_parts, bound))
-        dtype = bound._call.result_type
-
-        def product(vectors: np.ndarray) -> np.ndarray:
-            corrections, smooth = parts()
-            upsampling, near = bound._scope.scalars[UPSAMPLING], corrections.T @ vectors
-            fine = smooth(vectors).reshape(len(upsampling.weights), -1)
-            total = near + upsampling.transposed(fine).reshape(near.shape)
-            return np.asarray(total, dtype(total.dtype))
-
-        return product
+    def transposed(self, bound: Bound, vectors: np.ndarray) -> np.ndarray:
+        corrections, smooth = self._adjoint = self._adjoint or self._transposed_parts(bound)
+        upsampling, near = bound._scope.scalars[UPSAMPLING], corrections.T @ vectors
+        fine = smooth(vectors).reshape(len(upsampling.weights), -1)
+        total = near + upsampling.transposed(fine).reshape(near.shape)
+        return np.asarray(total, bound._call.result_type(total.dtype))
 
     def _transposed_parts(self, bound: Bound) -> tuple[csr_array, Product]:
         """The corrections, and the product with the smooth sum's transpose."""

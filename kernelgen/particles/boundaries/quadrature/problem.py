@@ -15,6 +15,10 @@ from kernelgen.particles.boundaries.quadrature.singularity import power_at_zero
 from kernelgen.particles.boundaries.upsampling import Upsampling
 from kernelgen.particles.operators.arguments.inputs import PairInputs
 
+_PLACES = 4
+#: In e-folds, for densities that oscillate and so cancel. On a curve it costs little.
+_MARGINS = {1: 3, 2: 0}
+
 
 class LayerProblem:
     def __init__(self, inputs: LayerInputs, pairs: PairInputs, tolerance: float) -> None:
@@ -31,8 +35,11 @@ class LayerProblem:
     @cached_property
     def power(self) -> float:
         """The kernels grow at most as r^-power."""
-        place = tuple(self.inputs.boundary.nodes[0].tolist())
-        return power_at_zero(self.interaction, self.parameters, place, self.extent)
+        # A little off the boundary, on a whole side of which a coefficient may vanish.
+        shifts = np.random.default_rng(0).uniform(-0.1, 0.1, (_PLACES, self.panels.dim))
+        chosen = np.linspace(0, len(self.panels) - 1, _PLACES).astype(int)
+        places = (self.centers[chosen] + self.radii[chosen, None] * shifts).tolist()
+        return power_at_zero(self.interaction, self.parameters, (*map(tuple, places),), self.extent)
 
     @property
     def excess(self) -> float:
@@ -63,7 +70,7 @@ class LayerProblem:
     @property
     def digits(self) -> float:
         """To aim at on near panels, in e-folds. Gauss rules err more beside a higher pole."""
-        return -math.log(self.tolerance) + max(1 + 3 * self.excess, -0.5)
+        return -math.log(self.tolerance) + max(1 + 3 * self.excess, 0) + _MARGINS[self.element.rank]
 
     def result_type(self, kernel: int) -> np.dtype:
         return number_type(DOUBLE, self.interaction.is_complex[kernel])

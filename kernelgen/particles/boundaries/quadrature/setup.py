@@ -11,10 +11,12 @@ from kernelgen.ir.dtypes import DOUBLE
 from kernelgen.ir.plan import Host, HostStep, Launch, Plan, Scratch, Step, fetched, value_of
 from kernelgen.particles.boundaries.quadrature import contacts, near_rules
 from kernelgen.particles.boundaries.quadrature.approach import Approach, Extrapolation, Jump
+from kernelgen.particles.boundaries.quadrature.calibration import calibrated
 from kernelgen.particles.boundaries.quadrature.kernels.corrections import (
     TooCloseSpec,
     correction_arrays,
 )
+from kernelgen.particles.boundaries.quadrature.near_rules import Effort
 from kernelgen.particles.boundaries.quadrature.problem import LayerProblem
 from kernelgen.particles.boundaries.quadrature.smooth_rules import SmoothRules, choose_rules
 from kernelgen.particles.boundaries.upsampling import Upsampling
@@ -46,15 +48,16 @@ def _steps(problem: LayerProblem, host: Host) -> Iterator[Step]:
     host.scalars[UPSAMPLING] = upsampling
     _define(host, problem.sources(upsampling))
 
-    starts, panels = yield from _near_pairs(problem, host)
+    pairs = yield from _near_pairs(problem, host)
     _define(host, helping := near_rules.panel_arrays(problem))
-    approach = yield from _approach(problem, host)
+    approach = yield from _approach(problem, pairs)
     host.define("targets", approach.targets, DOUBLE)
     yield Scratch({"target_to_source": (("n_targets",), INDEX)})
     yield _too_close(problem)
 
     rules = near_rules.NearRules(problem, approach, degrees)
-    effort = yield from rules.calibrated(host, starts, panels)
+    effort = Effort(problem.digits) if host.is_sample else (yield from calibrated(rules, pairs))
+    _warn_of_rounding(host, approach.noise(effort.stride), problem.tolerance)
     corrections = correction_arrays(problem.interaction, problem.element.size)
     for size, dtype in corrections.values():
         shape = tuple(value_of((length,), host.scalars) for length in size)
@@ -70,10 +73,7 @@ def _define(host: Host, plan: Plan) -> None:
         host.define(name, array, dtype)
 
 
-def _near_pairs(
-    problem: LayerProblem, host: Host
-) -> Generator[Step, None, tuple[np.ndarray, np.ndarray]]:
-    """Returns where each target's pairs start, and their panels."""
+def _near_pairs(problem: LayerProblem, host: Host) -> Generator[Step, None, contacts.Pairs]:
     targets = problem.inputs.targets
     plan = listing_within(targets, problem.centers, problem.nearness * problem.radii)
     plan = replace(plan, steps=[Scratch(plan.outputs), *plan.steps], outputs={})
@@ -84,22 +84,26 @@ def _near_pairs(
     host.define("pair_panels", panels, INDEX)
     host.define("pair_ranges", ranges, INDEX)
     host.scalars["n_pairs"] = len(rows)
-    return starts, panels
+    return contacts.Pairs(rows, panels, starts)
 
 
-def _approach(problem: LayerProblem, host: Host) -> Generator[Step, None, Approach]:
+def _approach(problem: LayerProblem, pairs: contacts.Pairs) -> Generator[Step, None, Approach]:
     if problem.is_weak:
         return Approach(problem)
+    distances = yield from near_rules.distances(problem)
     if problem.inputs.is_on_nodes:
-        found = contacts.at_nodes(problem)
+        found = contacts.at_nodes(problem, pairs, distances)
     else:
-        found = contacts.among(problem, (yield from near_rules.close_pairs(problem)))
-    approach = (Extrapolation if problem.excess > 0 else Jump)(problem, found)
-    noise = np.linalg.norm(approach.noise) / np.sqrt(max(len(approach.noise), 1))
-    if noise > problem.tolerance:
+        is_close = distances < contacts.CLOSE * problem.radii[pairs.panels]
+        close = pairs.targets[is_close], pairs.panels[is_close]
+        found = contacts.among(problem, (yield from near_rules.with_feet(problem, close)))
+    return (Extrapolation if problem.excess > 0 else Jump)(problem, found)
+
+
+def _warn_of_rounding(host: Host, noise: np.ndarray, tolerance: float) -> None:
+    if (error := np.linalg.norm(noise) / np.sqrt(max(len(noise), 1))) > tolerance:
         host.warn(
-            f"LayerPotential: rounding may cause errors of about {noise:.0e}, which is above the "
-            f"tolerance. Target {approach.noise.argmax()} is the worst: the kernel is too singular "
-            "for a point so close to the boundary, or to a seam between its panels"
+            f"LayerPotential: rounding may cause errors of about {error:.0e}, which is above the "
+            f"tolerance. Target {noise.argmax()} is the worst: the kernel is too singular for a "
+            "point so close to the boundary, or to a seam between its panels"
         )
-    return approach

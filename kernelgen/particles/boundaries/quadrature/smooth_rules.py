@@ -18,15 +18,16 @@ from kernelgen.particles.boundaries.quadrature.kernels.corrections import (
 )
 from kernelgen.particles.boundaries.quadrature.kernels.integrals import block_widths
 from kernelgen.particles.boundaries.quadrature.problem import LayerProblem
+from kernelgen.particles.boundaries.quadrature.singularity import is_radial
 from kernelgen.particles.boundaries.upsampling import Upsampling
 from kernelgen.symbolic.lowering.tape import INDEX
 
-#: The share of the tolerance that a probe may show. Most targets are further off than it is,
-#: and the more so on a surface.
-_ACCEPTED = {1: 0.2, 2: 0.5}
+#: The share of the tolerance that a probe may show. Most targets are further off than it is.
+#: On a curve, a margin for densities that oscillate costs little.
+_ACCEPTED = {1: 0.02, 2: 0.5}
 #: A field that has faded to this share of that beside the panel is measured against the latter.
 _FADED = 1e-2
-_NUMBERS_AT_ONCE = 2**21
+_NUMBERS_AT_ONCE, _TRIALS = 2**21, 2**18
 
 
 class SmoothRules(NamedTuple):
@@ -61,7 +62,7 @@ def choose_rules(problem: LayerProblem) -> Generator[Step, None, SmoothRules]:
             return SmoothRules(Upsampling(problem.panels, rules, choices), degrees)
     raise InputError(
         f"no rule reaches the tolerance on {problem.panels.place_of(choices.argmin())}: the "
-        "kernel or the shape varies too much along it. Use more panels, or refined(size=...)"
+        "kernel or the shape varies too much along it. Use more panels"
     )
 
 
@@ -77,8 +78,17 @@ def _ladder(problem: LayerProblem, lowest: int) -> Generator[Rule, None, None]:
         degree = rule.degree + 1 + rule.degree // 16
 
 
+def _n_trials(problem: LayerProblem) -> int:
+    """The real targets among a panel's probes, which may meet a singularity away from r = 0."""
+    if is_radial(problem.interaction):
+        return 0
+    return min(len(problem.inputs.targets), max(_TRIALS // len(problem.panels), 4))
+
+
 def _batches(problem: LayerProblem, panels: np.ndarray) -> list[np.ndarray]:
-    each = 10 * (sum(block_widths(problem.interaction)) * problem.element.size + 8)
+    each = (10 + _n_trials(problem)) * (
+        sum(block_widths(problem.interaction)) * problem.element.size + 8
+    )
     return np.array_split(panels, 1 + len(panels) * each // _NUMBERS_AT_ONCE) if len(panels) else []
 
 
@@ -112,7 +122,17 @@ def _probes(problem: LayerProblem, chosen: np.ndarray) -> np.ndarray:
     # Out of the panel's plane, in which a double layer vanishes.
     directions = _unit(_unit(found.positions[:, 1:] - centers) + 0.25 * normals)
     offsets = np.hstack([0.4 * normals, problem.nearness * np.hstack([directions, -normals])])
-    return np.asarray(centers + problem.radii[chosen, None, None] * offsets)
+    radii, targets, count = (
+        problem.radii[chosen, None, None],
+        problem.inputs.targets,
+        _n_trials(problem),
+    )
+    probes = centers + radii * offsets
+    trials = targets[
+        (chosen[:, None] + np.arange(count) * len(targets) // max(count, 1)) % len(targets)
+    ]
+    is_near = np.linalg.norm(trials - centers, axis=2, keepdims=True) < problem.nearness * radii
+    return np.hstack([probes, np.where(is_near, probes[:, -1:], trials)])
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

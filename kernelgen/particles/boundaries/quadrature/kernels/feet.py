@@ -65,7 +65,8 @@ def clamped(value: Value, least: float | Value, most: float | Value) -> Value:
 
 @dataclass(frozen=True)
 class FeetSpec(KernelSpec):
-    """For each pair: the foot of its target + shift * steps[target], the gap and the tangents."""
+    """For each pair: the foot of its target + shift * steps[target], with the gap and the tangents
+    there, and the gap's length."""
 
     is_irregular = has_long_iterations = True
 
@@ -105,6 +106,8 @@ class FeetSpec(KernelSpec):
                     writer.assign(feet[pair, k], value.re, when=when)
                 for u, value in zip(guess, _projected(shape, place, gap, tangents), strict=True):
                     writer.assign(u, value.re)
+            distances = writer.output("distances", (n_pairs,))
+            writer.store(current(writer, least).call("sqrt"), distances, pair)
         return writer.program()
 
 

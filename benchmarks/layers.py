@@ -168,9 +168,10 @@ def bempp(device):
         np.savez(path := Path(folder) / "mesh.npz", vertices=vertices, triangles=triangles)
         python = os.environ.get("PEER_PYTHON", sys.executable)
         printed = subprocess.check_output([python, bempp_capacitance.__file__, path], text=True)
-    value, peer = map(float, printed.split()[-2:])
+    value, *peer = map(float, printed.split()[-3:])
     peer_error = error_of(value, CUBE_CAPACITANCE)
-    print(f"bempp-cl, {len(triangles)} triangles: {peer:.3f} s, error {peer_error:.1e}")
+    print(f"bempp-cl, {len(triangles)} triangles: error {peer_error:.1e}")
+    print("  in float64 and float32: {:.2f} s and {:.2f} s".format(*peer))
 
     def capacitance(make):
         surface = make()
@@ -187,7 +188,8 @@ def bempp(device):
         values, times = zip(*(timed(capacitance, make) for _ in range(7)), strict=True)
         error = error_of(values[0], CUBE_CAPACITANCE)
         assert error <= peer_error
-        print(f"kernelgen, {name}: {min(times):.3f} s, error {error:.1e}, {peer / min(times):.1f}x")
+        ratios = " and ".join(f"{each / min(times):.1f}x" for each in peer)
+        print(f"kernelgen, {name}: {min(times):.2f} s, error {error:.1e}, {ratios}")
 
 
 def sizes(device):

@@ -90,7 +90,7 @@ def test_the_gradients_in_a_thin_wall(thickness):
 
 
 def test_no_step_crosses_a_narrow_gap():
-    vertices = np.vstack([VERTICES, VERTICES + [1 + 1e-9, 0.3, 0.2]])
+    vertices = np.vstack([VERTICES, VERTICES + np.array([1 + 1e-9, 0.3, 0.2])])
     cubes = kg.Surface.from_triangles(vertices, np.vstack([TRIANGLES, TRIANGLES + 8]))
     assert abs(green(cubes, None, "exterior", 1e-3)).max() < 5e-3
 

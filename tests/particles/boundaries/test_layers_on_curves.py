@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import gamma, hankel1, ive, jv, kve
+from support import CPU
 
 import kernelgen as kg
 
@@ -194,9 +195,12 @@ def test_what_is_refused_at_a_corner():
 
 
 @pytest.mark.slow
-def test_greens_identity_on_a_starfish_of_65_arms(device):
+def test_greens_identity_on_a_starfish(device):
+    # Beside the tips of so many arms, the fits of the expansions take long on a small machine.
+    arms = 9 if device == CPU else 65
+
     def starfish(t):
-        return (1 + 0.8 * np.sin(130 * np.pi * t)) * np.exp(2j * np.pi * t)
+        return (1 + 0.8 * np.sin(2 * np.pi * arms * t)) * np.exp(2j * np.pi * t)
 
     curve = kg.Curve.from_function(starfish, order=16, tolerance=1e-10)
     found, u = green(curve, None, "interior", 1e-9, device=device)

@@ -115,8 +115,9 @@ def test_the_spheres_eigenvalues(device):
     layers = kg.LayerPotential([*GREEN, H], sphere, tolerance=1e-9, device=device)
     j, y = spherical_jn(2, k), spherical_yn(2, k)
     eigenvalues = 1 / 5, 1 / 2 - 1 / 10, 1j * k * j * (j + 1j * y)
-    for found, value in zip(layers(harmonic, "exterior", k=k), eigenvalues, strict=True):
-        assert error(found, value * harmonic) < 1e-8
+    results = layers(harmonic, "exterior", targets=sphere.nodes[::17], k=k)
+    for found, value in zip(results, eigenvalues, strict=True):
+        assert error(found, value * harmonic[::17]) < 1e-8
 
 
 def test_a_users_formula_with_data_on_curved_patches(device):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -52,8 +53,8 @@ class Costs:
     fit: float
     #: A pair of a point and a check point.
     check: float = 1
-    #: An expansion of so many functions is fitted for any points, since later sums may use it.
-    always_fitted: int = _ALWAYS_FITTED
+    #: Whether later sums may use an expansion, so that a short one is fitted for any points.
+    shares_fits: bool = True
 
     @staticmethod
     def of(device: Device, real_dtype: np.dtype, interaction: Interaction, is_rough: bool) -> Costs:
@@ -99,13 +100,13 @@ class Costs:
 
         It is rounded down, so that a refusal in the cache serves again.
         """
-        octaves = math.log2(max((pairs / self.fit) ** (1 / 3) / self.always_fitted, 1))
-        return self.always_fitted << int(octaves)
+        least = _ALWAYS_FITTED // (1 if self.shares_fits else 8)
+        return least << int(math.log2(max((pairs / self.fit) ** (1 / 3) / least, 1)))
 
     def paying_for_fits(self, core: Interaction) -> Costs:
         """For a sum that shares its expansions with no other. Most kernels need several."""
         count = 4 if degrees_of(core) is None else 1
-        return replace(self, fit=count * self.fit, always_fitted=_ALWAYS_FITTED // 8)
+        return replace(self, fit=count * self.fit, shares_fits=False)
 
     def fitting(self, core: Interaction, error: float) -> float:
         """A guess at the fit for this core, by the functions that the catalogue's ones need."""
@@ -114,7 +115,7 @@ class Costs:
 
     def for_few_points(self) -> Costs:
         """Costs under which a few hundred points get a tree of several levels."""
-        free = dict.fromkeys(
+        free: dict[str, Any] = dict.fromkeys(
             ("multiply_add", "coefficient", "box", "new_box", "overhead", "point"), 0
         )
         return replace(self, **free, translation=0.5, lanes=1, check=0, job_rows=50, fit=1e-9)

@@ -13,6 +13,7 @@ from kernelgen.particles.boundaries.panels import Panels
 from kernelgen.runtime.backend import ArrayLike
 from kernelgen.runtime.selection import Request
 
+MAX_ORDER = 64
 #: Of the angle between a panel's normals at its centre and anywhere else, which is 65 degrees.
 _LEAST_COSINE = 0.42
 
@@ -46,11 +47,14 @@ class Boundary(Constructed):
         return "curve" if self._panels.dim == 2 else "surface"
 
     def _check_integrable(self) -> None:
-        """A target has one nearest point only on a panel that does not bend back on itself."""
+        """Refuse the panels that the near rules cannot serve."""
         panels, element = self._panels, self._panels.element
         if self._flaw:
             raise InputError(self._flaw)
+        if element.order > MAX_ORDER:
+            raise InputError(f"a tolerance takes panels of up to {MAX_ORDER} nodes; upsample less")
         if panels.terms > 2:
+            # A target has one nearest point only on a panel that does not bend back on itself.
             normals = panels.at(np.vstack([element.center, element.rule(15).points])).normals
             cosines = np.sum(normals * normals[:, :1], axis=2).min(axis=1)
             if not cosines.min() > _LEAST_COSINE:

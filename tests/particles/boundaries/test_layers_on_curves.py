@@ -211,6 +211,7 @@ def test_greens_identity_on_a_starfish(device):
     ("arguments", "keywords", "message"),
     [
         ((G, CIRCLE, 4), {"tolerance": 1e-6}, "pass tolerance= alone"),
+        ((G, CIRCLE.upsampled(8)), {}, "up to 64 nodes"),
         ((G, CIRCLE, 1e-6), {}, "pass tolerance= alone"),
         ((kg.Kernel("r**-x0", 2), CIRCLE), {}, "varies from point to point"),
         ((G, CIRCLE), {"upsampling": 2}, "upsampling goes with order"),

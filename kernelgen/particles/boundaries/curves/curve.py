@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from kernelgen.errors import InputError
 from kernelgen.execution.checks import as_count
 from kernelgen.interop.eager import eager_methods
-from kernelgen.particles.boundaries.boundary import Boundary
+from kernelgen.particles.boundaries.boundary import MAX_ORDER, Boundary
 from kernelgen.particles.boundaries.curves import construction, discs
 from kernelgen.particles.boundaries.curves.balance import balanced
 from kernelgen.particles.boundaries.curves.chain import (
@@ -23,8 +23,6 @@ from kernelgen.particles.boundaries.curves.chain import (
 )
 from kernelgen.particles.boundaries.curves.fits.equal_steps import Fit, from_shape
 from kernelgen.particles.boundaries.curves.nesting import check_union
-
-MAX_ORDER = 64
 
 
 @eager_methods

@@ -72,9 +72,6 @@ class LayerProblem:
         """To aim at on near panels, in e-folds. Gauss rules err more beside a higher pole."""
         return -math.log(self.tolerance) + max(1 + 3 * self.excess, 0) + _MARGINS[self.element.rank]
 
-    def result_type(self, kernel: int) -> np.dtype:
-        return number_type(DOUBLE, self.interaction.is_complex[kernel])
-
     def sources(self, upsampling: Upsampling, panels: np.ndarray | slice = slice(None)) -> Plan:
         """The sources with their data and tables, for an upsampling of these panels."""
         plan = upsampling.tables(DOUBLE)

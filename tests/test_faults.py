@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from loopy.schedule.tools import V2SchedulerNotImplementedError
 from support import CPU, assert_close, coulomb, environment, particles, run_python
 
 import kernelgen as kg
@@ -121,6 +122,21 @@ def test_what_the_device_cannot_hold_goes_in_pieces_or_is_refused(random, monkey
         kg.P2P(kg.laplace(3))(y, x)
     with pytest.raises(kg.InputError, match=r"\(3000000000,\).*limit"):
         kg.P2P(kg.Kernel("r", 1))([0.0], np.broadcast_to(0.0, 3 * 10**9))
+
+
+def test_ctrl_c_while_loopy_schedules_asks_for_no_key(monkeypatch, capsys):
+    def interrupted(*arguments, **keywords):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("loopy.schedule._generate_loop_schedules_internal", interrupted)
+    monkeypatch.setattr("loopy.schedule._generate_loop_schedules_v2", unsupported)
+    with pytest.raises(KeyboardInterrupt):
+        kg.P2P(kg.Kernel("r + 7919", 1))([0.0], [2.0])
+    assert not capsys.readouterr().out
+
+
+def unsupported(kernel):
+    raise V2SchedulerNotImplementedError
 
 
 @pytest.mark.parametrize("operator", ["P2P(G)", "NearField(G, 0.5)"])

@@ -5,14 +5,15 @@ Every other file uses only `loopy`'s top level, so this is the one to check agai
 
 # ruff: noqa: F401
 
-import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from io import StringIO
 
 import loopy as lp
+import loopy.schedule
 from loopy.codegen import CodeGenerationState, PreambleInfo, SeenFunction
 from loopy.codegen.result import CodeGenerationResult, process_preambles
 from loopy.diagnostic import AutomaticTestFailure, ExpressionToAffineConversionError
@@ -89,11 +90,22 @@ def ignoring_loopy_warnings() -> Iterator[None]:
 
 
 @contextmanager
-def without_loopys_console() -> Iterator[None]:
-    """loopy prints each kernel that fails a check, and waits for a key if it finds no schedule."""
-    with _CONSOLE, redirect_stdout(StringIO()):
-        stdin, sys.stdin = sys.stdin, StringIO()
+def without_loopys_prompt() -> Iterator[None]:
+    """loopy's scheduler prints and waits for a key on Ctrl-C, and if it finds no schedule."""
+    with _CONSOLE:
+        names = vars(loopy.schedule)
+        before = names["ScheduleDebugger"], names.get("print", print)
+        names["ScheduleDebugger"] = partial(before[0], interactive=False)
+        # Not by redirecting the output, which would take that of other threads too.
+        names["print"] = partial(print, file=StringIO())
         try:
             yield
         finally:
-            sys.stdin = stdin
+            names["ScheduleDebugger"], names["print"] = before
+
+
+@contextmanager
+def without_loopys_console() -> Iterator[None]:
+    """loopy also prints each kernel that fails a check."""
+    with without_loopys_prompt(), redirect_stdout(StringIO()):
+        yield

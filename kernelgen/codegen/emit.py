@@ -19,6 +19,7 @@ from kernelgen.transforms.loopy_compat import (
     get_subkernel_arg_info,
     ignoring_loopy_warnings,
     process_preambles,
+    without_loopys_prompt,
 )
 
 #: Keywords of C, C++ and OpenCL, and the functions and macros that generated code calls.
@@ -60,7 +61,7 @@ def emit(program: lp.TranslationUnit, language: str, name: str | None = None) ->
         enforce_variable_access_ordered="no_check",
         enforce_array_accesses_within_bounds="no_check",
     )
-    with lp.CacheMode(False), ignoring_loopy_warnings():
+    with lp.CacheMode(False), ignoring_loopy_warnings(), without_loopys_prompt():
         warnings.filterwarnings("error", message=".*vectorize_failed")
         program = _with_stage_names(lp.linearize(lp.preprocess_kernel(program)), name)
         generated = lp.generate_code_v2(program)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -99,25 +100,21 @@ class ByExpansions(Method):
         fine = plans.matrix_plan(
             MatrixSpec(pairs.call.real_dtype, pairs.interaction, "none"), layout
         )
-        return matrix_by_rows(
-            pairs,
-            pairs.n_sources,
-            lambda blocks: self._over_sides(fine, blocks),
-            [*layout.per_target, *self._others],
-            lambda _, rows, columns: self._at_nodes(columns, rows.stop - rows.start),
-        )
+
+        def finish(g: int, rows: slice, columns: np.ndarray) -> np.ndarray:
+            found = self._upsampling.transposed(columns, self._share)
+            return found.reshape(-1, rows.stop - rows.start)
+
+        steps, per_target = partial(self._over_sides, fine), [*layout.per_target, *self._others]
+        return matrix_by_rows(pairs, pairs.n_sources, steps, per_target, finish)
 
     def transposed(self, bound: Bound, vectors: np.ndarray) -> np.ndarray:
         call = bound._call.at_same_precision()
         plan = transposed_product(self.pairs, call, vectors)
         steps = self._over_sides(replace(plan, inputs={}, outputs={}), plan.outputs)
         fine = bound._run(call, Plan(steps, inputs=plan.inputs, outputs=plan.outputs))[0]
-        return self._at_nodes(fine.reshape(self.pairs.n_sources, -1), vectors.shape[1])
-
-    def _at_nodes(self, values: np.ndarray, columns: int) -> np.ndarray:
-        height = self._upsampling.matrix.shape[1] * len(self.pairs.interaction.kernels[0][0])
-        found = self._upsampling.transposed(values, self._share)
-        return found.reshape(-1 if columns else height, columns)
+        found = self._upsampling.transposed(fine.reshape(self.pairs.n_sources, -1), self._share)
+        return found.reshape(len(found) * len(fine) // self.pairs.n_sources, vectors.shape[1])
 
     def _over_sides(self, one_side: Plan, written: Mapping[str, tuple]) -> list[Step]:
         """The steps with the arrays that they write summed over the sides."""

@@ -60,13 +60,9 @@ class Panels:
     def at(self, points: np.ndarray) -> Samples:
         """Every panel at all of these (k, rank) reference points. The leading axes: (count, k)."""
         shapes = self.shapes.reshape(len(self), self.terms**self.element.rank, self.dim)
-        return self._samples([values @ shapes for values in self._polynomials(points)])
-
-    def each_at(self, points: np.ndarray) -> Samples:
-        """Each panel at its own row of these (count, rank) points. The leading axis: (count,)."""
-        shapes = self.shapes.reshape(len(self), self.terms**self.element.rank, self.dim)
-        found = self._samples([values[:, None] @ shapes for values in self._polynomials(points)])
-        return Samples(*(array[:, 0] for array in found))
+        positions, *slopes = (values @ shapes for values in self._polynomials(points))
+        tangents = np.stack(slopes, axis=-2)
+        return Samples(positions, tangents, *normals_of(tangents, self.signs[:, None]))
 
     def quadrature(self, rule: Rule) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rule's points on each panel in turn, with their normals and weights."""
@@ -101,7 +97,3 @@ class Panels:
         by_axis = values.reshape(len(points), *[terms] * rank)
         slopes = (np.moveaxis(np.moveaxis(by_axis, k, -1) @ slope, -1, k) for k in (1, 2)[:rank])
         return [values, *(each.reshape(values.shape) for each in slopes)]
-
-    def _samples(self, evaluated: list[np.ndarray]) -> Samples:
-        tangents = np.stack(evaluated[1:], axis=-2)
-        return Samples(evaluated[0], tangents, *normals_of(tangents, self.signs[:, None]))

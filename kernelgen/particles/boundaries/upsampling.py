@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import loopy as lp
 import numpy as np
 
+from kernelgen.interop.scipy import sparse_matrix
 from kernelgen.ir.plan import Launch, Plan, Scratch, Shape, Step
 from kernelgen.ir.spec import KernelSpec
 from kernelgen.ir.writer import KernelWriter
@@ -113,11 +114,8 @@ class Upsampling:
     @cached_property
     def matrix(self) -> csr_array:
         """From the nodes to the sources, without the weights."""
-        from scipy.sparse import bsr_array
-
-        count, size = len(self._rows), self._n_nodes
-        parts = self._table[self._rows][:, None], self._panels, np.arange(count + 1)
-        return bsr_array(parts, (count, size * len(self._ranges))).tocsr()
+        count, blocks = len(self._rows), self._table[self._rows][:, None]
+        return sparse_matrix(np.arange(count), self._panels, blocks, (count, len(self._ranges)))
 
     def transposed(self, values: np.ndarray, share: float = 1) -> np.ndarray:
         """The transpose of `upsampled`, on the host, for an array with a row for each source."""

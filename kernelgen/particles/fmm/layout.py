@@ -58,7 +58,7 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
     m, n = host.scalars["n_targets"], host.scalars["n_sources"]
     is_rough = real_dtype == DOUBLE and error >= _ROUGH * _root_gain(interaction)
     # A GPU's roots are quick as they are, and inspection compares kernels to rounding.
-    is_rough &= host.device.kind == "cpu" and not (host.is_sample or problem.is_exact_nearby)
+    is_rough &= host.device.kind == "cpu" and not (host.is_sample or problem.serves_layer)
     costs = Costs.of(host.device, real_dtype, interaction, is_rough)
     costs = costs.for_few_points() if problem.insists else costs
     costs = costs if problem.is_bound else costs.for_one_call()
@@ -69,7 +69,7 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
         core = separated(interaction).core
     except Inseparable as reason:
         return Direct(f"all pairs are summed directly, because {reason}")
-    if problem.pays_for_fit:
+    if problem.serves_layer:
         costs = costs.paying_for_fits(core)
         if m * n <= costs.fitting(core, error):
             return Direct()
@@ -82,7 +82,7 @@ def lay_out(host: Host, problem: Problem, error: float) -> Generator[Step, None,
     tables = tables_for(core, problem.parameters, error, real_dtype, host.device)
     tree = yield from Grower(host, points, tables, costs).grow(lowest, highest)
     host.forget("bounds", "parents", "children")
-    if problem.pays_for_fit and TOO_COSTLY in tree.obstacle:
+    if problem.serves_layer and TOO_COSTLY in tree.obstacle:
         # Direct sums are then simply the cheaper way.
         tree.obstacle = ""
     if not tree.far_layers or 2 * tree.forced_pairs > m * n:

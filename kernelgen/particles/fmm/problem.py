@@ -32,10 +32,9 @@ class Problem:
     is_bound: bool
     #: Whether to grow a tree even for few points, as an example for inspection needs.
     insists: bool = False
-    #: Whether near terms must be right to rounding, because another sum will cancel them.
-    is_exact_nearby: bool = False
-    #: Whether the fit of the expansions must pay for itself, as if no later sum could use them.
-    pays_for_fit: bool = False
+    #: Whether it is a layer potential's smooth sum. Corrections cancel its near terms, which so
+    #: must be right to rounding. And its expansions must pay for their fit with no later sum.
+    serves_layer: bool = False
 
     @property
     def near_exclusion(self) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelgen.errors import InputError
 from kernelgen.execution.bound import Bound
-from kernelgen.interop.scipy import Product
+from kernelgen.interop.scipy import Product, sparse_matrix
 from kernelgen.ir.dtypes import DOUBLE
 from kernelgen.ir.plan import Host, HostStep, Launch, Plan, Scratch, Step
 from kernelgen.particles.boundaries.inputs import LayerInputs
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 class _SmoothSum(FMM):
     def _problem(self, pairs: PairInputs, is_bound: bool) -> Problem:
-        return replace(super()._problem(pairs, is_bound), is_exact_nearby=True, pays_for_fit=True)
+        return replace(super()._problem(pairs, is_bound), serves_layer=True)
 
 
 class ByCorrections(Method):
@@ -62,8 +62,7 @@ class ByCorrections(Method):
             are_same=False,
             parameters=problem.parameters,
             is_bound=True,
-            is_exact_nearby=True,
-            pays_for_fit=True,
+            serves_layer=True,
         )
 
     def geometry(self, purpose: str) -> Plan:
@@ -113,13 +112,11 @@ class ByCorrections(Method):
         return [matrix_by_rows(self.pairs, count, lambda _: [fine], layout.per_target, finish)]
 
     def _corrections(self, host: Host, kernel: int) -> csr_array:
-        from scipy.sparse import bsr_array
-
         count, height, *widths = (blocks := host.fetch(f"corrections{kernel}")).shape
-        blocks = blocks.reshape(count, height, width := math.prod(widths))
-        starts = np.append(host.fetch("pair_ranges")[:, 0], count)
-        shape = self.pairs.n_targets * height, len(self._problem.panels) * width
-        return bsr_array((blocks, host.fetch("pair_panels"), starts), shape).tocsr()
+        blocks = blocks.reshape(count, height, math.prod(widths))
+        counts = self.pairs.n_targets, len(self._problem.panels)
+        rows = np.repeat(np.arange(counts[0]), np.diff(host.fetch("pair_ranges"))[:, 0])
+        return sparse_matrix(rows, host.fetch("pair_panels"), blocks, counts)
 
     def transposed(self, bound: Bound, vectors: np.ndarray) -> np.ndarray:
         corrections, smooth = self._adjoint = self._adjoint or self._transposed_parts(bound)

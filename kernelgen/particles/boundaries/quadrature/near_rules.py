@@ -163,6 +163,5 @@ class NearRules:
         self, effort: Effort, pairs: tuple[np.ndarray, np.ndarray]
     ) -> Generator[Step, None, np.ndarray]:
         """Those of these targets and panels, on the host."""
-        return (yield from fetched(self._integrating(effort).after(_listing(pairs)), "integrals"))[
-            0
-        ]
+        plan = self._integrating(effort).after(_listing(pairs))
+        return (yield from fetched(plan, "integrals"))[0]

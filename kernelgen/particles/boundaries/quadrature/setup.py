@@ -18,8 +18,7 @@ from kernelgen.particles.boundaries.quadrature.kernels.corrections import (
 )
 from kernelgen.particles.boundaries.quadrature.near_rules import Effort
 from kernelgen.particles.boundaries.quadrature.problem import LayerProblem
-from kernelgen.particles.boundaries.quadrature.smooth_rules import SmoothRules, choose_rules
-from kernelgen.particles.boundaries.upsampling import Upsampling
+from kernelgen.particles.boundaries.quadrature.smooth_rules import choose_rules
 from kernelgen.particles.operators.near_field import listing_within
 from kernelgen.symbolic.lowering.tape import INDEX
 
@@ -39,12 +38,7 @@ def _too_close(problem: LayerProblem) -> Launch:
 
 
 def _steps(problem: LayerProblem, host: Host) -> Iterator[Step]:
-    if len(problem.inputs.targets):
-        upsampling, degrees = yield from choose_rules(problem)
-    else:
-        upsampling, degrees = SmoothRules(
-            Upsampling(problem.panels, [problem.element.nodes]), problem.radii
-        )
+    upsampling, degrees = yield from choose_rules(problem)
     host.scalars[UPSAMPLING] = upsampling
     _define(host, problem.sources(upsampling))
 

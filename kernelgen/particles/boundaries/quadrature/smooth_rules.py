@@ -39,6 +39,8 @@ class SmoothRules(NamedTuple):
 
 def choose_rules(problem: LayerProblem) -> Generator[Step, None, SmoothRules]:
     element, count = problem.element, len(problem.panels)
+    if not len(problem.inputs.targets):
+        return SmoothRules(Upsampling(problem.panels, [element.nodes]), np.zeros(count))
     tolerances = _ACCEPTED[element.rank] * problem.tolerance_at(problem.radii)
     # The degree that the singularity alone asks for, by the Bernstein ellipse through a probe.
     distance = problem.nearness * (math.sqrt(2) if isinstance(element, Square) else 1)
